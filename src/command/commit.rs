@@ -1,0 +1,46 @@
+//! `RL.COMMIT`.
+
+use super::words;
+use crate::rule::error::{Error, Result};
+use crate::rule::lease;
+use crate::server::spec::{Effect, Keys, Param, Spec};
+use crate::server::{Arg, Command, Context, settings};
+use crate::wait;
+
+pub struct Commit;
+
+impl Command for Commit {
+    const SPEC: Spec = Spec {
+        name: c"rl.commit",
+        summary:
+            c"Records that a claimed request is done, with its result, or that a claimed page was served.",
+        complexity: c"O(N) for N claims, plus the size of a result",
+        effect: Effect::Finishes,
+        keys: Keys::First,
+        arity: -3,
+        params: &[Param::KEY, Param::text(c"owner"), Param::text(c"result").after(c"RESULT").optional()],
+    };
+
+    fn run(ctx: &mut Context, name: Arg, args: &[Arg]) -> Result<()> {
+        let mut words = words(args);
+        let (owner, mut result_bytes) = (words.name("owner")?, None);
+        while let Some(option) = words.option(&["RESULT"])? {
+            result_bytes = Some(words.word(option)?.len());
+        }
+        let most_bytes = settings::max_result_bytes();
+        if let Some(bytes) = result_bytes.filter(|bytes| *bytes > most_bytes) {
+            return Err(Error::invalid(format_args!(
+                "RESULT must be at most {most_bytes} bytes (rl.max-result-bytes), not {bytes}"
+            )));
+        }
+        let now = ctx.now();
+        let key = ctx.open(name, now)?;
+        let (committed, change) = lease::commit(key.stored(), owner, result_bytes, now)?;
+        key.apply_appending(change, result_bytes.and(args.last().copied()))?;
+        if committed {
+            wait::serve(ctx, name, now);
+        }
+        ctx.reply_integer(committed.into());
+        Ok(())
+    }
+}

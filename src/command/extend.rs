@@ -1,0 +1,32 @@
+//! `RL.EXTEND`.
+
+use super::words;
+use crate::rule::error::Result;
+use crate::rule::lease;
+use crate::server::spec::{Effect, Keys, Param, Spec};
+use crate::server::{Arg, Command, Context};
+
+pub struct Extend;
+
+impl Command for Extend {
+    const SPEC: Spec = Spec {
+        name: c"rl.extend",
+        summary: c"Lengthens the lease of a lock, an idempotency claim or a page claim.",
+        complexity: c"O(N) for N holds or claims",
+        effect: Effect::Finishes,
+        keys: Keys::First,
+        arity: 4,
+        params: &[Param::KEY, Param::text(c"owner"), Param::text(c"lease")],
+    };
+
+    fn run(ctx: &mut Context, key: Arg, args: &[Arg]) -> Result<()> {
+        let mut words = words(args);
+        let (owner, lease) = (words.name("owner")?, words.duration("lease")?);
+        let now = ctx.now();
+        let key = ctx.open(key, now)?;
+        let (lease_left, change) = lease::extend(key.stored(), owner, lease, now)?;
+        key.apply(change)?;
+        ctx.reply_count(lease_left.unwrap_or_default().0);
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! `RL.PAGE`.
+
+use super::syntax::{Words, contradiction, needs_owner};
+use super::words;
+use crate::rule::MAX_COUNT;
+use crate::rule::error::Result;
+use crate::rule::lease::DEFAULT_LEASE;
+use crate::rule::page::{Guard, Mode, Request, Status};
+use crate::server::spec::{Effect, Keys, Param, Shape, Spec};
+use crate::server::{Arg, Command, Context};
+use crate::{reply, stats};
+
+const CLAIM: Param = Param::new(
+    c"claim",
+    Shape::Block(&[Param::text(c"owner").after(c"OWNER"), Param::text(c"lease").after(c"LEASE").optional()]),
+);
+
+pub struct Page;
+
+impl Command for Page {
+    const SPEC: Spec = Spec {
+        name: c"rl.page",
+        summary: c"Guards a paginated export, so that a caller gets each row once per window.",
+        complexity: c"O(N) for N separate ranges and claims",
+        effect: Effect::Grants,
+        keys: Keys::First,
+        arity: -5,
+        params: &[
+            Param::KEY,
+            Param::integer(c"limit"),
+            Param::integer(c"offset"),
+            Param::text(c"window"),
+            Param::new(c"mode", Shape::OneOf(&[Param::flag(c"peek", c"PEEK"), CLAIM])).optional(),
+            Param::integer(c"max-limit").after(c"MAXLIMIT").optional(),
+            Param::flag(c"anyorder", c"ANYORDER").optional(),
+            Param::integer(c"repeats").after(c"REPEATS").optional(),
+        ],
+    };
+
+    fn run(ctx: &mut Context, key: Arg, args: &[Arg]) -> Result<()> {
+        let request = parse(words(args))?;
+        let now = ctx.now();
+        let key = ctx.open(key, now)?;
+        let mut guard = Guard::read(key.stored(), now.ms)?;
+        let outcome = guard.request(&request)?;
+        let change = guard.change();
+        drop(guard);
+        key.apply(change)?;
+
+        let allowed = outcome.status == Status::Ok;
+        stats::PAGE.count(allowed);
+        ctx.reply_array(6);
+        ctx.reply_integer(allowed.into());
+        ctx.reply_bytes(outcome.status.name().as_bytes());
+        ctx.reply_count(outcome.page);
+        ctx.reply_count(outcome.next_offset);
+        reply::retry(ctx, outcome.retry);
+        ctx.reply_count(outcome.reset_after.0);
+        Ok(())
+    }
+}
+
+#[inline]
+pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Request<'a>> {
+    let mut request = Request {
+        limit: words.count_within("limit", 1, MAX_COUNT)?,
+        offset: words.count("offset")?,
+        window: words.duration("window")?,
+        mode: Mode::Serve,
+        max_limit: MAX_COUNT,
+        any_order: false,
+        repeats: 0,
+    };
+    let (mut owner, mut lease) = (None, None);
+    while let Some(option) = words.option(&["OWNER", "MAXLIMIT", "PEEK", "LEASE", "ANYORDER", "REPEATS"])? {
+        match option {
+            "OWNER" => owner = Some(words.name(option)?),
+            "MAXLIMIT" => request.max_limit = words.count(option)?,
+            "PEEK" => request.mode = Mode::Peek,
+            "LEASE" => lease = Some(words.duration(option)?),
+            "ANYORDER" => request.any_order = true,
+            _ => request.repeats = words.count(option)?,
+        }
+    }
+    match owner {
+        Some(_) if request.mode == Mode::Peek => Err(contradiction("PEEK", "OWNER")),
+        Some(owner) => {
+            Ok(Request { mode: Mode::Claim { owner, lease: lease.unwrap_or(DEFAULT_LEASE) }, ..request })
+        }
+        None if lease.is_some() => Err(needs_owner("LEASE")),
+        None => Ok(request),
+    }
+}

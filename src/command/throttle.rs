@@ -1,0 +1,62 @@
+//! `CL.THROTTLE`, with redis-cell's arguments and reply.
+
+use super::syntax::{self, Words};
+use super::words;
+use crate::rule::error::Result;
+use crate::rule::time::Millis;
+use crate::rule::{MAX_COUNT, throttle};
+use crate::server::spec::{Effect, Keys, Param, Spec};
+use crate::server::{Arg, Command, Context};
+use crate::stats;
+
+pub struct Throttle;
+
+impl Command for Throttle {
+    const SPEC: Spec = Spec {
+        name: c"cl.throttle",
+        summary: c"redis-cell's rate limiter. The first element of its reply is 1 when the call is refused.",
+        complexity: c"O(1)",
+        effect: Effect::Grants,
+        keys: Keys::First,
+        arity: -5,
+        params: &[
+            Param::KEY,
+            Param::integer(c"max_burst"),
+            Param::integer(c"count"),
+            Param::integer(c"period"),
+            Param::integer(c"quantity").optional(),
+        ],
+    };
+
+    fn run(ctx: &mut Context, key: Arg, args: &[Arg]) -> Result<()> {
+        let (throttle, quantity) = parse(words(args))?;
+        let now = ctx.now();
+        let key = ctx.open(key, now)?;
+        let (outcome, change) = throttle.decide(quantity, key.stored(), now)?;
+        key.apply(change)?;
+
+        stats::THROTTLE.count(!outcome.limited);
+        ctx.reply_array(5);
+        ctx.reply_integer(outcome.limited.into());
+        ctx.reply_count(outcome.limit);
+        ctx.reply_count(outcome.remaining);
+        ctx.reply_integer(outcome.retry_after_s.map_or(-1, |seconds| seconds as i64));
+        ctx.reply_count(outcome.reset_after_s);
+        Ok(())
+    }
+}
+
+#[inline]
+pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<(throttle::Throttle, u64)> {
+    // Callers pass a limit less one, so -1 is how they shut a key.
+    let limit = match words.word("max_burst")? {
+        b"-1" => 0,
+        word => syntax::count("max_burst", word, 0, MAX_COUNT - 1)?.saturating_add(1),
+    };
+    let count = words.count_within("count", 1, MAX_COUNT)?;
+    let period_s = words.count_within("period", 1, Millis::MAX.0 / 1_000)?;
+    let quantity =
+        words.optional_word().map_or(Ok(1), |word| syntax::count("quantity", word, 0, MAX_COUNT))?;
+    words.finish()?;
+    Ok((throttle::Throttle::new(limit, count, period_s)?, quantity))
+}

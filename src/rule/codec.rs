@@ -1,0 +1,216 @@
+//! The envelope that every binary value shares. `docs/format.md` describes it.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::MAX_COUNT;
+use super::error::{Error, Result};
+use super::time::{Millis, UnixMs};
+
+/// 0xF5 is never valid UTF-8, so no text starts like this.
+const MAGIC: [u8; 3] = *b"\xF5RL";
+const VERSION: u8 = 1;
+/// Magic, kind, version, checksum and the length of the fields.
+const ENVELOPE_BYTES: usize = 13;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Kind {
+    Slide = b'S',
+    Bucket = b'B',
+    Ban = b'X',
+    Receipt = b'R',
+    Page = b'P',
+    Idem = b'I',
+    Lock = b'L',
+}
+
+impl Kind {
+    /// What a value says it is. `None` for a string without the envelope.
+    pub fn of(value: &[u8]) -> Option<Self> {
+        use Kind::{Ban, Bucket, Idem, Lock, Page, Receipt, Slide};
+        let tag = *value.strip_prefix(&MAGIC)?.first()?;
+        [Slide, Bucket, Ban, Receipt, Page, Idem, Lock].into_iter().find(|kind| *kind as u8 == tag)
+    }
+
+    fn checksum(self, fields: &[u8]) -> u32 {
+        xxh3_64(fields) as u32 ^ self as u32
+    }
+}
+
+/// Turns a failed check on stored data into the error for it.
+pub fn intact(holds: bool) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::Damaged) }
+}
+
+/// Reads a number exactly as `INCR` would have written it, since replicas go on to `INCR` it.
+pub fn decimal(value: &[u8]) -> Option<u64> {
+    match value {
+        [b'0', _, ..] => None,
+        _ => digits(value),
+    }
+}
+
+/// Reads one or more ASCII digits.
+pub fn digits(text: &[u8]) -> Option<u64> {
+    if text.is_empty() {
+        return None;
+    }
+    text.iter().try_fold(0u64, |number, byte| {
+        let digit = byte.checked_sub(b'0').filter(|digit| *digit <= 9)?;
+        number.checked_mul(10)?.checked_add(digit.into())
+    })
+}
+
+pub struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    /// Opens a value that ends with its fields.
+    #[inline]
+    pub fn open(kind: Kind, value: &'a [u8]) -> Result<Self> {
+        let (fields, tail) = Self::open_with_tail(kind, value)?;
+        intact(tail.is_empty())?;
+        Ok(fields)
+    }
+
+    /// Opens a value whose fields are followed by bulk data that the checksum leaves out.
+    #[inline]
+    pub fn open_with_tail(kind: Kind, value: &'a [u8]) -> Result<(Self, &'a [u8])> {
+        let mut envelope = Self(value.strip_prefix(&MAGIC).ok_or(Error::Foreign)?);
+        let [tag, version] = envelope.array()?;
+        if version > VERSION {
+            return Err(Error::NewerFormat);
+        }
+        if tag != kind as u8 {
+            return Err(Error::Foreign);
+        }
+        let checksum = u32::from_le_bytes(envelope.array()?);
+        let length = u32::from_le_bytes(envelope.array()?);
+        let fields = envelope.take(length as usize)?;
+        intact(version == VERSION && checksum == kind.checksum(fields))?;
+        Ok((Self(fields), envelope.0))
+    }
+
+    fn take(&mut self, length: usize) -> Result<&'a [u8]> {
+        let Some((taken, rest)) = self.0.split_at_checked(length) else {
+            return Err(Error::Damaged);
+        };
+        self.0 = rest;
+        Ok(taken)
+    }
+
+    fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        self.take(N)?.try_into().map_err(|_| Error::Damaged)
+    }
+
+    pub fn u8(&mut self) -> Result<u8> {
+        self.array().map(u8::from_le_bytes)
+    }
+
+    pub fn u16(&mut self) -> Result<u16> {
+        self.array().map(u16::from_le_bytes)
+    }
+
+    pub fn u64(&mut self) -> Result<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    pub fn u128(&mut self) -> Result<u128> {
+        self.array().map(u128::from_le_bytes)
+    }
+
+    pub fn flag(&mut self) -> Result<bool> {
+        let byte = self.u8()?;
+        intact(byte <= 1)?;
+        Ok(byte == 1)
+    }
+
+    fn at_most(&mut self, most: u64) -> Result<u64> {
+        let number = self.u64()?;
+        intact(number <= most)?;
+        Ok(number)
+    }
+
+    pub fn count(&mut self) -> Result<u64> {
+        self.at_most(MAX_COUNT)
+    }
+
+    pub fn moment(&mut self) -> Result<UnixMs> {
+        self.at_most(UnixMs::MAX.0).map(UnixMs)
+    }
+
+    pub fn duration(&mut self) -> Result<Millis> {
+        let span = self.at_most(Millis::MAX.0)?;
+        intact(span > 0)?;
+        Ok(Millis(span))
+    }
+
+    pub fn bytes(&mut self) -> Result<&'a [u8]> {
+        let length = self.u16()?;
+        self.take(length.into())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn finish(self) -> Result<()> {
+        intact(self.is_empty())
+    }
+}
+
+pub struct Writer {
+    kind: Kind,
+    value: Vec<u8>,
+}
+
+impl Writer {
+    /// `expected_bytes` sizes the buffer. It is no limit.
+    #[inline]
+    pub fn new(kind: Kind, expected_bytes: usize) -> Self {
+        let mut value = Vec::with_capacity(expected_bytes.saturating_add(ENVELOPE_BYTES));
+        value.extend_from_slice(&MAGIC);
+        value.extend_from_slice(&[kind as u8, VERSION, 0, 0, 0, 0, 0, 0, 0, 0]);
+        Self { kind, value }
+    }
+
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) -> &mut Self {
+        self.value.extend_from_slice(bytes);
+        self
+    }
+
+    pub fn u8(&mut self, number: u8) -> &mut Self {
+        self.put(&[number])
+    }
+
+    pub fn u16(&mut self, number: u16) -> &mut Self {
+        self.put(&number.to_le_bytes())
+    }
+
+    pub fn u64(&mut self, number: u64) -> &mut Self {
+        self.put(&number.to_le_bytes())
+    }
+
+    pub fn u128(&mut self, number: u128) -> &mut Self {
+        self.put(&number.to_le_bytes())
+    }
+
+    /// The length of a list or of bytes. Every stated limit is far below 65,536.
+    pub fn length(&mut self, length: usize) -> &mut Self {
+        self.u16(length as u16)
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.length(bytes.len()).put(bytes)
+    }
+
+    /// Ends the fields. A tail may be appended to the result.
+    #[inline]
+    pub fn seal(mut self) -> Vec<u8> {
+        if let Some((envelope, fields)) = self.value.split_first_chunk_mut::<ENVELOPE_BYTES>() {
+            envelope[5..9].copy_from_slice(&self.kind.checksum(fields).to_le_bytes());
+            envelope[9..].copy_from_slice(&(fields.len() as u32).to_le_bytes());
+        }
+        self.value
+    }
+}

@@ -1,0 +1,53 @@
+//! Why a call could not be decided.
+
+use std::fmt;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// Another Redis type, a user's own string or another command's state.
+    Foreign,
+    Damaged,
+    NewerFormat,
+    /// The caller's mistake, in printable ASCII.
+    Invalid(Box<str>),
+    /// This server may not write now. The text starts with an error code that clients act on.
+    Unavailable(Box<str>),
+}
+
+impl Error {
+    #[cold]
+    pub fn invalid(message: impl fmt::Display) -> Self {
+        Self::Invalid(message.to_string().into())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Foreign => {
+                out.write_str("WRONGTYPE the key holds something other than this command's state")
+            }
+            Self::Damaged => out.write_str("WRONGTYPE the key holds damaged state; DEL resets it"),
+            Self::NewerFormat => {
+                out.write_str("WRONGTYPE the key was written by a newer version of redis-rl")
+            }
+            Self::Invalid(message) => write!(out, "ERR {message}"),
+            Self::Unavailable(message) => out.write_str(message),
+        }
+    }
+}
+
+/// A caller's bytes, quoted, escaped and cut short, so that they are safe in an error or a log.
+pub struct Quoted<'a>(pub &'a [u8]);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN_BYTES: usize = 48;
+        match self.0.split_at_checked(SHOWN_BYTES) {
+            Some((shown, [_, ..])) => write!(out, "'{}...'", shown.escape_ascii()),
+            _ => write!(out, "'{}'", self.0.escape_ascii()),
+        }
+    }
+}

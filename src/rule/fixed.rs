@@ -1,0 +1,94 @@
+//! The fixed window: a decimal count whose TTL is the window's end, as `INCR` and `EXPIRE` leave it.
+
+use super::MAX_COUNT;
+use super::calendar::Calendar;
+use super::change::{Change, Stored};
+use super::codec::decimal;
+use super::error::{Error, Result};
+use super::meter::{Charge, Mark, Meter, Usage};
+use super::time::{Millis, UnixMs};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Window {
+    FromFirstCharge(Millis),
+    Aligned(Calendar),
+}
+
+impl Window {
+    fn end(&self, now: UnixMs) -> Result<UnixMs> {
+        match self {
+            Self::FromFirstCharge(length) => Ok(now.plus(*length)),
+            Self::Aligned(calendar) => calendar.window_end(now),
+        }
+    }
+}
+
+pub fn read_count(value: &[u8]) -> Result<u64> {
+    decimal(value).filter(|count| *count <= MAX_COUNT).ok_or(Error::Foreign)
+}
+
+pub struct Counter {
+    count: u64,
+    ends_at: UnixMs,
+    /// Whether `ends_at` is the key's TTL already.
+    running: bool,
+    now: UnixMs,
+}
+
+impl Counter {
+    #[inline]
+    pub fn read(stored: Option<Stored>, window: &Window, now: UnixMs) -> Result<Self> {
+        let count = stored.map_or(Ok(0), |stored| read_count(stored.value))?;
+        Ok(match stored.and_then(|stored| stored.expires_at) {
+            Some(ends_at) => Self { count, ends_at, running: true, now },
+            None => Self { count, ends_at: window.end(now)?, running: false, now },
+        })
+    }
+
+    fn usage_at(&self, used: u64) -> Usage {
+        let reset_after = if used == 0 { Millis::ZERO } else { self.now.until(self.ends_at) };
+        Usage { used, reset_after }
+    }
+
+    fn mark(&self) -> Mark {
+        Mark { busy_since_us: 0, counts_until: self.ends_at }
+    }
+
+    fn move_to(&self, count: u64) -> Change {
+        if !self.running {
+            Change::put_decimal(count, self.ends_at)
+        } else if count == self.count {
+            Change::Keep
+        } else {
+            Change::Count { from: self.count, to: count }
+        }
+    }
+}
+
+impl Meter for Counter {
+    fn usage(&self) -> Usage {
+        self.usage_at(self.count)
+    }
+
+    fn time_to_fall_to(&self, _used: u64) -> Result<Millis> {
+        Ok(self.now.until(self.ends_at))
+    }
+
+    #[inline]
+    fn charge(&self, cost: u64) -> Result<Charge> {
+        let count = self.count.saturating_add(cost).min(MAX_COUNT);
+        Ok(Charge { change: self.move_to(count), usage: self.usage_at(count), mark: self.mark() })
+    }
+
+    fn refund(&self, mark: Mark, amount: u64) -> Result<Change> {
+        Ok(if self.running && mark == self.mark() {
+            self.move_to(self.count.saturating_sub(amount))
+        } else {
+            self.repair()
+        })
+    }
+
+    fn repair(&self) -> Change {
+        if self.running || self.count == 0 { Change::Keep } else { Change::Expire(self.ends_at) }
+    }
+}

@@ -1,0 +1,211 @@
+//! The lock: exclusive, a semaphore or a read lock, by how many permits its holders allow.
+
+use std::cmp::Reverse;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::MAX_COUNT;
+use super::change::{Change, Stored};
+use super::codec::{Kind, Reader, Writer, intact};
+use super::error::{Error, Result};
+use super::lease::lengthen;
+use super::time::{Millis, Now, UnixMs};
+
+/// Also the most holds in a key, and the permits of `SHARED`.
+pub const MAX_PERMITS: u16 = 4_096;
+pub const MAX_HOLDS_PER_OWNER: usize = 1_024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    pub lease: Millis,
+    pub permits: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Granted { fence: u64, holds: usize, lease_left: Millis },
+    Refused { retry_after: Millis },
+}
+
+/// The last fence that this process granted, for any key.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LastFence(pub u64);
+
+#[derive(Debug)]
+pub struct Holder<'a> {
+    pub owner: &'a [u8],
+    pub fence: u64,
+    pub ends_at: UnixMs,
+    pub permits: u16,
+    /// One for each hold, oldest first. Empty for a hold without an id.
+    pub ids: SmallVec<[&'a [u8]; 1]>,
+}
+
+#[derive(Debug)]
+pub struct Lock<'a> {
+    /// Only those whose lease is running.
+    pub holders: SmallVec<[Holder<'a>; 1]>,
+    /// Of all holders in the value, lapsed ones too.
+    top_fence: u64,
+    value_bytes: usize,
+    changed: bool,
+    now: Now,
+}
+
+impl<'a> Lock<'a> {
+    #[inline]
+    pub fn read(stored: Option<Stored<'a>>, now: Now) -> Result<Self> {
+        let mut lock = Self { holders: SmallVec::new(), top_fence: 0, value_bytes: 0, changed: false, now };
+        let Some(stored) = stored else { return Ok(lock) };
+        let mut fields = Reader::open(Kind::Lock, stored.value)?;
+        lock.value_bytes = stored.value.len();
+        let mut all_holds = 0u16;
+        while !fields.is_empty() {
+            let (owner, fence, ends_at) = (fields.bytes()?, fields.count()?, fields.moment()?);
+            let (permits, holds) = (fields.u16()?, fields.u16()?);
+            all_holds = all_holds.saturating_add(holds);
+            intact(permits > 0 && holds > 0 && all_holds <= MAX_PERMITS)?;
+            let mut ids = SmallVec::new();
+            for _ in 0..holds {
+                ids.push(fields.bytes()?);
+            }
+            lock.top_fence = lock.top_fence.max(fence);
+            if ends_at > now.ms {
+                lock.holders.push(Holder { owner, fence, ends_at, permits, ids });
+            }
+        }
+        Ok(lock)
+    }
+
+    /// What the calls so far have changed.
+    #[inline]
+    pub fn change(&self) -> Change {
+        if !self.changed {
+            return Change::Keep;
+        }
+        let Some(expires_at) = self.ends_at() else { return Change::Delete };
+        let mut fields = Writer::new(Kind::Lock, self.value_bytes.saturating_add(600));
+        for holder in &self.holders {
+            fields.bytes(holder.owner).u64(holder.fence).u64(holder.ends_at.0);
+            fields.u16(holder.permits).length(holder.ids.len());
+            for id in &holder.ids {
+                fields.bytes(id);
+            }
+        }
+        Change::Put { value: fields.seal(), expires_at }
+    }
+
+    pub fn ends_at(&self) -> Option<UnixMs> {
+        self.holders.iter().map(|holder| holder.ends_at).max()
+    }
+
+    /// For a caller that has just arrived. While others wait, for `queued_for`, only a holder gets in.
+    #[inline]
+    pub fn acquire_behind(
+        &mut self,
+        queued_for: Option<Millis>,
+        owner: &'a [u8],
+        id: &'a [u8],
+        terms: Terms,
+        last: &mut LastFence,
+    ) -> Result<Outcome> {
+        match queued_for {
+            Some(wait) if self.holders.iter().all(|holder| holder.owner != owner) => {
+                Ok(Outcome::Refused { retry_after: wait.max(self.time_to_admit(terms.permits)) })
+            }
+            _ => self.acquire(owner, id, terms, last),
+        }
+    }
+
+    /// An empty `id` names no hold.
+    #[inline]
+    pub fn acquire(
+        &mut self,
+        owner: &'a [u8],
+        id: &'a [u8],
+        terms: Terms,
+        last: &mut LastFence,
+    ) -> Result<Outcome> {
+        let all_holds = self.holders.iter().map(|holder| holder.ids.len()).sum();
+        let ends_at = self.now.ms.plus(terms.lease);
+        if let Some(holder) = self.holders.iter_mut().find(|holder| holder.owner == owner) {
+            if holder.permits != terms.permits {
+                return Err(Error::invalid(
+                    "the owner holds this lock with other PERMITS or SHARED; release it first",
+                ));
+            }
+            if id.is_empty() || !holder.ids.contains(&id) {
+                check_room(holder.ids.len(), all_holds)?;
+                holder.ids.push(id);
+            }
+            holder.ends_at = holder.ends_at.max(ends_at);
+            self.changed = true;
+            let lease_left = self.now.ms.until(holder.ends_at);
+            return Ok(Outcome::Granted { fence: holder.fence, holds: holder.ids.len(), lease_left });
+        }
+        if let retry_after @ Millis(1..) = self.time_to_admit(terms.permits) {
+            return Ok(Outcome::Refused { retry_after });
+        }
+        check_room(0, all_holds)?;
+        let fence = self.now.us.max(last.0.max(self.top_fence).saturating_add(1));
+        if fence > MAX_COUNT {
+            return Err(Error::invalid("fences have reached 2^53; check the server's clock"));
+        }
+        *last = LastFence(fence);
+        self.holders.push(Holder { owner, fence, ends_at, permits: terms.permits, ids: smallvec![id] });
+        self.changed = true;
+        Ok(Outcome::Granted { fence, holds: 1, lease_left: terms.lease })
+    }
+
+    /// Until enough leases have ended for a newcomer that allows `permits` holders.
+    #[inline]
+    fn time_to_admit(&self, permits: u16) -> Millis {
+        let fewest_permits = self.holders.iter().map(|holder| holder.permits).fold(permits, u16::min);
+        if self.holders.len() < fewest_permits.into() {
+            return Millis::ZERO;
+        }
+        let mut leases: SmallVec<[_; 4]> =
+            self.holders.iter().map(|holder| (Reverse(holder.ends_at), holder.permits)).collect();
+        leases.sort_unstable();
+        // The longest leases can stay, up to the first that would fill the lock.
+        let mut room = permits;
+        let filling = (1..=MAX_PERMITS).zip(leases).find(|(staying, (_, permits))| {
+            room = room.min(*permits);
+            *staying >= room
+        });
+        filling.map_or(Millis::ZERO, |(_, (Reverse(ends_at), _))| self.now.ms.until(ends_at))
+    }
+
+    /// The lease left, if `owner` holds the lock.
+    pub fn extend(&mut self, owner: &[u8], lease: Millis) -> Option<Millis> {
+        let holder = self.holders.iter_mut().find(|holder| holder.owner == owner)?;
+        self.changed |= lengthen(&mut holder.ends_at, self.now.ms.plus(lease));
+        Some(self.now.ms.until(holder.ends_at))
+    }
+
+    /// Drops the hold named `id`, or the newest.
+    #[inline]
+    pub fn release(&mut self, owner: &[u8], id: Option<&[u8]>) -> bool {
+        let found = self.holders.iter_mut().enumerate().find(|(_, holder)| holder.owner == owner);
+        let Some((place, holder)) = found else { return false };
+        let Some(hold) = holder.ids.iter().rposition(|held| id.is_none_or(|id| id == *held)) else {
+            return false;
+        };
+        holder.ids.remove(hold);
+        if holder.ids.is_empty() {
+            self.holders.remove(place);
+        }
+        self.changed = true;
+        true
+    }
+}
+
+fn check_room(own_holds: usize, all_holds: usize) -> Result<()> {
+    if own_holds >= MAX_HOLDS_PER_OWNER {
+        Err(Error::invalid(format_args!("an owner may have at most {MAX_HOLDS_PER_OWNER} holds on a lock")))
+    } else if all_holds >= MAX_PERMITS.into() {
+        Err(Error::invalid(format_args!("a lock may have at most {MAX_PERMITS} holds")))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,46 @@
+//! What the three limiters have in common.
+
+use super::change::Change;
+use super::error::Result;
+use super::time::{Millis, UnixMs};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub used: u64,
+    /// Until nothing is used.
+    pub reset_after: Millis,
+}
+
+/// Where a charge went, so that a refund goes there and nowhere else. All zero for no charge.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mark {
+    /// When the log or the bucket last stopped being idle.
+    pub busy_since_us: u64,
+    /// When the window ends or the hit leaves.
+    pub counts_until: UnixMs,
+}
+
+pub struct Charge {
+    pub change: Change,
+    pub usage: Usage,
+    pub mark: Mark,
+}
+
+/// One key's usage, as read at one moment.
+pub trait Meter {
+    fn usage(&self) -> Usage;
+
+    /// How long until usage, now above `used`, has fallen to it.
+    fn time_to_fall_to(&self, used: u64) -> Result<Millis>;
+
+    /// Adds `cost`, which is above 0, whatever the limit.
+    fn charge(&self, cost: u64) -> Result<Charge>;
+
+    /// Takes `amount` off the charge at `mark`, if that still counts.
+    fn refund(&self, mark: Mark, amount: u64) -> Result<Change>;
+
+    /// What to write when nothing is charged.
+    fn repair(&self) -> Change {
+        Change::Keep
+    }
+}

@@ -1,0 +1,103 @@
+//! The rules against naive models, on a fake key and a fake clock.
+
+mod bucket;
+mod calendar;
+mod combined;
+mod idem;
+mod limiter_model;
+mod lock;
+mod page;
+mod slide;
+mod stored;
+mod throttle;
+
+use proptest::test_runner::{Config, RngSeed};
+
+use super::bucket::Rate;
+use super::change::{Change, Stored};
+use super::fixed::Window;
+use super::limiter::{Decision, Limiter, Mode, Rule};
+use super::time::{Millis, Now, Retry, UnixMs};
+
+pub const START_MS: u64 = 1_800_000_000_000;
+
+/// `PROPTEST_CASES` asks for more.
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// `ms` after the start.
+pub fn at(ms: u64) -> Now {
+    Now::from_unix_us((START_MS + ms) * 1_000)
+}
+
+fn after(ms: u64) -> Retry {
+    Retry::After(Millis(ms))
+}
+
+pub fn rule(limiter: Limiter, capacity: u64, cost: u64) -> Rule {
+    Rule { limiter, capacity, cost, mode: Mode::Charge, ban: None, max_delay: Millis::ZERO }
+}
+
+pub fn fixed(limit: u64, window_ms: u64, cost: u64) -> Rule {
+    rule(Limiter::Fixed(Window::FromFirstCharge(Millis(window_ms))), limit, cost)
+}
+
+pub fn slide(limit: u64, window_ms: u64, cost: u64) -> Rule {
+    rule(Limiter::Slide(Millis(window_ms)), limit, cost)
+}
+
+pub fn bucket(limit: u64, window_ms: u64, cost: u64) -> Rule {
+    rule(Limiter::Bucket(Rate::filling(limit, limit, Millis(window_ms)).unwrap()), limit, cost)
+}
+
+fn forced(rule: Rule) -> Rule {
+    Rule { mode: Mode::Force, ..rule }
+}
+
+/// A Redis string with a TTL.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FakeKey {
+    pub value: Vec<u8>,
+    pub expires_at: Option<UnixMs>,
+    /// As if `PERSIST` followed every write.
+    pub never_expires: bool,
+}
+
+impl FakeKey {
+    pub fn get(&mut self, now: Now) -> Option<Stored<'_>> {
+        if !self.never_expires && self.expires_at.is_some_and(|expires_at| expires_at <= now.ms) {
+            self.apply(Change::Delete);
+        }
+        let expires_at = self.expires_at.filter(|_| !self.never_expires);
+        (!self.value.is_empty()).then_some(Stored { value: &self.value, expires_at })
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Keep => {}
+            Change::Delete => (self.value, self.expires_at) = (Vec::new(), None),
+            Change::Expire(expires_at) => self.expires_at = Some(expires_at),
+            Change::Put { value, expires_at } => (self.value, self.expires_at) = (value, Some(expires_at)),
+            Change::Patch { offset, bytes, expires_at } => {
+                self.value[offset..][..bytes.len()].copy_from_slice(&bytes);
+                self.expires_at = Some(expires_at);
+            }
+            Change::Count { from, to } => {
+                assert_eq!(self.value, from.to_string().as_bytes());
+                assert_ne!(from, to);
+                self.value = to.to_string().into();
+            }
+        }
+    }
+
+    pub fn call(&mut self, rule: &Rule, now: Now) -> Decision {
+        let decision = rule.decide(self.get(now), now).unwrap();
+        self.apply(decision.change.clone());
+        decision
+    }
+
+    pub fn ttl_ms(&self, now: Now) -> u64 {
+        self.expires_at.map_or(0, |expires_at| now.ms.until(expires_at).0)
+    }
+}

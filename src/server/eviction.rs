@@ -1,0 +1,42 @@
+//! Warns of an eviction policy, since an evicted key is a lost lock, result or count.
+
+use std::ffi::{CStr, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent};
+
+use super::context::{Context, warn};
+use super::guard::guard;
+
+static POLICY_EVICTS: AtomicBool = AtomicBool::new(false);
+
+pub fn policy_evicts() -> bool {
+    POLICY_EVICTS.load(Relaxed)
+}
+
+pub(super) fn watch(ctx: &Context) {
+    let event = RedisModuleEvent { id: raw::REDISMODULE_EVENT_CONFIG, dataver: 1 };
+    // SAFETY: the context is live, and the server ends the subscription when it unloads the module.
+    unsafe { api!(RedisModule_SubscribeToServerEvent)(ctx.raw, event, Some(on_config_change)) };
+    check(ctx);
+}
+
+unsafe extern "C" fn on_config_change(raw: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
+    // SAFETY: the server passes a context that lives until this returns.
+    let ctx = unsafe { Context::new(raw) };
+    guard("CONFIG SET", || check(&ctx));
+}
+
+fn check(ctx: &Context) {
+    // SAFETY: the context is live, and the field is read, if there is one, before the report is freed.
+    let evicts = unsafe {
+        let report = api!(RedisModule_GetServerInfo)(ctx.raw, c"memory".as_ptr());
+        let policy = api!(RedisModule_ServerInfoGetFieldC)(report, c"maxmemory_policy".as_ptr());
+        let evicts = !policy.is_null() && CStr::from_ptr(policy) != c"noeviction";
+        api!(RedisModule_FreeServerInfo)(ctx.raw, report);
+        evicts
+    };
+    if !POLICY_EVICTS.swap(evicts, Relaxed) && evicts {
+        warn("maxmemory-policy is not noeviction, so a full server can drop live locks, results and counts");
+    }
+}

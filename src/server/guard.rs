@@ -1,0 +1,42 @@
+//! Keeps a panic from reaching the server, which it would abort.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::context::warn;
+
+static CAUGHT_PANICS: AtomicU64 = AtomicU64::new(0);
+
+pub fn caught_panics() -> u64 {
+    CAUGHT_PANICS.load(Relaxed)
+}
+
+/// Runs the body of an entry point. `None` if it panicked.
+#[inline]
+pub fn guard<T>(entry_point: &str, body: impl FnOnce() -> T) -> Option<T> {
+    catch(body, |cause| warn(&format!("caught a panic in {entry_point}: {}", cause.escape_default())))
+}
+
+#[inline]
+fn catch<T>(body: impl FnOnce() -> T, log: impl FnOnce(&str)) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(body))
+        .map_err(|payload| {
+            CAUGHT_PANICS.fetch_add(1, Relaxed);
+            let text = payload.downcast_ref::<String>().map(String::as_str);
+            log(text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message"));
+        })
+        .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_is_counted_and_logged() {
+        let mut logged = String::new();
+        assert_eq!(catch(|| 7, |cause| logged.push_str(cause)), Some(7));
+        assert_eq!(catch(|| -> u8 { panic!("slot 3") }, |cause| logged.push_str(cause)), None);
+        assert_eq!((logged.as_str(), caught_panics()), ("slot 3", 1));
+    }
+}

@@ -1,0 +1,72 @@
+//! Loading and unloading. The crate's `redis_module!` would abort an old server before it could be refused.
+
+use std::ffi::c_int;
+
+use redis_module::raw::{self, RedisModuleCtx, RedisModuleInfoCtx, RedisModuleString};
+
+use super::context::{Context, warn};
+use super::guard::guard;
+use super::register::Registrar;
+use super::string::Arg;
+use super::{ERR, OK, eviction, park, replicate, settings, timer};
+
+/// 0.1.0, as `MODULE LIST` shows it.
+const VERSION: c_int = 100;
+/// Without this bit Valkey refuses `CLUSTER MIGRATESLOTS`. The crate has no name for it.
+const HANDLES_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
+
+#[unsafe(export_name = "RedisModule_OnLoad")]
+unsafe extern "C" fn on_load(
+    raw: *mut RedisModuleCtx,
+    argv: *mut *mut RedisModuleString,
+    argc: c_int,
+) -> c_int {
+    // SAFETY: the server passes a live context. Nothing allocates before this has found the allocator.
+    if unsafe {
+        raw::Export_RedisModule_Init(raw, c"rl".as_ptr(), VERSION, raw::REDISMODULE_APIVER_1 as c_int)
+    } != OK
+    {
+        return ERR;
+    }
+    // SAFETY: the context and the arguments live until this returns.
+    let (ctx, args) = unsafe { (Context::new(raw), Arg::all(argv, argc)) };
+    let loaded = guard("loading", || load(&ctx, args).map_err(|cause| warn(&format!("not loaded: {cause}"))));
+    if loaded == Some(Ok(())) { OK } else { ERR }
+}
+
+fn load(ctx: &Context, args: &[Arg]) -> Result<(), String> {
+    // SAFETY: the API table is not written again.
+    if unsafe { raw::RedisModule_SetCommandInfo }.is_none() {
+        return Err("it needs Redis 7.0 or later, or Valkey".into());
+    }
+    if let Some(command) = replicate::renamed_command(ctx) {
+        return Err(format!("it replicates through {command:?}, which rename-command has taken away"));
+    }
+    // Without this, merely opening a key would break WATCH.
+    let options = raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED | HANDLES_ATOMIC_SLOT_MIGRATION;
+    // SAFETY: the context is live.
+    unsafe {
+        api!(RedisModule_SetModuleOptions)(ctx.raw, options as c_int);
+        api!(RedisModule_RegisterInfoFunc)(ctx.raw, Some(on_info));
+    }
+    settings::register(ctx, args)?;
+    crate::register(&Registrar::new(ctx))?;
+    // Last, because Redis 7.0 keeps the subscriptions of a module that failed to load.
+    eviction::watch(ctx);
+    Ok(())
+}
+
+extern "C" fn on_info(raw: *mut RedisModuleInfoCtx, _for_crash_report: c_int) {
+    guard("INFO", || redis_module::basic_info_command_handler(&redis_module::InfoContext::new(raw), false));
+}
+
+/// The server calls this only when no client is parked and no timer is set.
+#[unsafe(export_name = "RedisModule_OnUnload")]
+extern "C" fn on_unload(_raw: *mut RedisModuleCtx) -> c_int {
+    guard("unloading", || {
+        crate::unload();
+        park::forget_all();
+        timer::forget_all();
+    });
+    OK
+}

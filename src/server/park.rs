@@ -1,0 +1,116 @@
+//! Blocking a client until we answer it.
+//!
+//! The client is blocked on its key, so that a cluster redirects it when the slot moves, and with
+//! no time-out of the server's, which could race a grant. It is answered from the time-out
+//! callback, which unblocking runs: at once on some servers, later on others.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+use std::ptr;
+use std::sync::Mutex;
+
+use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
+
+use super::context::Context;
+use super::guard::guard;
+use super::string::Arg;
+use super::{ERR, OK, lock};
+
+/// Why a parked client went without our answer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Departure {
+    /// By `CLIENT UNBLOCK`. It is owed a reply.
+    Dismissed,
+    /// It disconnected, or the server sent it an error or a redirection.
+    Gone,
+}
+
+type OnDeparture = Box<dyn FnOnce(&Context, Departure) + Send>;
+type Reply = Box<dyn FnOnce(&Context) + Send>;
+
+struct Handle(*mut RedisModuleBlockedClient);
+
+// SAFETY: a handle is used only beside a `Context`, which keeps it on the server's main thread.
+unsafe impl Send for Handle {}
+
+enum Parked {
+    /// The server frees a handle only after a callback that removes this entry.
+    Waiting(Handle, OnDeparture),
+    Answered(Reply),
+}
+
+static PARKED: Mutex<BTreeMap<usize, Parked>> = Mutex::new(BTreeMap::new());
+
+/// Blocks the client of the running command, which `may_block`, under a token that is never reused.
+pub fn park(ctx: &mut Context, key: Arg, token: usize, on_departure: OnDeparture) {
+    let (mut keys, data) = ([key.raw], ptr::without_provenance_mut(token));
+    // SAFETY: the context and the key are live, and `data` is a number that is never followed.
+    let handle = unsafe {
+        let block = api!(RedisModule_BlockClientOnKeys);
+        let handle = block(
+            ctx.raw,
+            Some(on_key_ready),
+            Some(on_unblock),
+            Some(on_free),
+            0,
+            keys.as_mut_ptr(),
+            1,
+            data,
+        );
+        api!(RedisModule_SetDisconnectCallback)(handle, Some(on_disconnect));
+        handle
+    };
+    lock(&PARKED).insert(token, Parked::Waiting(Handle(handle), on_departure));
+}
+
+pub fn answer(_main_thread: &Context, token: usize, reply: Reply) {
+    let mut parked = lock(&PARKED);
+    let Some(entry @ &mut Parked::Waiting(Handle(handle), _)) = parked.get_mut(&token) else { return };
+    *entry = Parked::Answered(reply);
+    drop(parked);
+    // SAFETY: the entry was waiting, so the handle is live and has not been unblocked.
+    unsafe { api!(RedisModule_UnblockClient)(handle, ptr::null_mut()) };
+}
+
+fn take(ctx: &Context) -> Option<Parked> {
+    // SAFETY: the context is that of a blocked client's callback.
+    let token = unsafe { api!(RedisModule_GetBlockedClientPrivateData)(ctx.raw) }.addr();
+    lock(&PARKED).remove(&token)
+}
+
+/// Granting here would let `MULTI` and Lua jump the queue, so the client stays blocked.
+extern "C" fn on_key_ready(_: *mut RedisModuleCtx, _: *mut *mut RedisModuleString, _: c_int) -> c_int {
+    ERR
+}
+
+unsafe extern "C" fn on_unblock(raw: *mut RedisModuleCtx, _: *mut *mut RedisModuleString, _: c_int) -> c_int {
+    // SAFETY: the server passes a context that lives until this returns.
+    let ctx = unsafe { Context::new(raw) };
+    let replied = guard("answering a waiter", || match take(&ctx) {
+        Some(Parked::Answered(reply)) => reply(&ctx),
+        Some(Parked::Waiting(_, on_departure)) => on_departure(&ctx, Departure::Dismissed),
+        None => {}
+    });
+    if replied.is_none() {
+        ctx.reply_bug();
+    }
+    OK
+}
+
+unsafe extern "C" fn on_disconnect(raw: *mut RedisModuleCtx, _: *mut RedisModuleBlockedClient) {
+    // SAFETY: the server passes a context that lives until this returns.
+    let ctx = unsafe { Context::new(raw) };
+    guard("a waiter's disconnection", || {
+        if let Some(Parked::Waiting(_, on_departure)) = take(&ctx) {
+            on_departure(&ctx, Departure::Gone);
+        }
+    });
+}
+
+extern "C" fn on_free(_: *mut RedisModuleCtx, data: *mut c_void) {
+    guard("freeing a waiter", || lock(&PARKED).remove(&data.addr()));
+}
+
+pub(super) fn forget_all() {
+    lock(&PARKED).clear();
+}

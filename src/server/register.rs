@@ -1,0 +1,200 @@
+//! Registering a command, and the entry point that runs it.
+
+use std::ffi::{CStr, CString, c_int};
+use std::{mem, ptr};
+
+use redis_module::raw::{
+    self, RedisModuleCommandArg, RedisModuleCommandKeySpec, RedisModuleCtx, RedisModuleString,
+};
+
+use super::OK;
+use super::context::Context;
+use super::guard::guard;
+use super::spec::{Effect, Keys, Param, Shape, Spec};
+use super::string::Arg;
+use crate::rule::error::Result;
+
+const ACL_CATEGORY: &CStr = c"rl";
+const SINCE: &CStr = c"0.1.0";
+const WRITTEN_KEY: u32 =
+    raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_ACCESS | raw::REDISMODULE_CMD_KEY_UPDATE;
+const READ_KEY: u32 = raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_ACCESS;
+
+pub trait Command {
+    const SPEC: Spec;
+
+    /// Either replies or gives an error. `args` are those after the first key.
+    fn run(ctx: &mut Context, key: Arg, args: &[Arg]) -> Result<()>;
+}
+
+unsafe extern "C" fn enter<C: Command>(
+    raw: *mut RedisModuleCtx,
+    argv: *mut *mut RedisModuleString,
+    argc: c_int,
+) -> c_int {
+    // SAFETY: the server passes a context and arguments that live until this returns.
+    let (mut ctx, args) = unsafe { (Context::new(raw), Arg::all(argv, argc)) };
+    let finished = guard(const { name(&C::SPEC) }, || {
+        if C::SPEC.keys == Keys::FirstThenEveryOther && declared_keys(&ctx, argc) {
+            return Some(());
+        }
+        // The server has checked the arity.
+        let [_, key, args @ ..] = args else { return None };
+        C::run(&mut ctx, *key, args).unwrap_or_else(|error| ctx.reply_error(&error));
+        Some(())
+    });
+    if finished.flatten().is_none() {
+        ctx.reply_bug();
+    }
+    OK
+}
+
+const fn name(spec: &Spec) -> &'static str {
+    match spec.name.to_str() {
+        Ok(name) => name,
+        Err(_) => "a command",
+    }
+}
+
+/// A cluster routes by one range of keys, and asks the command itself where that is not enough.
+fn declared_keys(ctx: &Context, argc: c_int) -> bool {
+    // SAFETY: the context is live, and every position is below `argc`.
+    unsafe {
+        let asked = api!(RedisModule_IsKeysPositionRequest)(ctx.raw) != 0;
+        for position in (1..argc).filter(|position| asked && (*position == 1 || position % 2 == 0)) {
+            api!(RedisModule_KeyAtPosWithFlags)(ctx.raw, position, WRITTEN_KEY as c_int);
+        }
+        asked
+    }
+}
+
+pub struct Registrar<'a> {
+    ctx: &'a Context,
+    has_own_category: bool,
+}
+
+impl<'a> Registrar<'a> {
+    pub(super) fn new(ctx: &'a Context) -> Self {
+        // SAFETY: the API table is not written after loading starts, and the server copies the name.
+        // The call fails, harmlessly, when an earlier load has left the category behind.
+        let added = unsafe { raw::RedisModule_AddACLCategory.map(|add| add(ctx.raw, ACL_CATEGORY.as_ptr())) };
+        Self { ctx, has_own_category: added.is_some() }
+    }
+
+    pub fn command<C: Command>(&self) -> std::result::Result<(), String> {
+        if self.create(&C::SPEC, Some(enter::<C>)) {
+            Ok(())
+        } else {
+            Err(format!("the server refused the command {}; does another module have it?", name(&C::SPEC)))
+        }
+    }
+
+    fn create(&self, spec: &Spec, entry_point: raw::RedisModuleCmdFunc) -> bool {
+        let (flags, categories) = match spec.effect {
+            Effect::Reads => ("readonly fast", "read fast"),
+            Effect::Grants => ("write deny-oom fast", "write fast"),
+            Effect::GrantsOrWaits => ("write deny-oom fast blocking", "write fast blocking"),
+            Effect::Finishes => ("write fast", "write fast"),
+        };
+        let (key_flag, last_key, key_step) = match spec.keys {
+            Keys::First => ("", 1, 1),
+            Keys::EveryOther => ("", -1, 2),
+            Keys::FirstThenEveryOther => (" getkeys-api", 1, 1),
+        };
+        let own_category = if self.has_own_category { " rl" } else { "" };
+        let flags = CString::new([flags, key_flag].concat()).unwrap_or_default();
+        let categories = CString::new([categories, own_category].concat()).unwrap_or_default();
+
+        let mut key_specs = key_specs(spec);
+        let mut param_lists = Vec::new();
+        let info = raw::RedisModuleCommandInfo {
+            version: &INFO_VERSION,
+            summary: spec.summary.as_ptr(),
+            complexity: spec.complexity.as_ptr(),
+            since: SINCE.as_ptr(),
+            history: ptr::null_mut(),
+            tips: ptr::null(),
+            arity: spec.arity,
+            key_specs: key_specs.as_mut_ptr(),
+            args: raw_params(spec.params, &mut param_lists),
+        };
+        // SAFETY: the module is loading, and all that `info` points at lives until the server has copied it.
+        unsafe {
+            let (ctx, name) = (self.ctx.raw, spec.name.as_ptr());
+            if api!(RedisModule_CreateCommand)(ctx, name, entry_point, flags.as_ptr(), 1, last_key, key_step)
+                != OK
+            {
+                return false;
+            }
+            let command = api!(RedisModule_GetCommand)(ctx, name);
+            // Categories came with Redis 7.2.
+            let categorised =
+                raw::RedisModule_SetCommandACLCategories.map(|set| set(command, categories.as_ptr()));
+            api!(RedisModule_SetCommandInfo)(command, &info) == OK
+                && categorised.is_none_or(|status| status == OK)
+        }
+    }
+}
+
+static INFO_VERSION: raw::RedisModuleCommandInfoVersion = raw::RedisModuleCommandInfoVersion {
+    version: 1,
+    sizeof_historyentry: size_of::<raw::RedisModuleCommandHistoryEntry>(),
+    sizeof_keyspec: size_of::<RedisModuleCommandKeySpec>(),
+    sizeof_arg: size_of::<RedisModuleCommandArg>(),
+};
+
+fn key_specs(spec: &Spec) -> Vec<RedisModuleCommandKeySpec> {
+    // SAFETY: a C struct of integers and pointers. All zeros is what ends a list of them.
+    let end: RedisModuleCommandKeySpec = unsafe { mem::zeroed() };
+    let range = |first, last, step| {
+        let mut range = end;
+        range.flags = if spec.effect == Effect::Reads { READ_KEY } else { WRITTEN_KEY }.into();
+        range.begin_search_type = raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
+        range.bs.index.pos = first;
+        range.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
+        range.fk.range.lastkey = last;
+        range.fk.range.keystep = step;
+        range
+    };
+    match spec.keys {
+        Keys::First => vec![range(1, 0, 1), end],
+        Keys::EveryOther => vec![range(1, -1, 2), end],
+        Keys::FirstThenEveryOther => vec![range(1, 0, 1), range(2, -1, 2), end],
+    }
+}
+
+/// The result points into `lists`.
+fn raw_params(params: &[Param], lists: &mut Vec<Vec<RedisModuleCommandArg>>) -> *mut RedisModuleCommandArg {
+    // SAFETY: a C struct of integers and pointers. All zeros is what ends a list of them.
+    let end: RedisModuleCommandArg = unsafe { mem::zeroed() };
+    let mut list = Vec::new();
+    for param in params {
+        let (type_, key_spec_index, inner) = match param.shape {
+            Shape::Key(index) => (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_KEY, index, None),
+            Shape::Text => (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_STRING, -1, None),
+            Shape::Integer => (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_INTEGER, -1, None),
+            Shape::Flag => (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PURE_TOKEN, -1, None),
+            Shape::OneOf(inner) => {
+                (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_ONEOF, -1, Some(inner))
+            }
+            Shape::Block(inner) => {
+                (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK, -1, Some(inner))
+            }
+        };
+        let optional = if param.optional { raw::REDISMODULE_CMD_ARG_OPTIONAL } else { 0 };
+        let repeats = if param.repeats { raw::REDISMODULE_CMD_ARG_MULTIPLE } else { 0 };
+        list.push(RedisModuleCommandArg {
+            name: param.name.as_ptr(),
+            type_,
+            key_spec_index,
+            token: param.token.map_or(ptr::null(), CStr::as_ptr),
+            flags: (optional | repeats) as c_int,
+            subargs: inner.map_or(ptr::null_mut(), |inner| raw_params(inner, lists)),
+            ..end
+        });
+    }
+    list.push(end);
+    let start = list.as_mut_ptr();
+    lists.push(list);
+    start
+}

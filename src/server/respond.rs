@@ -1,0 +1,54 @@
+//! Writing replies. Text is always a bulk string, so no caller's bytes can reach the protocol.
+
+use std::ffi::{CString, c_long};
+
+use super::context::Context;
+use crate::rule::error::Error;
+
+impl Context {
+    #[inline]
+    pub fn reply_array(&self, length: usize) {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_ReplyWithArray)(self.raw, length as c_long) };
+    }
+
+    /// A flat array under RESP2.
+    pub fn reply_map(&self, pairs: usize) {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_ReplyWithMap)(self.raw, pairs as c_long) };
+    }
+
+    #[inline]
+    pub fn reply_integer(&self, number: i64) {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_ReplyWithLongLong)(self.raw, number) };
+    }
+
+    #[inline]
+    pub fn reply_count(&self, count: u64) {
+        self.reply_integer(count.try_into().unwrap_or(i64::MAX));
+    }
+
+    #[inline]
+    pub fn reply_bytes(&self, bytes: &[u8]) {
+        // SAFETY: the context is live, and the server copies `bytes`.
+        unsafe { api!(RedisModule_ReplyWithStringBuffer)(self.raw, bytes.as_ptr().cast(), bytes.len()) };
+    }
+
+    pub fn reply_nil(&self) {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_ReplyWithNull)(self.raw) };
+    }
+
+    #[cold]
+    pub fn reply_error(&self, error: &Error) {
+        let text = CString::new(error.to_string()).unwrap_or_else(|_| c"ERR".into());
+        // SAFETY: the context is live, and the server copies the text.
+        unsafe { api!(RedisModule_ReplyWithError)(self.raw, text.as_ptr()) };
+    }
+
+    #[cold]
+    pub(super) fn reply_bug(&self) {
+        self.reply_error(&Error::invalid("internal error in redis-rl; the server's log has the cause"));
+    }
+}

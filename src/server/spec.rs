@@ -1,0 +1,85 @@
+//! How a command describes itself to the server: flags, keys and `COMMAND DOCS`.
+
+use std::ffi::CStr;
+
+pub struct Spec {
+    pub name: &'static CStr,
+    pub summary: &'static CStr,
+    pub complexity: &'static CStr,
+    pub effect: Effect,
+    pub keys: Keys,
+    /// With the command's name. Negative for "at least".
+    pub arity: i32,
+    pub params: &'static [Param],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    Reads,
+    /// Refused when the server is out of memory.
+    Grants,
+    GrantsOrWaits,
+    /// Ends what was granted, so it works when the server is out of memory.
+    Finishes,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keys {
+    First,
+    /// Arguments 1, 3, 5 and so on.
+    EveryOther,
+    /// Arguments 1, 2, 4, 6 and so on.
+    FirstThenEveryOther,
+}
+
+#[derive(Clone, Copy)]
+pub enum Shape {
+    /// With the index of its key specification.
+    Key(i32),
+    Text,
+    Integer,
+    Flag,
+    OneOf(&'static [Param]),
+    Block(&'static [Param]),
+}
+
+#[derive(Clone, Copy)]
+pub struct Param {
+    pub name: &'static CStr,
+    pub shape: Shape,
+    pub token: Option<&'static CStr>,
+    pub optional: bool,
+    pub repeats: bool,
+}
+
+impl Param {
+    pub const KEY: Self = Self::new(c"key", Shape::Key(0));
+
+    pub const fn new(name: &'static CStr, shape: Shape) -> Self {
+        Self { name, shape, token: None, optional: false, repeats: false }
+    }
+
+    pub const fn text(name: &'static CStr) -> Self {
+        Self::new(name, Shape::Text)
+    }
+
+    pub const fn integer(name: &'static CStr) -> Self {
+        Self::new(name, Shape::Integer)
+    }
+
+    pub const fn flag(name: &'static CStr, token: &'static CStr) -> Self {
+        Self::new(name, Shape::Flag).after(token)
+    }
+
+    pub const fn after(self, token: &'static CStr) -> Self {
+        Self { token: Some(token), ..self }
+    }
+
+    pub const fn optional(self) -> Self {
+        Self { optional: true, ..self }
+    }
+
+    pub const fn repeated(self) -> Self {
+        Self { repeats: true, ..self }
+    }
+}

@@ -1,0 +1,5 @@
+//! The queue, and a simulation of whole servers' worth of traffic through it.
+
+mod node;
+mod queue;
+mod simulation;

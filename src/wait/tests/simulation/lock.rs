@@ -1,0 +1,162 @@
+use std::mem;
+
+use super::super::node::{Node, Reply};
+use super::{Scene, World};
+use crate::rule::lease;
+use crate::rule::lock::{self, Outcome};
+use crate::rule::time::{Millis, UnixMs};
+use crate::wait::queue::{Place, Terms};
+use crate::wait::turn::Answer;
+
+/// Each client always asks for the same number.
+const PERMITS: [u16; 8] = [1, 1, 1, 2, 3, 3, 4_096, 4_096];
+const LEASE: Millis = Millis(25);
+
+#[derive(Clone, Copy, Default)]
+struct Client {
+    /// The id of its hold. It changes once the client has heard how the last one ended.
+    id: u32,
+    thinks_it_holds: bool,
+    waiting: Option<Place>,
+    /// Its turn in the order of arrival, its deadline, and until when that is kept if it is away.
+    ticket: Option<(usize, UnixMs, UnixMs)>,
+    /// The end of the lease that the server granted, whether or not the client heard.
+    lease_ends_at: UnixMs,
+    fence: u64,
+}
+
+#[derive(Default)]
+pub struct Contention {
+    node: Node,
+    clients: [Client; 8],
+    arrivals: usize,
+    last_fence: u64,
+    fence_before_restart: u64,
+    grants: usize,
+}
+
+impl Contention {
+    fn hear(&mut self, index: usize, answer: Answer, world: &mut World) {
+        let (now, client) = (world.now.ms, self.clients[index]);
+        let Answer::Lock(outcome) = answer else { panic!("{answer:?}") };
+        if let Outcome::Granted { fence, lease_left, .. } = outcome {
+            let others: Vec<usize> =
+                (0..8).filter(|other| *other != index && self.clients[*other].lease_ends_at > now).collect();
+            assert!(
+                others.iter().chain([&index]).all(|holder| others.len() < PERMITS[*holder].into()),
+                "too many holders"
+            );
+            if fence != client.fence {
+                assert!(fence > self.last_fence, "a fence fell");
+                // Across a restart, fences rest on the clock.
+                assert!(fence > self.fence_before_restart || world.now.us <= self.fence_before_restart);
+                let own_turn =
+                    client.ticket.filter(|_| client.waiting.is_some()).map_or(usize::MAX, |ticket| ticket.0);
+                let mut waiting = self
+                    .clients
+                    .iter()
+                    .filter(|other| other.waiting.is_some())
+                    .filter_map(|other| other.ticket);
+                assert!(
+                    waiting.all(|(turn, deadline, _)| turn >= own_turn || deadline <= now),
+                    "the queue was jumped"
+                );
+                (self.last_fence, self.grants) = (fence, self.grants + 1);
+            }
+            self.clients[index] = Client {
+                fence,
+                lease_ends_at: now.plus(lease_left),
+                thinks_it_holds: world.chance(80),
+                ..client
+            };
+        } else if client.waiting.is_some() {
+            assert!(client.ticket.unwrap().1 <= now, "timed out early");
+        }
+        (self.clients[index].waiting, self.clients[index].ticket) = (None, None);
+    }
+
+    fn deliver(&mut self, world: &mut World) {
+        for (place, answer) in mem::take(&mut self.node.outbox) {
+            let index = self.clients.iter().position(|client| client.waiting == Some(place));
+            self.hear(index.expect("one answer for each waiter"), answer, world);
+        }
+    }
+
+    fn ask(&mut self, index: usize, world: &mut World) {
+        let (now, wait) = (world.now, Millis(world.random.u64(..120)));
+        let terms = Terms::Lock(lock::Terms { lease: LEASE, permits: PERMITS[index] });
+        let reply = self.node.ask(&[index as u8], &self.clients[index].id.to_le_bytes(), terms, wait, now);
+        self.deliver(world);
+        match reply {
+            Reply::Now(answer) => self.hear(index, answer, world),
+            Reply::Parked(place) => {
+                self.arrivals += 1;
+                self.clients[index].waiting = Some(place);
+                self.clients[index].ticket.get_or_insert((self.arrivals, now.ms.plus(wait), now.ms));
+            }
+        }
+    }
+
+    fn extend_or_release(&mut self, index: usize, world: &mut World) {
+        let (client, now, owner) = (&mut self.clients[index], world.now, [index as u8]);
+        let holds = client.lease_ends_at > now.ms;
+        if holds && world.chance(30) {
+            let (left, change) = lease::extend(self.node.key.get(now), &owner, LEASE, now).unwrap();
+            client.lease_ends_at = now.ms.plus(left.expect("a lease ended early"));
+            return self.node.key.apply(change);
+        }
+        let (released, change) =
+            lease::release(self.node.key.get(now), &owner, Some(&client.id.to_le_bytes()), now).unwrap();
+        assert!(released || !holds, "a lease ended early");
+        client.lease_ends_at = UnixMs(0);
+        if world.chance(80) {
+            (client.id, client.thinks_it_holds) = (client.id + 1, false);
+        }
+        self.node.key.apply(change);
+        self.node.serve(now);
+    }
+}
+
+impl Scene for Contention {
+    fn step(&mut self, world: &mut World) {
+        let now = world.now;
+        for client in &mut self.clients {
+            // What has ended stays ended for a client, even if the clock goes back.
+            client.lease_ends_at = Some(client.lease_ends_at).filter(|end| *end > now.ms).unwrap_or_default();
+        }
+        if world.chance(70) {
+            self.node.fire_due_timer(now);
+            self.deliver(world);
+        }
+        let index = world.random.usize(..8);
+        let client = &mut self.clients[index];
+        if let Some(place) = client.waiting.take_if(|_| world.chance(15)) {
+            client.ticket =
+                client.ticket.map(|(turn, deadline, _)| (turn, deadline, now.ms.plus(Millis(1_000))));
+            self.node.disconnect(place, now);
+        } else if client.thinks_it_holds {
+            self.extend_or_release(index, world);
+        } else if client.waiting.is_none() {
+            // One that has been away for long starts over.
+            if client.ticket.take_if(|ticket| ticket.2 < world.latest.ms).is_some() {
+                client.id += 1;
+            }
+            self.ask(index, world);
+        }
+        self.deliver(world);
+        assert!(
+            self.node.timer.is_some() || self.clients.iter().all(|client| client.waiting.is_none()),
+            "a waiter hangs"
+        );
+    }
+
+    fn restart(&mut self) {
+        self.node = Node { key: mem::take(&mut self.node.key), ..Node::default() };
+        self.clients.iter_mut().for_each(|client| (client.waiting, client.ticket) = (None, None));
+        self.fence_before_restart = self.fence_before_restart.max(mem::take(&mut self.last_fence));
+    }
+
+    fn successes(&self) -> usize {
+        self.grants
+    }
+}

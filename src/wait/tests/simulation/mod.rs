@@ -1,0 +1,96 @@
+//! Seeded traffic with lost replies, long pauses, clock steps and restarts.
+//!
+//! Each scene checks what its clients were told against a naive record of its own, which never
+//! reads a stored value. `RL_SEEDS=first..end` chooses the seeds.
+
+mod export;
+mod limits;
+mod lock;
+mod request;
+
+use std::panic::catch_unwind;
+
+use fastrand::Rng;
+
+use crate::rule::tests::at;
+use crate::rule::time::Now;
+
+const STEPS: usize = 1_500;
+
+struct World {
+    random: Rng,
+    now: Now,
+    /// All the time that the clock has moved forward. A step back does not undo it.
+    elapsed_ms: u64,
+    /// The highest that the clock has read.
+    latest: Now,
+}
+
+impl World {
+    fn chance(&mut self, percent: u8) -> bool {
+        self.random.u8(..100) < percent
+    }
+
+    fn move_clock(&mut self) {
+        let step_ms = match self.random.u8(..100) {
+            0 => -self.random.i64(1..300),
+            1 => self.random.i64(50..300),
+            2..50 => self.random.i64(1..6),
+            _ => 0,
+        };
+        self.now = Now::from_unix_us(self.now.us.saturating_add_signed(step_ms * 1_000));
+        self.elapsed_ms += step_ms.max(0) as u64;
+        self.latest = Now::from_unix_us(self.latest.us.max(self.now.us));
+    }
+}
+
+trait Scene: Default {
+    fn step(&mut self, world: &mut World);
+    /// Only the stored bytes survive.
+    fn restart(&mut self) {}
+    /// How often the thing under test was granted, to show that the run did something.
+    fn successes(&self) -> usize;
+}
+
+fn simulate<S: Scene>() {
+    let seeds = std::env::var("RL_SEEDS").unwrap_or("0..20".into());
+    let (first, end) = seeds.split_once("..").expect("RL_SEEDS is first..end");
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        let run = catch_unwind(|| {
+            let start = at(1_000_000);
+            let (mut world, mut scene) = (
+                World { random: Rng::with_seed(seed), now: start, elapsed_ms: 0, latest: start },
+                S::default(),
+            );
+            for _ in 0..STEPS {
+                world.move_clock();
+                if world.random.u16(..300) == 0 {
+                    scene.restart();
+                }
+                scene.step(&mut world);
+            }
+            assert!(scene.successes() > 0);
+        });
+        assert!(run.is_ok(), "replay this with RL_SEEDS={seed}..{}", seed + 1);
+    }
+}
+
+#[test]
+fn no_limit_is_exceeded() {
+    simulate::<limits::Limits>();
+}
+
+#[test]
+fn no_row_is_served_twice() {
+    simulate::<export::Export>();
+}
+
+#[test]
+fn a_request_has_one_result() {
+    simulate::<request::Requests>();
+}
+
+#[test]
+fn a_lock_is_exclusive_fenced_and_fair() {
+    simulate::<lock::Contention>();
+}
