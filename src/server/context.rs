@@ -1,12 +1,12 @@
 //! What the server knows about the call in progress.
 
-use std::ffi::{CString, c_int};
+use std::ffi::{CStr, CString, c_int};
 use std::time::SystemTime;
 use std::{ptr, slice};
 
 use redis_module::raw::{self, RedisModuleCtx};
 
-use super::string::Arg;
+use super::string::{Arg, OwnedArg};
 use crate::rule::error::{Error, Result};
 use crate::rule::time::Now;
 
@@ -62,36 +62,57 @@ impl Context {
     /// This sends a write that can change nothing through the checks that a script's writes get:
     /// the slot's owner, `min-replicas-to-write` and disk errors.
     pub fn check_writable(&mut self, key: Arg) -> Result<()> {
-        // SAFETY: the arguments match the format, and a reply's text is copied before it is freed.
-        let refusal = unsafe {
-            let call = api!(RedisModule_Call);
-            let reply = call(
-                self.raw,
-                c"PEXPIREAT".as_ptr(),
-                c"SEscc".as_ptr(),
-                key.raw,
-                c"0".as_ptr(),
-                c"GT".as_ptr(),
-            );
-            let mut refusal = None;
-            if api!(RedisModule_CallReplyType)(reply) != raw::REDISMODULE_REPLY_INTEGER as c_int {
-                let mut length = 0;
-                let text = api!(RedisModule_CallReplyStringPtr)(reply, &mut length);
-                refusal = Some(slice::from_raw_parts(text.cast::<u8>(), length).escape_ascii().to_string());
-            }
-            api!(RedisModule_FreeCallReply)(reply);
-            refusal
-        };
-        match refusal {
-            None => Ok(()),
-            Some(text) if text.starts_with("NOREPLICAS") || text.starts_with("MISCONF") => {
+        match self.call(c"PEXPIREAT", &[key.bytes(), b"0", b"GT"], Checks::OfScripts) {
+            Ok(_) => Ok(()),
+            Err(text) if text.starts_with("NOREPLICAS") || text.starts_with("MISCONF") => {
                 Err(Error::Unavailable(text.into()))
             }
-            Some(_) => {
+            Err(_) => {
                 Err(Error::Unavailable("TRYAGAIN this node no longer serves the key; ask again".into()))
             }
         }
     }
+
+    /// Runs a command without replicating it. Gives the reply's text, which is empty for a number.
+    pub(super) fn call(
+        &mut self,
+        command: &CStr,
+        args: &[&[u8]],
+        checks: Checks,
+    ) -> std::result::Result<String, String> {
+        let format = if checks == Checks::OfScripts { c"SEv" } else { c"Ev" };
+        let args: Vec<OwnedArg> = args.iter().map(|arg| OwnedArg::new(arg)).collect();
+        // SAFETY: `OwnedArg` is a transparent pointer, so the arguments match the format. With `E` there
+        // is always a reply, whose text is copied before it is freed.
+        unsafe {
+            let call = api!(RedisModule_Call);
+            let reply = call(self.raw, command.as_ptr(), format.as_ptr(), args.as_ptr(), args.len());
+            let mut length = 0;
+            let start = api!(RedisModule_CallReplyStringPtr)(reply, &mut length);
+            let bytes = if start.is_null() { &[] } else { slice::from_raw_parts(start.cast(), length) };
+            let text = String::from_utf8_lossy(bytes).into_owned();
+            let failed = api!(RedisModule_CallReplyType)(reply) == raw::REDISMODULE_REPLY_ERROR as c_int;
+            api!(RedisModule_FreeCallReply)(reply);
+            if failed { Err(text) } else { Ok(text) }
+        }
+    }
+
+    pub(super) fn info_field(&self, section: &CStr, name: &CStr) -> Option<String> {
+        // SAFETY: the context is live, and the field is copied, if there is one, before the report is freed.
+        unsafe {
+            let report = api!(RedisModule_GetServerInfo)(self.raw, section.as_ptr());
+            let field = api!(RedisModule_ServerInfoGetFieldC)(report, name.as_ptr());
+            let text = (!field.is_null()).then(|| CStr::from_ptr(field).to_string_lossy().into_owned());
+            api!(RedisModule_FreeServerInfo)(self.raw, report);
+            text
+        }
+    }
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Checks {
+    None,
+    OfScripts,
 }
 
 /// Writes a line to the server's log.

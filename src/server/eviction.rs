@@ -1,6 +1,6 @@
 //! Warns of an eviction policy, since an evicted key is a lost lock, result or count.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent};
@@ -28,14 +28,7 @@ unsafe extern "C" fn on_config_change(raw: *mut RedisModuleCtx, _: RedisModuleEv
 }
 
 fn check(ctx: &Context) {
-    // SAFETY: the context is live, and the field is read, if there is one, before the report is freed.
-    let evicts = unsafe {
-        let report = api!(RedisModule_GetServerInfo)(ctx.raw, c"memory".as_ptr());
-        let policy = api!(RedisModule_ServerInfoGetFieldC)(report, c"maxmemory_policy".as_ptr());
-        let evicts = !policy.is_null() && CStr::from_ptr(policy) != c"noeviction";
-        api!(RedisModule_FreeServerInfo)(ctx.raw, report);
-        evicts
-    };
+    let evicts = ctx.info_field(c"memory", c"maxmemory_policy").is_some_and(|policy| policy != "noeviction");
     if !POLICY_EVICTS.swap(evicts, Relaxed) && evicts {
         warn("maxmemory-policy is not noeviction, so a full server can drop live locks, results and counts");
     }

@@ -8,7 +8,7 @@ use super::context::{Context, warn};
 use super::guard::guard;
 use super::register::Registrar;
 use super::string::Arg;
-use super::{ERR, OK, eviction, park, replicate, settings, timer};
+use super::{ERR, OK, connections, eviction, park, replicate, settings, timer};
 
 /// 0.1.0, as `MODULE LIST` shows it.
 const VERSION: c_int = 100;
@@ -62,11 +62,15 @@ extern "C" fn on_info(raw: *mut RedisModuleInfoCtx, _for_crash_report: c_int) {
 
 /// The server calls this only when no client is parked and no timer is set.
 #[unsafe(export_name = "RedisModule_OnUnload")]
-extern "C" fn on_unload(_raw: *mut RedisModuleCtx) -> c_int {
-    guard("unloading", || {
+unsafe extern "C" fn on_unload(raw: *mut RedisModuleCtx) -> c_int {
+    // SAFETY: the server passes a context that lives until this returns.
+    let mut ctx = unsafe { Context::new(raw) };
+    let unloaded = guard("unloading", || {
+        connections::close_dependents(&mut ctx).map_err(|cause| warn(&format!("not unloaded: {cause}")))?;
         crate::unload();
         park::forget_all();
         timer::forget_all();
+        Ok::<(), ()>(())
     });
-    OK
+    if unloaded == Some(Ok(())) { OK } else { ERR }
 }

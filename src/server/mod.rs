@@ -13,6 +13,7 @@ macro_rules! api {
     };
 }
 
+mod connections;
 mod context;
 pub mod eviction;
 mod guard;

@@ -36,6 +36,7 @@ impl<'a> Arg<'a> {
 }
 
 /// A server string of our own.
+#[repr(transparent)]
 pub struct OwnedArg(*mut RedisModuleString);
 
 impl OwnedArg {
