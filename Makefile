@@ -1,0 +1,72 @@
+# `make help` lists the targets. Each installs what it needs, and says so first.
+
+MODULE := target/release/libredis_rl.so
+# Debian's server is the default everywhere; these come from conda-forge.
+NEWER_SERVERS := redis-server=8.8 valkey-server=9.1
+OLD_SERVER := redis-server=6.2
+SEEDS ?= 0..3000
+ROUNDS ?= 40
+COMMANDS ?= 1000000
+FUZZ_SECONDS ?= 120
+
+.DEFAULT_GOAL := build
+.NOTPARALLEL:
+.PHONY: help build run demo server test test-module test-servers lint \
+	simulate mutants faults fuzz valgrind
+
+help: ## This list
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build the module
+	@scripts/setup.sh build
+	cargo build --release --locked
+	@# macOS calls it .dylib.
+	@[ -e $(MODULE) ] || ln -s libredis_rl.dylib $(MODULE)
+
+server:
+	@scripts/setup.sh build server
+
+run: server build ## Start a server with the module; PORT= chooses the port
+	@PORT='$(PORT)' scripts/run.sh
+
+demo: server build ## Tour the commands on a throw-away server
+	@scripts/demo.sh
+
+test: test-module ## Run all tests
+
+test-module: server build ## Test the module alone
+	cargo test --locked
+	RL_PROTOCOL=resp3 cargo test --locked --test commands
+
+test-servers: server build ## Test on Redis 8.8 and Valkey 9.1, and the refusal of Redis 6.2
+	set -e; for package in $(NEWER_SERVERS); do \
+	  RL_SERVER=$$(scripts/conda-server.sh $$package); export RL_SERVER; \
+	  cargo test --locked --test commands --test faults; \
+	  RL_PROTOCOL=resp3 cargo test --locked --test commands; \
+	done
+	RL_OLD_SERVER=$$(scripts/conda-server.sh $(OLD_SERVER)) cargo test --locked --test commands -- --ignored
+
+lint: ## Check formatting, lints and types
+	@scripts/setup.sh build
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+
+simulate: build ## Simulate many seeds; SEEDS=from..to
+	RL_SEEDS=$(SEEDS) PROPTEST_CASES=5000 cargo test --locked --lib
+
+mutants: build ## Check that the tests notice changes to the rules and the queue
+	@scripts/cargo-tool.sh mutants
+	PROPTEST_MAX_SHRINK_ITERS=0 cargo mutants --timeout 20
+
+faults: server build ## Deal each fault ROUNDS times, and send COMMANDS random commands
+	RL_FAULT_ROUNDS=$(ROUNDS) RL_COMMANDS=$(COMMANDS) cargo test --locked --test faults
+
+fuzz: build ## Fuzz the parsers and the decoders for FUZZ_SECONDS each; needs nightly Rust
+	@scripts/cargo-tool.sh fuzz
+	set -e; for target in arguments stored_value; do \
+	  cargo +nightly fuzz run $$target -- -max_total_time=$(FUZZ_SECONDS) -max_len=600; \
+	done
+
+valgrind: server build ## Run the command tests with each server under valgrind
+	@scripts/setup.sh valgrind
+	RL_WRAPPER='valgrind --quiet --error-markers=MEMCHECK-ERROR,END' cargo test --locked --test commands

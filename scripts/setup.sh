@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Installs what is missing for the given needs, saying first what it installs.
+# Usage: setup.sh [build] [server] [python] [node] [go] [valgrind] [exporter]
+set -euo pipefail
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+has_libclang() {
+  [ -n "${LIBCLANG_PATH:-}" ] || compgen -G '/usr/lib/llvm-*/lib/libclang.so' >/dev/null ||
+    compgen -G '/usr/lib*/libclang.so*' >/dev/null || xcode-select -p >/dev/null 2>&1
+}
+
+has_python() { python3 -c 'import ensurepip, venv' >/dev/null 2>&1; }
+
+manager=none
+for candidate in brew dnf apt-get; do
+  if has "$candidate"; then manager=$candidate; fi
+done
+
+packages=()
+# The names of one thing for apt, dnf and Homebrew.
+want() {
+  local names
+  case $manager in dnf) names=$2 ;; brew) names=$3 ;; *) names=$1 ;; esac
+  read -ra names <<<"$names"
+  packages+=(${names[@]+"${names[@]}"})
+}
+
+for need in "$@"; do
+  case $need in
+    build)
+      has cc || want "gcc libc6-dev" gcc gcc
+      has_libclang || want libclang-dev clang-devel llvm ;;
+    server) { has "${RL_SERVER:-redis-server}" && has redis-cli; } || want "redis-server redis-tools" redis redis ;;
+    python) has_python || want "python3 python3-venv" python3 python ;;
+    node) has npm || want "nodejs npm" "nodejs npm" node ;;
+    go)
+      has go || want golang-go golang go
+      [ -d /usr/share/gocode/src/github.com/gomodule/redigo ] ||
+        want golang-github-gomodule-redigo-dev golang-github-gomodule-redigo-devel "" ;;
+    valgrind) has valgrind || want valgrind valgrind valgrind ;;
+    exporter) has prometheus-redis-exporter || want prometheus-redis-exporter "" "" ;;
+    *) echo "setup.sh: unknown need '$need'" >&2; exit 2 ;;
+  esac
+done
+[ ${#packages[@]} -gt 0 ] || exit 0
+
+if [ $manager = none ]; then
+  echo "Found no apt, dnf or Homebrew. Please install your system's equivalent of: ${packages[*]}" >&2
+  exit 1
+fi
+echo "Installing with $manager: ${packages[*]}"
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+case $manager in
+  apt-get)
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${packages[@]}" ;;
+  dnf) as_root dnf install -y "${packages[@]}" ;;
+  brew) brew install "${packages[@]}" ;;
+esac

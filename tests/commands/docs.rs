@@ -1,0 +1,72 @@
+//! Runs the `console` examples of the README and the docs through `redis-cli`.
+
+use std::fs;
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use crate::support::*;
+
+fn elements(reply: &str) -> Vec<&str> {
+    reply.split(['[', ']', '{', '}', ',', ':']).filter(|element| !element.is_empty()).collect()
+}
+
+/// Whether the element at `index` is a time or a fence, which differ from run to run.
+fn varies(command: &str, elements: &[&str], index: usize) -> bool {
+    match command.split(' ').next().unwrap() {
+        "RL.FIXED" | "RL.SLIDE" | "RL.BUCKET" | "RL.ALL" | "RL.RESERVE" | "CL.THROTTLE" => index % 5 >= 3,
+        "RL.LOCK" => index % 2 == 1,
+        "RL.IDEM" => index == 3,
+        "RL.PAGE" => index >= 4,
+        "RL.EXTEND" => true,
+        "RL.INFO" => {
+            index > 0 && (elements[index - 1].ends_with("_ms\"") || elements[index - 1] == "\"fence\"")
+        }
+        _ => false,
+    }
+}
+
+fn agrees(command: &str, shown: &str, got: &str) -> bool {
+    let (shown, got) = (elements(shown), elements(got));
+    let close = |shown: &str, got: &str| match (shown.parse::<u64>(), got.parse::<u64>()) {
+        (Ok(shown @ 1..), Ok(got @ 1..)) => {
+            shown.abs_diff(got) < 5_000 || shown.min(got) > 1 << 50 || command.contains("ALIGN")
+        }
+        _ => false,
+    };
+    let same = |index: usize| {
+        shown[index] == got[index] || (varies(command, &shown, index) && close(shown[index], got[index]))
+    };
+    shown.len() == got.len() && (0..shown.len()).all(same)
+}
+
+#[test]
+fn every_example_answers_as_shown() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let (server, mut client) = start_with("rl.cl-throttle yes");
+    let mut checked = 0;
+    for page in
+        pages.filter(|page| page.extension().is_some_and(|end| end == "md")).chain([root.join("README.md")])
+    {
+        for block in fs::read_to_string(&page).unwrap().split("```console\n").skip(1) {
+            let lines: Vec<&str> = block.lines().take_while(|line| *line != "```").collect();
+            let commands: Vec<&str> =
+                lines.iter().step_by(2).map(|line| line.strip_prefix("> ").expect(line)).collect();
+            client.expect("FLUSHALL", "OK");
+            let mut cli = Command::new("redis-cli");
+            cli.args(["--json", "-p", &server.port.to_string()]).stdin(Stdio::piped()).stdout(Stdio::piped());
+            let mut cli = cli.spawn().unwrap();
+            writeln!(cli.stdin.take().unwrap(), "{}", commands.join("\n")).unwrap();
+            let output = String::from_utf8(cli.wait_with_output().unwrap().stdout).unwrap();
+            assert_eq!(output.lines().count() * 2, lines.len(), "{page:?}: {output}");
+            for ((command, shown), got) in
+                commands.iter().zip(lines.iter().skip(1).step_by(2)).zip(output.lines())
+            {
+                let shown = shown.split("  #").next().unwrap().trim_end();
+                assert!(agrees(command, shown, got), "{page:?}: {command}\nshown {shown}\n  got {got}");
+                checked += 1;
+            }
+        }
+    }
+    assert!(checked > 50, "only {checked} examples were found");
+}

@@ -1,0 +1,32 @@
+//! The commands, on real servers.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bad_input;
+mod cluster;
+mod concurrency;
+mod docs;
+mod limits;
+mod loading;
+mod operations;
+mod persistence;
+mod quotas;
+mod recipes;
+mod throttle;
+mod waiting;
+mod waiting_disrupted;
+
+/// A key of each kind, named for it, that lasts an hour.
+const ONE_OF_EACH: &str = "
+    RL.FIXED fixed 10 1h COST 3 => 1 ...
+    RL.SLIDE slide 10 1h COST 3 => 1 ...
+    RL.BUCKET bucket 3 1h COST 3 => 1 ...
+    RL.FIXED ban 1 1h => 1 ...
+    RL.FIXED ban 1 1h BAN 1h => 0 ...
+    RL.RESERVE receipt 1h fixed 'FIXED 10 1h' => 1 ...
+    RL.PAGE page 10 0 1h OWNER a LEASE 1h => 1 ...
+    RL.IDEM idem 1h OWNER a => 1 ...
+    RL.COMMIT idem a RESULT paid => 1
+    RL.LOCK lock a 1h ID 1 => 1 ...
+";

@@ -1,0 +1,111 @@
+use std::fs;
+
+use crate::ONE_OF_EACH;
+use crate::support::*;
+
+/// Makes every kind of change that the module replicates.
+fn churn(client: &mut Client) {
+    client.script(ONE_OF_EACH);
+    eventually("a log has wrapped around", || {
+        client
+            .pipeline(["RL.SLIDE long 999 1h", "RL.FIXED count 999 1h"])
+            .iter()
+            .all(|reply| reply.number(2) < 920)
+    });
+    client.script(&format!(
+        "RL.RESERVE r 1h long 'SLIDE 999 1h COST 9' count 'FIXED 999 1h COST 90' b 'BUCKET 9 1d COST 9' => 1 ...
+        RL.SETTLE r long 1 count 1 b 0 => 1
+        SET bare 5 => OK
+        RL.FIXED bare 5 1h => 0 ...
+        RL.IDEM large 1h OWNER a => 1 ...
+        RL.COMMIT large a RESULT {} => 1
+        RL.LOCK freed a 1h => 1 ...
+        RL.RELEASE freed a => 1
+        RL.EXTEND lock a 2h => 7200000",
+        "x".repeat(10_000)
+    ));
+}
+
+#[test]
+fn a_replica_without_the_module_ends_the_same() {
+    let (primary, mut client) = start();
+    let replica = primary.replica(Server::without_module);
+    churn(&mut client);
+    primary.assert_copied_to(&replica);
+    assert_eq!(replica.client().dump().len(), 13);
+}
+
+#[test]
+fn a_replica_with_the_module_describes_but_does_not_decide() {
+    let (primary, mut client) = start();
+    client.script(ONE_OF_EACH);
+    let replica = primary.replica(Server::with_module);
+    replica
+        .client()
+        .script("RL.INFO fixed => kind fixed ttl_ms ~3600000 used 4\n RL.FIXED fixed 10 1h => -READONLY");
+}
+
+#[test]
+fn state_survives_a_restart_and_what_ended_meanwhile_stays_ended() {
+    let aof = |preamble| format!("appendonly yes\nappendfsync always\naof-use-rdb-preamble {preamble}");
+    for (config, save) in [
+        (String::new(), "SAVE"),
+        (aof("yes"), "PING"),
+        (aof("yes"), "BGREWRITEAOF"),
+        (aof("no"), "BGREWRITEAOF"),
+    ] {
+        let (mut server, mut client) = start_with(&config);
+        churn(&mut client);
+        let kept = client.dump();
+        client.pipeline(["RL.FIXED brief 9 300ms", "RL.SLIDE log 9 300ms", "RL.LOCK lease a 300ms", save]);
+        eventually("the rewrite ends", || client.info("aof_rewrite_in_progress") == "0");
+        // After a rewrite these are changes to what it wrote.
+        client.pipeline(["RL.FIXED brief 9 300ms", "RL.SLIDE log 9 300ms"]);
+        let ended_at_ms = client.now_ms() + 300;
+        server.kill();
+        eventually("the brief keys have ended", || jiff::Timestamp::now().as_millisecond() > ended_at_ms);
+
+        server.start();
+        assert_eq!(server.client().dump(), kept, "{config} {save}");
+        server.client().script("RL.LOCK lease b 1h => 1 ...\n RL.LOCK lock b 1h => 0 ...\n DEL lease => 1");
+        server.kill();
+        server.configure(&config);
+        server.start();
+        assert_eq!(server.client().dump(), kept, "without the module: {config} {save}");
+    }
+}
+
+/// `tests/fixtures/README.md` lists what made the file.
+#[test]
+fn format_version_1_opens_whole() {
+    let (mut server, _) = start_with("rl.cl-throttle yes");
+    server.kill();
+    fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.rdb"), server.path("dump.rdb"))
+        .unwrap();
+    server.start();
+    server.client().script(
+        "DBSIZE => 11
+        RL.FIXED fixed 10 1h PEEK => 1 10 3 ...
+        RL.SLIDE slide 10 1h PEEK => 1 10 1 ...
+        RL.INFO slide => kind slide ttl_ms * used 9 entries 3
+        RL.INFO bucket => kind bucket ttl_ms * used 7 refill 10 window_ms 2592000000
+        RL.SLIDE ban 10 1h => 0 10 0 ...
+        CL.THROTTLE throttle 4 1 60 => 1 5 0 ...
+        RL.RESERVE receipt 1h fixed 'FIXED 10 1h COST 4' slide 'SLIDE 10 1h COST 4' bucket 'BUCKET 10 30d COST 4' => 1 10 1 ...
+        RL.SETTLE receipt fixed 1 slide 1 bucket 1 => 1
+        RL.ALL fixed 'FIXED 10 1h PEEK' slide 'SLIDE 10 1h PEEK' bucket 'BUCKET 10 30d PEEK' => 1 10 4 0 * [ [ 1 10 6 0 * ] [ 1 10 4 0 * ] [ 1 10 6 0 * ] ]
+        RL.SETTLE settled gone 2 => 1
+        RL.SETTLE settled gone 3 => -ERR the receipt was already settled
+        RL.PAGE page 10 30 1h ANYORDER => 0 repeat 4 10 ...
+        RL.PAGE page 10 10 1h => 0 busy ...
+        RL.COMMIT page ann => 1
+        RL.COMMIT page bob => 1
+        RL.PAGE page 10 20 1h => 1 ok 3 40 ...
+        RL.IDEM done 1h FINGERPRINT sha => 0 done 1 -1 paid
+        RL.IDEM open 1h OWNER bob => 0 busy 1 ...
+        RL.COMMIT open ann => 1
+        RL.LOCK lock cat 1h PERMITS 2 => 0 ...
+        RL.INFO lock => kind lock ttl_ms * holder_count 2 holders [ [ owner ann fence * lease_ms * holds 2 permits 2 ] [ owner bob ...
+        RL.RELEASE lock bob ID 1 => 1",
+    );
+}

@@ -1,0 +1,98 @@
+//! Real faults under concurrent load, after which what the clients were told is checked.
+//!
+//! `RL_FAULT_ROUNDS` is how often each fault is dealt.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod proxy;
+mod random;
+mod router;
+mod workload;
+
+use support::*;
+use workload::Workload;
+
+#[test]
+fn kill_9_loses_nothing_that_was_acknowledged() {
+    let mut server = Server::with_module("appendonly yes\nappendfsync always");
+    Workload::on(&[server.port]).run(|| {
+        server.kill();
+        server.start();
+    });
+}
+
+#[test]
+fn a_planned_failover_loses_nothing() {
+    let primary = Server::with_module("");
+    let replica = primary.replica(Server::with_module);
+    let mut pair = [primary, replica];
+    Workload::on(&[pair[0].port, pair[1].port]).run(|| {
+        pair[0].client().until("FAILOVER", "OK");
+        let mut old = pair[0].client();
+        eventually("the roles are swapped", || {
+            old.info("master_link_status") == "up" && old.info("master_failover_state") == "no-failover"
+        });
+        pair.reverse();
+    });
+}
+
+#[test]
+fn a_sentinel_failover_loses_nothing_that_a_replica_confirmed() {
+    let primary = Server::with_module("");
+    let replicas = [(); 2].map(|()| primary.replica(Server::with_module));
+    let mut sentinel = Server::stopped(&server_program());
+    sentinel.configure(&format!(
+        "sentinel monitor rl 127.0.0.1 {} 1\nsentinel down-after-milliseconds rl 1000\nsentinel failover-timeout rl 5000",
+        primary.port
+    ));
+    assert!(sentinel.try_start(&["--sentinel"]));
+    eventually("Sentinel knows the replicas", || {
+        sentinel.client().run("SENTINEL REPLICAS rl").to_string().matches("master-link-status ok").count()
+            == 2
+    });
+
+    let ports = [primary.port, replicas[0].port, replicas[1].port];
+    let mut primary = Some(primary);
+    Workload { confirm_with_replica: true, rounds: 1, ..Workload::on(&ports) }.run(|| drop(primary.take()));
+    assert!(sentinel.log().contains("+promoted-slave"));
+}
+
+#[test]
+fn resharding_a_cluster_loses_nothing() {
+    let cluster = Cluster::start(true);
+    let ports: Vec<u16> = cluster.nodes[..3].iter().map(|node| node.port).collect();
+    let mut atomically = false;
+    Workload::on(&ports).run(|| {
+        cluster.move_slot(workload::TAG, atomically);
+        atomically = !atomically && cluster.migrates_atomically();
+    });
+    for (primary, replica) in cluster.nodes.iter().zip(&cluster.nodes[3..]) {
+        eventually("each replica equals its primary", || {
+            primary.client().run("DEBUG DIGEST") == replica.client().run("DEBUG DIGEST")
+        });
+    }
+}
+
+#[test]
+fn unloading_and_loading_loses_nothing() {
+    for config in ["", "io-threads 2"] {
+        let (server, mut admin) = start_with(config);
+        // The server refuses to unload a module for which anybody waits.
+        Workload { wait: "0", ..Workload::on(&[server.port]) }.run(|| {
+            admin.expect("MODULE UNLOAD rl", "OK");
+            admin.expect(&format!("MODULE LOAD '{}'", module_path()), "OK");
+        });
+    }
+}
+
+#[test]
+fn a_lost_reply_and_its_resend_have_one_effect() {
+    let server = Server::with_module("");
+    proxy::losing_replies(server.port, |port, lost| {
+        Workload::on(&[port]).run(|| {
+            let before = lost();
+            eventually("more replies are lost", || lost() > before + 30);
+        });
+    });
+}

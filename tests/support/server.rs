@@ -1,0 +1,141 @@
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::{env, fs};
+
+use tempfile::TempDir;
+
+use super::{Client, eventually};
+
+pub fn server_program() -> String {
+    env::var("RL_SERVER").unwrap_or("redis-server".into())
+}
+
+pub fn module_path() -> String {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/target/release/libredis_rl.so");
+    assert!(Path::new(path).exists(), "the tests load {path}; `make test` builds it");
+    path.into()
+}
+
+/// Below the ephemeral range, so that no outgoing connection takes it during a restart.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let next = || (12_000 + (std::process::id() * 997 % 20_000 + NEXT.fetch_add(1, Relaxed)) % 20_000) as u16;
+    std::iter::repeat_with(next).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+/// A server that is stopped, and checked for crashes and caught panics, when it is dropped.
+pub struct Server {
+    pub port: u16,
+    pub dir: TempDir,
+    program: String,
+    process: Option<Child>,
+}
+
+impl Server {
+    pub fn with_module(config: &str) -> Self {
+        Self::without_module(&format!("loadmodule \"{}\"\n{config}", module_path()))
+    }
+
+    pub fn without_module(config: &str) -> Self {
+        let mut server = Self::stopped(&server_program());
+        let defaults =
+            "save \"\"\nrepl-diskless-sync-delay 0\nenable-module-command yes\nenable-debug-command yes";
+        server.configure(&format!("{defaults}\n{config}"));
+        server.start();
+        server
+    }
+
+    pub fn stopped(program: &str) -> Self {
+        Self { port: free_port(), dir: TempDir::new().unwrap(), program: program.into(), process: None }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn configure(&self, config: &str) {
+        let text = format!("bind 127.0.0.1\nport {}\nlogfile log\n{config}\n", self.port);
+        fs::write(self.path("redis.conf"), text).unwrap();
+    }
+
+    pub fn start(&mut self) {
+        assert!(self.try_start(&[]), "the server did not start:\n{}", self.log());
+    }
+
+    /// False if the server ends instead. `RL_WRAPPER`, such as valgrind, runs it.
+    pub fn try_start(&mut self, args: &[&str]) -> bool {
+        let mut words = shlex::split(&env::var("RL_WRAPPER").unwrap_or_default()).unwrap();
+        words.extend([self.program.clone(), "redis.conf".into()]);
+        let errors = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).args(args).current_dir(self.dir.path()).stdin(Stdio::null()).stderr(errors);
+        let process = self.process.insert(command.spawn().expect("the server program runs"));
+        let mut running = true;
+        eventually("the server answers", || {
+            running = process.try_wait().unwrap().is_none();
+            !running
+                || Client::connect(self.port)
+                    .is_ok_and(|mut client| client.try_run("PING").is_ok_and(|reply| reply.is("PONG")))
+        });
+        running
+    }
+
+    /// As `kill -9`.
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            let _ = process.kill();
+            process.wait().unwrap();
+        }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
+    pub fn client(&self) -> Client {
+        Client::connect(self.port).unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.path("log")).unwrap_or_default()).into()
+    }
+
+    /// A replica that has caught up. `start` chooses whether it has the module.
+    pub fn replica(&self, start: fn(&str) -> Self) -> Self {
+        let replica = start(&format!("replicaof 127.0.0.1 {}", self.port));
+        let mut client = replica.client();
+        eventually("the replica is linked", || client.info("master_link_status") == "up");
+        self.await_replica(&replica);
+        replica
+    }
+
+    pub fn await_replica(&self, replica: &Self) {
+        let mut client = replica.client();
+        let offset: u64 = self.client().info("master_repl_offset").parse().unwrap();
+        eventually("the replica catches up", || {
+            client.info("slave_repl_offset").parse::<u64>().unwrap() >= offset
+        });
+    }
+
+    /// Waits for equal values and expiry times.
+    pub fn assert_copied_to(&self, replica: &Self) {
+        self.await_replica(replica);
+        eventually("the replica equals its primary", || self.client().dump() == replica.client().dump());
+        assert_eq!(replica.client().info("unexpected_error_replies"), "0");
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+        let log = self.log();
+        let harmed = ["BUG REPORT", "caught a panic", "MEMCHECK-ERROR"].iter().any(|sign| log.contains(sign));
+        if std::thread::panicking() {
+            eprintln!("the log of the server on port {}:\n{log}", self.port);
+        } else {
+            assert!(!harmed, "{log}");
+        }
+    }
+}
