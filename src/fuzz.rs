@@ -47,7 +47,7 @@ fn use_every_way(value: &[u8]) {
     let _ = describe(stored, 0, now);
     for change in changes(Some(stored), now).into_iter().flatten() {
         match change {
-            Change::Put { value, .. } => {
+            Change::Put { value, .. } | Change::Replace { value } => {
                 assert!(describe(Stored { value: &value, ..stored }, 0, now).is_ok())
             }
             Change::Patch { offset, bytes, .. } => assert!(offset + bytes.len() <= value.len()),

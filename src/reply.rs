@@ -21,7 +21,7 @@ pub fn bytes_or_nil(ctx: &Context, bytes: Option<&[u8]>) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn verdict_in_array(ctx: &Context, length: usize, verdict: &Verdict) {
     ctx.reply_array(length);
     ctx.reply_integer(verdict.allowed.into());
@@ -38,13 +38,14 @@ pub fn verdict(ctx: &Context, counts: &Verdicts, verdict: &Verdict) {
 }
 
 /// The deciding verdict, then each rule's.
-pub fn verdicts(ctx: &Context, counts: &Verdicts, verdicts: &[Verdict]) {
-    let Some(deciding) = combined::deciding(verdicts.iter().copied()) else { return ctx.reply_nil() };
+#[inline]
+pub fn verdicts(ctx: &Context, counts: &Verdicts, verdicts: impl ExactSizeIterator<Item = Verdict> + Clone) {
+    let Some(deciding) = combined::deciding(verdicts.clone()) else { return ctx.reply_nil() };
     counts.count(deciding.allowed);
     verdict_in_array(ctx, 6, &deciding);
     ctx.reply_array(verdicts.len());
     for verdict in verdicts {
-        verdict_in_array(ctx, 5, verdict);
+        verdict_in_array(ctx, 5, &verdict);
     }
 }
 

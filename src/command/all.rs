@@ -5,7 +5,7 @@ use std::iter;
 use super::syntax::rule::parse_text;
 use crate::rule::combined::{self, MAX_RULES};
 use crate::rule::error::{Error, Result};
-use crate::rule::limiter::{Decision, Mode, Rule, Verdict};
+use crate::rule::limiter::{Decision, Mode, Rule};
 use crate::rule::time::Now;
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec};
 use crate::server::{Arg, Command, Context, Key};
@@ -37,8 +37,8 @@ impl Command for All {
         let now = ctx.now();
         let keys = ctx.open_all(iter::once(key).chain(args.iter().copied().skip(1).step_by(2)), now)?;
         let decisions = decide(&rules, &keys, now)?;
-        let verdicts = apply(keys, decisions)?;
-        reply::verdicts(ctx, &stats::ALL, &verdicts);
+        apply(keys, &decisions)?;
+        reply::verdicts(ctx, &stats::ALL, decisions.iter().map(|decision| decision.verdict));
         Ok(())
     }
 }
@@ -54,6 +54,7 @@ pub fn check_pairs(companion: &str, arguments: usize) -> Result<()> {
     }
 }
 
+#[inline(always)]
 pub fn parse_rules<'a>(texts: impl ExactSizeIterator<Item = &'a Arg<'a>>) -> Result<Vec<Rule>> {
     let mut rules = Vec::with_capacity(texts.len());
     for (number, text) in (1..=MAX_RULES).zip(texts) {
@@ -65,15 +66,12 @@ pub fn parse_rules<'a>(texts: impl ExactSizeIterator<Item = &'a Arg<'a>>) -> Res
     Ok(rules)
 }
 
+#[inline(always)]
 pub fn decide(rules: &[Rule], keys: &[Key], now: Now) -> Result<Vec<Decision>> {
     combined::decide(rules.iter().zip(keys.iter().map(Key::stored)), now)
 }
 
-pub fn apply(keys: Vec<Key>, decisions: Vec<Decision>) -> Result<Vec<Verdict>> {
-    let mut verdicts = Vec::with_capacity(decisions.len());
-    for (key, decision) in keys.into_iter().zip(decisions) {
-        key.apply(decision.change)?;
-        verdicts.push(decision.verdict);
-    }
-    Ok(verdicts)
+#[inline(always)]
+pub fn apply(keys: Vec<Key>, decisions: &[Decision]) -> Result<()> {
+    keys.into_iter().zip(decisions).try_for_each(|(key, decision)| key.apply(&decision.change))
 }

@@ -65,7 +65,7 @@ impl Command for Idem {
             stats::TAKEOVERS.add_one();
         }
         let change = idem.change();
-        key.apply(change)?;
+        key.apply(&change)?;
         arrival.answer_or_wait(ctx, name, &caller, &Answer::Idem(outcome, None), now);
         Ok(())
     }

@@ -16,13 +16,13 @@ const MODE: Param =
         .optional();
 const BAN: Param = Param::text(c"duration").after(c"BAN").optional();
 
-#[inline]
+#[inline(always)]
 fn run(family: Family, counts: &Verdicts, ctx: &mut Context, key: Arg, args: &[Arg]) -> Result<()> {
     let rule = rule::parse(family, words(args))?;
     let now = ctx.now();
     let key = ctx.open(key, now)?;
     let decision = rule.decide(key.stored(), now)?;
-    key.apply(decision.change)?;
+    key.apply(&decision.change)?;
     reply::verdict(ctx, counts, &decision.verdict);
     Ok(())
 }

@@ -47,7 +47,7 @@ impl Command for Lock {
         })?;
         let change = lock.change();
         drop(lock);
-        key.apply(change)?;
+        key.apply(&change)?;
         arrival.answer_or_wait(ctx, name, &caller, &Answer::Lock(outcome), now);
         Ok(())
     }

@@ -45,7 +45,7 @@ impl Command for Page {
         let outcome = guard.request(&request)?;
         let change = guard.change();
         drop(guard);
-        key.apply(change)?;
+        key.apply(&change)?;
 
         let allowed = outcome.status == Status::Ok;
         stats::PAGE.count(allowed);

@@ -29,7 +29,7 @@ impl Command for Release {
         let now = ctx.now();
         let key = ctx.open(name, now)?;
         let (released, change) = lease::release(key.stored(), owner, id, now)?;
-        key.apply(change)?;
+        key.apply(&change)?;
         if released {
             wait::serve(ctx, name, now);
         }

@@ -7,7 +7,7 @@ use super::syntax::rule::parse_text;
 use super::words;
 use crate::rule::change::Change;
 use crate::rule::error::{Error, Result};
-use crate::rule::limiter::{Mode, Rule, Verdict};
+use crate::rule::limiter::{Mode, Rule};
 use crate::rule::receipt::{Line, MAX_KEY_BYTES, Receipt};
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec};
 use crate::server::{Arg, Command, Context};
@@ -46,7 +46,8 @@ impl Command for Reserve {
             ctx.open_all(iter::once(receipt_name).chain(pairs.iter().map(|[key, _]| *key)), now)?;
         let receipt_key = keys.remove(0);
         if let Some(receipt) = Receipt::read(receipt_key.stored(), now.ms)? {
-            reply::verdicts(receipt_key.ctx, &stats::RESERVE, &resent(&receipt, pairs, &rules)?);
+            check_resent(&receipt, pairs, &rules)?;
+            reply::verdicts(receipt_key.ctx, &stats::RESERVE, receipt.lines.iter().map(|line| line.verdict));
             return Ok(());
         }
 
@@ -60,20 +61,20 @@ impl Command for Reserve {
         });
         let receipt = Receipt { ends_at: now.ms.plus(ttl), lines: lines.collect() };
         let allowed = decisions.iter().all(|decision| decision.verdict.allowed);
-        receipt_key.apply(if allowed { receipt.write() } else { Change::Keep })?;
-        let verdicts = all::apply(keys, decisions)?;
-        reply::verdicts(ctx, &stats::RESERVE, &verdicts);
+        receipt_key.apply(&if allowed { receipt.write() } else { Change::Keep })?;
+        all::apply(keys, &decisions)?;
+        reply::verdicts(ctx, &stats::RESERVE, decisions.iter().map(|decision| decision.verdict));
         Ok(())
     }
 }
 
-/// The stored verdicts, if this is the call that the receipt was written for.
-fn resent(receipt: &Receipt, pairs: &[[Arg; 2]], rules: &[Rule]) -> Result<Vec<Verdict>> {
+/// Whether this is the call that the receipt was written for.
+fn check_resent(receipt: &Receipt, pairs: &[[Arg; 2]], rules: &[Rule]) -> Result<()> {
     let same = |(line, ([key, _], rule)): (&Line, (&[Arg; 2], &Rule))| {
         line.key == key.bytes() && parse_text(line.rule_text).as_ref() == Ok(rule)
     };
     if receipt.lines.len() == rules.len() && receipt.lines.iter().zip(pairs.iter().zip(rules)).all(same) {
-        Ok(receipt.lines.iter().map(|line| line.verdict).collect())
+        Ok(())
     } else {
         Err(Error::invalid("the receipt is for other keys or rules"))
     }

@@ -52,8 +52,8 @@ impl Command for Settle {
                 changes.push(rule.settle(line.mark, real_cost, key.stored(), now)?);
             }
             let settled = receipt.write();
-            receipt_key.apply(settled)?;
-            keys.into_iter().zip(changes).try_for_each(|(key, change)| key.apply(change))?;
+            receipt_key.apply(&settled)?;
+            keys.into_iter().zip(changes).try_for_each(|(key, change)| key.apply(&change))?;
         }
         ctx.reply_integer(1);
         Ok(())

@@ -33,7 +33,7 @@ impl Command for Throttle {
         let now = ctx.now();
         let key = ctx.open(key, now)?;
         let (outcome, change) = throttle.decide(quantity, key.stored(), now)?;
-        key.apply(change)?;
+        key.apply(&change)?;
 
         stats::THROTTLE.count(!outcome.limited);
         ctx.reply_array(5);

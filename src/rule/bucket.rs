@@ -72,7 +72,7 @@ pub struct Level {
 
 impl Level {
     /// `None` once the bucket is full again.
-    #[inline]
+    #[inline(always)]
     pub fn read(value: &[u8], now: Now) -> Result<Option<Self>> {
         let mut fields = Reader::open(Kind::Bucket, value)?;
         let rate = Rate { limit: fields.count()?, window: fields.duration()? };
@@ -85,7 +85,7 @@ impl Level {
         Ok((used_parts > 0).then_some(level))
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self) -> Change {
         if self.used_parts == 0 {
             return Change::Delete;
@@ -124,7 +124,7 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    #[inline]
+    #[inline(always)]
     pub fn read(stored: Option<Stored>, rate: Rate, now: Now) -> Result<Self> {
         let level = stored.map_or(Ok(None), |stored| Level::read(stored.value, now))?;
         let full = Level { rate, used_parts: 0, as_of_us: now.us, busy_since_us: now.us };
@@ -142,7 +142,7 @@ impl Meter for Bucket {
         Ok(self.level.time_to_fall_to(used, self.now))
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge(&self, cost: u64) -> Result<Charge> {
         let rate = self.next_rate;
         let used_parts = self.level.rate.convert(self.level.used_parts, rate);

@@ -32,6 +32,7 @@ impl Kind {
         [Slide, Bucket, Ban, Receipt, Page, Idem, Lock].into_iter().find(|kind| *kind as u8 == tag)
     }
 
+    #[inline(always)]
     fn checksum(self, fields: &[u8]) -> u32 {
         xxh3_64(fields) as u32 ^ self as u32
     }
@@ -51,14 +52,26 @@ pub fn decimal(value: &[u8]) -> Option<u64> {
 }
 
 /// Reads one or more ASCII digits.
+#[inline]
 pub fn digits(text: &[u8]) -> Option<u64> {
-    if text.is_empty() {
-        return None;
+    match leading_digits(text) {
+        (number, []) if !text.is_empty() => Some(number),
+        _ => None,
     }
-    text.iter().try_fold(0u64, |number, byte| {
-        let digit = byte.checked_sub(b'0').filter(|digit| *digit <= 9)?;
-        number.checked_mul(10)?.checked_add(digit.into())
-    })
+}
+
+/// The number that `text` starts with, and what follows. From 10^19 on it is `u64::MAX`, which no limit allows.
+#[inline]
+pub fn leading_digits(text: &[u8]) -> (u64, &[u8]) {
+    let (mut number, mut rest) = (0u64, text);
+    while let [digit @ b'0'..=b'9', after @ ..] = rest {
+        number = number.wrapping_mul(10).wrapping_add((digit & 0xF).into());
+        rest = after;
+    }
+    // The digits before the last 19, which cannot wrap.
+    let high_digits = || text.iter().rev().skip(rest.len()).skip(19);
+    let fits = text.len() <= 19 || high_digits().all(|digit| *digit == b'0');
+    (if fits { number } else { u64::MAX }, rest)
 }
 
 pub struct Reader<'a>(&'a [u8]);
@@ -73,7 +86,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Opens a value whose fields are followed by bulk data that the checksum leaves out.
-    #[inline]
+    #[inline(always)]
     pub fn open_with_tail(kind: Kind, value: &'a [u8]) -> Result<(Self, &'a [u8])> {
         let mut envelope = Self(value.strip_prefix(&MAGIC).ok_or(Error::Foreign)?);
         let [tag, version] = envelope.array()?;
@@ -165,7 +178,7 @@ pub struct Writer {
 
 impl Writer {
     /// `expected_bytes` sizes the buffer. It is no limit.
-    #[inline]
+    #[inline(always)]
     pub fn new(kind: Kind, expected_bytes: usize) -> Self {
         let mut value = Vec::with_capacity(expected_bytes.saturating_add(ENVELOPE_BYTES));
         value.extend_from_slice(&MAGIC);
@@ -173,7 +186,7 @@ impl Writer {
         Self { kind, value }
     }
 
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, bytes: &[u8]) -> &mut Self {
         self.value.extend_from_slice(bytes);
         self
@@ -205,7 +218,7 @@ impl Writer {
     }
 
     /// Ends the fields. A tail may be appended to the result.
-    #[inline]
+    #[inline(always)]
     pub fn seal(mut self) -> Vec<u8> {
         if let Some((envelope, fields)) = self.value.split_first_chunk_mut::<ENVELOPE_BYTES>() {
             envelope[5..9].copy_from_slice(&self.kind.checksum(fields).to_le_bytes());

@@ -8,6 +8,7 @@ use super::time::Now;
 pub const MAX_RULES: usize = 64;
 
 /// Decides each rule against its own key's value.
+#[inline(always)]
 pub fn decide<'a>(
     rules: impl ExactSizeIterator<Item = (&'a Rule, Option<Stored<'a>>)> + Clone,
     now: Now,

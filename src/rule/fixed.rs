@@ -36,7 +36,7 @@ pub struct Counter {
 }
 
 impl Counter {
-    #[inline]
+    #[inline(always)]
     pub fn read(stored: Option<Stored>, window: &Window, now: UnixMs) -> Result<Self> {
         let count = stored.map_or(Ok(0), |stored| read_count(stored.value))?;
         Ok(match stored.and_then(|stored| stored.expires_at) {
@@ -74,7 +74,7 @@ impl Meter for Counter {
         Ok(self.now.until(self.ends_at))
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge(&self, cost: u64) -> Result<Charge> {
         let count = self.count.saturating_add(cost).min(MAX_COUNT);
         Ok(Charge { change: self.move_to(count), usage: self.usage_at(count), mark: self.mark() })

@@ -148,7 +148,7 @@ impl<'a> Idem<'a> {
     }
 
     /// What the calls so far have changed. After a commit, the result is to be appended to the value.
-    #[inline]
+    #[inline(always)]
     pub fn change(&self) -> Change {
         if !self.changed {
             return Change::Keep;

@@ -59,7 +59,7 @@ trait Question {
 }
 
 impl Rule {
-    #[inline]
+    #[inline(always)]
     pub fn decide(&self, stored: Option<Stored>, now: Now) -> Result<Decision> {
         self.ask(Admit { charges: true }, stored, now)
     }
@@ -74,7 +74,7 @@ impl Rule {
         self.ask(Settle { mark, real_cost }, stored, now)
     }
 
-    #[inline]
+    #[inline(always)]
     fn ask<Q: Question>(&self, question: Q, mut stored: Option<Stored>, now: Now) -> Result<Q::Answer> {
         if let Some(found) = stored.take_if(|stored| Kind::of(stored.value) == Some(Kind::Ban)) {
             let ban_left = now.ms.until(ban::read_end(found.value)?);
@@ -99,7 +99,7 @@ impl Rule {
     }
 
     /// Whether the call may go ahead, and when.
-    #[inline]
+    #[inline(always)]
     fn judge(&self, meter: &impl Meter, used: u64) -> Result<(bool, Retry)> {
         if self.mode == Mode::Force {
             return Ok((true, Retry::NOW));
@@ -123,7 +123,7 @@ struct Admit {
 impl Question for Admit {
     type Answer = Decision;
 
-    #[inline]
+    #[inline(always)]
     fn of_meter(self, rule: &Rule, meter: &impl Meter, now: Now) -> Result<Decision> {
         let usage = meter.usage();
         let (allowed, retry) = rule.judge(meter, usage.used)?;

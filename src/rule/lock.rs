@@ -53,7 +53,7 @@ pub struct Lock<'a> {
 }
 
 impl<'a> Lock<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn read(stored: Option<Stored<'a>>, now: Now) -> Result<Self> {
         let mut lock = Self { holders: SmallVec::new(), top_fence: 0, value_bytes: 0, changed: false, now };
         let Some(stored) = stored else { return Ok(lock) };
@@ -78,7 +78,7 @@ impl<'a> Lock<'a> {
     }
 
     /// What the calls so far have changed.
-    #[inline]
+    #[inline(always)]
     pub fn change(&self) -> Change {
         if !self.changed {
             return Change::Keep;
@@ -118,7 +118,7 @@ impl<'a> Lock<'a> {
     }
 
     /// An empty `id` names no hold.
-    #[inline]
+    #[inline(always)]
     pub fn acquire(
         &mut self,
         owner: &'a [u8],

@@ -1,7 +1,6 @@
 //! What the server knows about the call in progress.
 
 use std::ffi::{CStr, CString, c_int};
-use std::time::SystemTime;
 use std::{ptr, slice};
 
 use redis_module::raw::{self, RedisModuleCtx};
@@ -9,6 +8,9 @@ use redis_module::raw::{self, RedisModuleCtx};
 use super::string::{Arg, OwnedArg};
 use crate::rule::error::{Error, Result};
 use crate::rule::time::Now;
+
+/// Without this option Valkey refuses `CLUSTER MIGRATESLOTS`. The crate has no name for it.
+const HANDLES_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
 
 /// Anything that can free a key's value takes `&mut self`, which an open key rules out.
 pub struct Context {
@@ -25,8 +27,11 @@ impl Context {
     /// Read once a call. The API's own microsecond clock needs Redis 7.2.
     #[inline]
     pub fn now(&self) -> Now {
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Now::from_unix_us(since_epoch.as_micros() as u64)
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: `time` is writable. `SystemTime` takes 70 instructions more to give the same.
+        unsafe { libc::clock_gettime(libc::CLOCK_REALTIME, &mut time) };
+        let whole_us = u64::try_from(time.tv_sec).unwrap_or(0).saturating_mul(1_000_000);
+        Now::from_unix_us(whole_us.saturating_add(time.tv_nsec as u64 / 1_000))
     }
 
     pub fn db(&self) -> i32 {
@@ -37,6 +42,18 @@ impl Context {
     fn has_flag(&self, flag: u32) -> bool {
         // SAFETY: the context is live.
         unsafe { api!(RedisModule_GetContextFlags)(self.raw) as u32 & flag != 0 }
+    }
+
+    /// Whether closing a key that was opened to write breaks `WATCH` and invalidates tracking.
+    ///
+    /// It is on only while a changed key is closed. Signalling by name instead costs Redis 8 a lookup.
+    #[inline]
+    pub(super) fn signal_on_close(&self, signals: bool) {
+        let silence = if signals { 0 } else { raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED };
+        // SAFETY: the context is live.
+        unsafe {
+            api!(RedisModule_SetModuleOptions)(self.raw, (silence | HANDLES_ATOMIC_SLOT_MIGRATION) as c_int)
+        }
     }
 
     pub fn may_block(&self) -> bool {

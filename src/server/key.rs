@@ -16,8 +16,12 @@ use crate::rule::time::{Now, UnixMs};
 const READ: c_int = raw::REDISMODULE_READ as c_int;
 const WRITE: c_int = raw::REDISMODULE_WRITE as c_int;
 
-/// Up to here a value is resized in place, which doubles its room. Longer ones are made anew.
-const SHORT_VALUE_BYTES: usize = 128;
+/// The server doubles the room of a value that grows. Up to here it is left for the next change.
+const ROOMY_VALUE_BYTES: usize = 256;
+/// Beyond this a value is made anew, since the server would keep up to a megabyte of room.
+const RESIZED_VALUE_BYTES: usize = 500_000;
+/// Up to here, replicating the whole value with its TTL costs less than a patch and a TTL do.
+const SHORT_VALUE_BYTES: usize = 160;
 /// Beyond this, copying a tail for replicas costs more than a second command does.
 const LONG_TAIL_BYTES: usize = 4_096;
 
@@ -32,7 +36,7 @@ pub struct Key<'a> {
 }
 
 impl Context {
-    #[inline]
+    #[inline(always)]
     pub fn open<'a>(&'a mut self, name: Arg<'a>, now: Now) -> Result<Key<'a>> {
         Key::open(self, name, READ | WRITE, now)
     }
@@ -43,6 +47,7 @@ impl Context {
     }
 
     /// Two handles on one key would dangle, so the names must differ.
+    #[inline(always)]
     pub fn open_all<'a>(
         &'a mut self,
         names: impl Iterator<Item = Arg<'a>>,
@@ -61,7 +66,7 @@ impl Context {
 }
 
 impl<'a> Key<'a> {
-    #[inline]
+    #[inline(always)]
     fn open(ctx: &'a Context, name: Arg<'a>, mode: c_int, now: Now) -> Result<Self> {
         // SAFETY: the context and the name outlive the handle, which `drop` closes.
         let raw = unsafe { api!(RedisModule_OpenKey)(ctx.raw, name.raw, mode) };
@@ -74,13 +79,16 @@ impl<'a> Key<'a> {
         }
         let mut length = 0;
         // SAFETY: the key holds a string, whose bytes stay put until `apply` consumes the only handle.
-        key.found = Some(unsafe {
+        let value = unsafe {
             let start = api!(RedisModule_StringDMA)(raw, &mut length, READ);
-            Stored {
-                value: slice::from_raw_parts(start.cast(), length),
-                expires_at: api!(RedisModule_GetAbsExpire)(raw).try_into().ok().map(UnixMs),
-            }
-        });
+            slice::from_raw_parts(start.cast(), length)
+        };
+        let mut expires_at = None;
+        if length <= Stored::MOST_BYTES_WITH_TTL {
+            // SAFETY: the handle is open.
+            expires_at = unsafe { api!(RedisModule_GetAbsExpire)(raw) }.try_into().ok().map(UnixMs);
+        }
+        key.found = Some(Stored { value, expires_at });
         Ok(key)
     }
 
@@ -90,109 +98,130 @@ impl<'a> Key<'a> {
         self.found.filter(|found| found.expires_at.is_none_or(|expires_at| expires_at > self.now))
     }
 
-    #[inline]
-    pub fn apply(self, change: Change) -> Result<()> {
+    #[inline(always)]
+    pub fn apply(self, change: &Change) -> Result<()> {
         self.apply_appending(change, None)
     }
 
     /// Writes, sets the TTL, replicates and notifies. `tail` is appended to a value that is put.
-    #[inline]
-    pub fn apply_appending(mut self, change: Change, tail: Option<Arg>) -> Result<()> {
+    #[inline(always)]
+    pub fn apply_appending(mut self, change: &Change, tail: Option<Arg>) -> Result<()> {
         if matches!(change, Change::Keep) {
             return Ok(());
         }
-        let (class, event) = self.write(&change, tail)?;
+        let (class, event) = self.write(change, tail)?;
         let (ctx, name) = (self.ctx, self.name);
-        // Other modules hear of the change, and may touch the key.
+        ctx.signal_on_close(true);
         drop(self);
-        // SAFETY: the context and the name are live.
-        unsafe {
-            api!(RedisModule_SignalModifiedKey)(ctx.raw, name.raw);
-            api!(RedisModule_NotifyKeyspaceEvent)(ctx.raw, class, event.as_ptr(), name.raw);
-        }
+        ctx.signal_on_close(false);
+        // SAFETY: the context and the name are live. The key is closed, so other modules may touch it.
+        unsafe { api!(RedisModule_NotifyKeyspaceEvent)(ctx.raw, class, event.as_ptr(), name.raw) };
         Ok(())
     }
 
     /// Gives the class and the name of the keyspace event.
+    #[inline(always)]
     fn write(&mut self, change: &Change, tail: Option<Arg>) -> Result<(c_int, &'static CStr)> {
         let replica = Replica::of(self.ctx, self.name);
-        let (old_length, old_expiry) =
-            self.found.take().map_or((0, None), |found| (found.value.len(), found.expires_at));
+        let old_length = self.found.take().map_or(0, |found| found.value.len());
         match *change {
             Change::Keep | Change::Delete => {
                 self.delete();
                 replica.delete();
-                Ok((raw::REDISMODULE_NOTIFY_GENERIC, c"del"))
+                return Ok((raw::REDISMODULE_NOTIFY_GENERIC, c"del"));
             }
             Change::Expire(expires_at) => {
                 self.expire(expires_at);
                 replica.expire(expires_at);
-                Ok((raw::REDISMODULE_NOTIFY_GENERIC, c"expire"))
+                return Ok((raw::REDISMODULE_NOTIFY_GENERIC, c"expire"));
             }
-            Change::Put { ref value, expires_at } => {
-                let tail_bytes = tail.map_or(&[][..], Arg::bytes);
-                let length = value.len().saturating_add(tail_bytes.len());
-                let in_place = length == old_length || length.max(old_length) <= SHORT_VALUE_BYTES;
-                if !in_place {
-                    self.delete();
-                }
-                let (head, rest) = self.value_mut(length, old_length)?.split_at_mut(value.len());
-                head.copy_from_slice(value);
-                rest.copy_from_slice(tail_bytes);
-                if !in_place || old_expiry != Some(expires_at) {
-                    self.expire(expires_at);
-                }
-                match tail {
-                    Some(tail) if length > LONG_TAIL_BYTES => {
-                        replica.set(value, expires_at);
-                        replica.append(tail);
-                    }
-                    Some(_) => replica.set(self.value_mut(length, length)?, expires_at),
-                    None => replica.set(value, expires_at),
-                }
-                Ok((raw::REDISMODULE_NOTIFY_STRING, c"set"))
+            Change::Put { ref value, expires_at } => self.put(value, tail, expires_at, old_length)?,
+            Change::Replace { ref value } => {
+                self.resize(value.len(), old_length, value.len() > ROOMY_VALUE_BYTES)?.copy_from_slice(value);
+                replica.set(value, None);
             }
             Change::Patch { offset, ref bytes, expires_at } => {
-                let value = self.value_mut(old_length, old_length)?;
+                let value = self.value_mut();
                 let place = value.get_mut(offset..).and_then(|rest| rest.get_mut(..bytes.len()));
                 place.ok_or(Error::Damaged)?.copy_from_slice(bytes);
-                let moved = old_expiry != Some(expires_at);
-                if moved && old_length <= SHORT_VALUE_BYTES {
-                    // One command costs less than two.
+                if expires_at.is_some() && old_length <= SHORT_VALUE_BYTES {
                     replica.set(value, expires_at);
                 } else {
                     replica.set_range(offset, bytes);
-                    if moved {
-                        replica.expire(expires_at);
-                    }
+                    expires_at.inspect(|expires_at| replica.expire(*expires_at));
                 }
-                if moved {
-                    self.expire(expires_at);
-                }
-                Ok((raw::REDISMODULE_NOTIFY_STRING, c"set"))
+                expires_at.inspect(|expires_at| self.expire(*expires_at));
             }
             Change::Count { from, to } => {
                 let mut buffer = itoa::Buffer::new();
                 let digits = buffer.format(to).as_bytes();
-                self.value_mut(digits.len(), old_length)?.copy_from_slice(digits);
+                self.resize(digits.len(), old_length, false)?.copy_from_slice(digits);
                 replica.increment((to as i64).saturating_sub_unsigned(from));
-                Ok((raw::REDISMODULE_NOTIFY_STRING, c"set"))
             }
         }
+        Ok((raw::REDISMODULE_NOTIFY_STRING, c"set"))
+    }
+
+    #[inline]
+    fn put(
+        &mut self,
+        head: &[u8],
+        tail: Option<Arg>,
+        expires_at: UnixMs,
+        mut old_length: usize,
+    ) -> Result<()> {
+        let replica = Replica::of(self.ctx, self.name);
+        let tail_bytes = tail.map_or(&[][..], Arg::bytes);
+        let length = head.len().saturating_add(tail_bytes.len());
+        if length > RESIZED_VALUE_BYTES && length != old_length {
+            self.delete();
+            old_length = 0;
+        }
+        // A value with a tail is never changed again.
+        let value = self.resize(length, old_length, tail.is_some() || length > ROOMY_VALUE_BYTES)?;
+        let (start, rest) = value.split_at_mut(head.len());
+        start.copy_from_slice(head);
+        rest.copy_from_slice(tail_bytes);
+        match tail {
+            Some(tail) if length > LONG_TAIL_BYTES => {
+                replica.set(head, Some(expires_at));
+                replica.append(tail);
+            }
+            _ => replica.set(value, Some(expires_at)),
+        }
+        self.expire(expires_at);
+        Ok(())
     }
 
     /// The value, created or resized to `length`. The TTL stays.
-    #[inline]
-    fn value_mut(&mut self, length: usize, old_length: usize) -> Result<&mut [u8]> {
-        // SAFETY: the handle is open, and nothing refers to the old value any more.
-        if length != old_length && unsafe { api!(RedisModule_StringTruncate)(self.raw, length) } != OK {
-            return Err(Error::invalid("the server refused to store the value"));
+    #[inline(always)]
+    fn resize(&mut self, length: usize, old_length: usize, leaves_no_room: bool) -> Result<&mut [u8]> {
+        if leaves_no_room && (1..length).contains(&old_length) {
+            // The server gives room back when a value is cut to under half of it.
+            self.truncate(length.saturating_add(1))?;
         }
+        if length != old_length {
+            self.truncate(length)?;
+        }
+        Ok(self.value_mut())
+    }
+
+    #[inline]
+    fn truncate(&mut self, length: usize) -> Result<()> {
+        // SAFETY: the handle is open, and nothing refers to the old value any more.
+        match unsafe { api!(RedisModule_StringTruncate)(self.raw, length) } {
+            OK => Ok(()),
+            _ => Err(Error::invalid("the server refused to store the value")),
+        }
+    }
+
+    #[inline]
+    fn value_mut(&mut self) -> &mut [u8] {
         let mut length = 0;
         // SAFETY: the key is a string or missing (no bytes), and a write view is not shared.
         unsafe {
             let start = api!(RedisModule_StringDMA)(self.raw, &mut length, WRITE);
-            Ok(slice::from_raw_parts_mut(start.cast(), length))
+            slice::from_raw_parts_mut(start.cast(), length)
         }
     }
 

@@ -12,8 +12,6 @@ use super::{ERR, OK, connections, eviction, park, replicate, settings, timer};
 
 /// 0.1.0, as `MODULE LIST` shows it.
 const VERSION: c_int = 100;
-/// Without this bit Valkey refuses `CLUSTER MIGRATESLOTS`. The crate has no name for it.
-const HANDLES_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
 
 #[unsafe(export_name = "RedisModule_OnLoad")]
 unsafe extern "C" fn on_load(
@@ -42,13 +40,9 @@ fn load(ctx: &Context, args: &[Arg]) -> Result<(), String> {
     if let Some(command) = replicate::renamed_command(ctx) {
         return Err(format!("it replicates through {command:?}, which rename-command has taken away"));
     }
-    // Without this, merely opening a key would break WATCH.
-    let options = raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED | HANDLES_ATOMIC_SLOT_MIGRATION;
+    ctx.signal_on_close(false);
     // SAFETY: the context is live.
-    unsafe {
-        api!(RedisModule_SetModuleOptions)(ctx.raw, options as c_int);
-        api!(RedisModule_RegisterInfoFunc)(ctx.raw, Some(on_info));
-    }
+    unsafe { api!(RedisModule_RegisterInfoFunc)(ctx.raw, Some(on_info)) };
     settings::register(ctx, args)?;
     crate::register(&Registrar::new(ctx))?;
     // Last, because Redis 7.0 keeps the subscriptions of a module that failed to load.
@@ -70,6 +64,7 @@ unsafe extern "C" fn on_unload(raw: *mut RedisModuleCtx) -> c_int {
         crate::unload();
         park::forget_all();
         timer::forget_all();
+        replicate::forget_all();
         Ok::<(), ()>(())
     });
     if unloaded == Some(Ok(())) { OK } else { ERR }

@@ -1,8 +1,11 @@
 //! Changes as the plain writes that replicas and the AOF get. Times are absolute.
 
 use std::ffi::CStr;
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 
 use itoa::Buffer;
+use redis_module::raw::RedisModuleString;
 
 use super::context::Context;
 use super::string::{Arg, OwnedArg};
@@ -21,6 +24,59 @@ pub fn renamed_command(ctx: &Context) -> Option<&'static CStr> {
     })
 }
 
+/// A server string that many writes share, each saving an allocation. Only the main thread uses it.
+struct Shared(AtomicPtr<RedisModuleString>);
+
+static PXAT: Shared = Shared::new();
+static KEEPTTL: Shared = Shared::new();
+/// On a busy server, leases of one length that start in the same millisecond follow each other.
+static LAST_EXPIRY: Shared = Shared::new();
+static LAST_EXPIRY_MS: AtomicU64 = AtomicU64::new(0);
+
+impl Shared {
+    const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()))
+    }
+
+    /// Live until the next `clear`.
+    #[inline]
+    fn get_or(&self, create: impl FnOnce() -> OwnedArg) -> *mut RedisModuleString {
+        if self.0.load(Relaxed).is_null() {
+            self.0.store(create().into_raw(), Relaxed);
+        }
+        self.0.load(Relaxed)
+    }
+
+    fn clear(&self) {
+        let string = self.0.load(Relaxed);
+        self.0.store(ptr::null_mut(), Relaxed);
+        if !string.is_null() {
+            // SAFETY: this is our one reference. A write that is yet to be sent holds its own.
+            unsafe { api!(RedisModule_FreeString)(ptr::null_mut(), string) }
+        }
+    }
+}
+
+#[inline]
+fn expiry(expires_at: UnixMs) -> *mut RedisModuleString {
+    if LAST_EXPIRY_MS.load(Relaxed) != expires_at.0 {
+        LAST_EXPIRY_MS.store(expires_at.0, Relaxed);
+        LAST_EXPIRY.clear();
+    }
+    LAST_EXPIRY.get_or(|| OwnedArg::new(Buffer::new().format(expires_at.0).as_bytes()))
+}
+
+pub(super) fn forget_all() {
+    [&PXAT, &KEEPTTL, &LAST_EXPIRY].into_iter().for_each(Shared::clear);
+}
+
+/// Sends `command key` and more: `s` in the format is a server string, `b` a pointer and a length.
+macro_rules! send {
+    ($replica:expr, $command:literal, $format:literal $(, $arg:expr)*) => {
+        api!(RedisModule_Replicate)($replica.ctx.raw, $command.as_ptr(), $format.as_ptr(), $replica.key.raw $(, $arg)*)
+    };
+}
+
 /// One key, as replicas see it.
 #[derive(Clone, Copy)]
 pub struct Replica<'a> {
@@ -33,67 +89,57 @@ impl<'a> Replica<'a> {
         Self { ctx, key }
     }
 
-    /// Sends `command key` and up to three more arguments.
+    /// Without `expires_at` the TTL stays.
     #[inline]
-    fn send<const N: usize>(self, command: &CStr, args: [&[u8]; N]) {
-        let format = match N {
-            0 => c"s",
-            1 => c"sb",
-            2 => c"sbb",
-            _ => c"sbbb",
-        };
-        let [a, b, c] = std::array::from_fn(|index| args.get(index).copied().unwrap_or_default());
-        // SAFETY: the format reads the key and the first N pairs of pointer and length, and copies them.
+    pub fn set(self, value: &[u8], expires_at: Option<UnixMs>) {
+        let (start, length) = (value.as_ptr(), value.len());
+        // SAFETY: the arguments are live and match the format.
         unsafe {
-            api!(RedisModule_Replicate)(
-                self.ctx.raw,
-                command.as_ptr(),
-                format.as_ptr(),
-                self.key.raw,
-                a.as_ptr(),
-                a.len(),
-                b.as_ptr(),
-                b.len(),
-                c.as_ptr(),
-                c.len(),
-            )
+            match expires_at {
+                Some(at) => send!(
+                    self,
+                    c"SET",
+                    c"sbss",
+                    start,
+                    length,
+                    PXAT.get_or(|| OwnedArg::new(b"PXAT")),
+                    expiry(at)
+                ),
+                None => {
+                    send!(self, c"SET", c"sbs", start, length, KEEPTTL.get_or(|| OwnedArg::new(b"KEEPTTL")))
+                }
+            }
         };
-    }
-
-    pub fn set(self, value: &[u8], expires_at: UnixMs) {
-        self.send(c"SET", [value, b"PXAT", Buffer::new().format(expires_at.0).as_bytes()]);
     }
 
     pub fn set_range(self, offset: usize, bytes: &[u8]) {
-        self.send(c"SETRANGE", [Buffer::new().format(offset).as_bytes(), bytes]);
+        let mut buffer = Buffer::new();
+        let offset = buffer.format(offset);
+        // SAFETY: the arguments are live and match the format.
+        unsafe {
+            send!(self, c"SETRANGE", c"sbb", offset.as_ptr(), offset.len(), bytes.as_ptr(), bytes.len())
+        };
     }
 
     /// Shares `tail` with the server instead of copying it.
     pub fn append(self, tail: Arg) {
-        // SAFETY: the two live strings match the format.
-        unsafe {
-            api!(RedisModule_Replicate)(
-                self.ctx.raw,
-                c"APPEND".as_ptr(),
-                c"ss".as_ptr(),
-                self.key.raw,
-                tail.raw,
-            )
-        };
+        // SAFETY: the arguments are live and match the format.
+        unsafe { send!(self, c"APPEND", c"ss", tail.raw) };
     }
 
+    #[inline]
     pub fn increment(self, by: i64) {
-        match by {
-            1 => self.send(c"INCR", []),
-            _ => self.send(c"INCRBY", [Buffer::new().format(by).as_bytes()]),
-        }
+        // SAFETY: the arguments are live and match the format, in which `l` is a 64-bit integer.
+        unsafe { if by == 1 { send!(self, c"INCR", c"s") } else { send!(self, c"INCRBY", c"sl", by) } };
     }
 
     pub fn expire(self, expires_at: UnixMs) {
-        self.send(c"PEXPIREAT", [Buffer::new().format(expires_at.0).as_bytes()]);
+        // SAFETY: the arguments are live and match the format.
+        unsafe { send!(self, c"PEXPIREAT", c"ss", expiry(expires_at)) };
     }
 
     pub fn delete(self) {
-        self.send(c"DEL", []);
+        // SAFETY: the key is live and matches the format.
+        unsafe { send!(self, c"DEL", c"s") };
     }
 }

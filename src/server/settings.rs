@@ -9,7 +9,7 @@ use redis_module::raw::{self, RedisModuleString};
 use super::OK;
 use super::context::Context;
 use super::string::Arg;
-use crate::rule::codec::digits;
+use crate::rule::codec::leading_digits;
 use crate::rule::error::Quoted;
 
 const MAX_RESULT_BYTES_NAME: &CStr = c"max-result-bytes";
@@ -84,8 +84,7 @@ pub(super) fn register(ctx: &Context, args: &[Arg]) -> Result<(), String> {
 
 /// A size with the units of `redis.conf`.
 fn size(text: &[u8]) -> Option<i64> {
-    let (number, unit) =
-        text.split_at_checked(text.iter().take_while(|byte| byte.is_ascii_digit()).count())?;
+    let (number, unit) = leading_digits(text);
     let unit_bytes = match unit {
         b"" | b"b" => 1,
         b"k" => 1_000,
@@ -94,7 +93,8 @@ fn size(text: &[u8]) -> Option<i64> {
         b"mb" => 1 << 20,
         _ => return None,
     };
-    i64::try_from(digits(number)?).ok()?.checked_mul(unit_bytes).filter(|bytes| *bytes <= MOST_RESULT_BYTES)
+    let bytes = i64::try_from(number).ok()?.checked_mul(unit_bytes)?;
+    (unit.len() < text.len() && bytes <= MOST_RESULT_BYTES).then_some(bytes)
 }
 
 extern "C" fn get_result_bytes(_: *const c_char, _: *mut c_void) -> i64 {

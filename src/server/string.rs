@@ -1,6 +1,7 @@
 //! The server's strings, as bytes.
 
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::{ptr, slice};
 
 use redis_module::raw::RedisModuleString;
@@ -43,6 +44,10 @@ impl OwnedArg {
     pub fn new(bytes: &[u8]) -> Self {
         // SAFETY: the server copies `bytes`; without a context the string is ours to free.
         Self(unsafe { api!(RedisModule_CreateString)(ptr::null_mut(), bytes.as_ptr().cast(), bytes.len()) })
+    }
+
+    pub(super) fn into_raw(self) -> *mut RedisModuleString {
+        ManuallyDrop::new(self).0
     }
 
     pub fn arg(&self) -> Arg<'_> {

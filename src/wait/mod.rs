@@ -10,7 +10,6 @@ mod turn;
 #[cfg(test)]
 mod tests;
 
-use std::mem;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -144,8 +143,8 @@ fn plan(token: usize, stored: Result<Option<Stored>>, now: Now) -> Turn {
 /// Only where the server allows a write: in a command, or after the timer's checks.
 fn serve_line(ctx: &mut Context, token: usize, name: Arg, now: Now) {
     let turn = ctx.open(name, now).and_then(|key| {
-        let mut turn = plan(token, Ok(key.stored()), now);
-        key.apply(mem::replace(&mut turn.change, Change::Keep))?;
+        let turn = plan(token, Ok(key.stored()), now);
+        key.apply(&turn.change)?;
         Ok(turn)
     });
     conclude(ctx, token, turn.unwrap_or_else(|error| plan(token, Err(error), now)), now);

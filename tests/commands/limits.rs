@@ -47,6 +47,21 @@ fn a_result_may_be_8_mib() {
 }
 
 #[test]
+fn a_result_or_a_long_log_keeps_no_spare_room() {
+    let (_server, mut client) = start();
+    for bytes in [100, 3_000, 400_000, 2_000_000] {
+        client.script("FLUSHALL => OK\n RL.IDEM k 1h OWNER a => 1 ...");
+        client.run_bytes(&[b"RL.COMMIT", b"k", b"a", b"RESULT", &vec![7; bytes]]).assert("1");
+        let used = client.run("MEMORY USAGE k").number(0) as usize;
+        assert!(used < bytes * 5 / 4 + 150, "{bytes} bytes take {used}");
+    }
+    // Each window is longer than the last, so each hit leaves at a time of its own.
+    client.pipeline((0..1_000).map(|hit| format!("RL.SLIDE log 1000 {}ms", 86_400_000 + hit)));
+    assert_eq!(client.run("RL.INFO log").field("entries"), Some(1_000));
+    assert!(client.run("MEMORY USAGE log").number(0) <= 12_000);
+}
+
+#[test]
 fn a_key_fills_up_to_its_limit_and_no_further() {
     let (_server, mut client) = start_with(CAPPED);
     for (call, most, past) in [

@@ -1,35 +1,31 @@
 //! Durations as people type them: `10`, `0.5`, `250ms`, `1.5h`.
 
 use super::expected;
-use crate::rule::codec::digits;
+use crate::rule::codec::{digits, leading_digits};
 use crate::rule::error::{Error, Quoted, Result};
 use crate::rule::time::Millis;
 
 /// A week in milliseconds is divisible by 2^10 and no higher power, so no finer fraction is whole.
 const MAX_FRACTION_DIGITS: usize = 10;
 
-#[inline]
+#[inline(always)]
 pub fn parse(name: &str, word: &[u8], least: Millis) -> Result<Millis> {
-    let (whole, rest) = split_digits(word);
+    let (whole, rest) = leading_digits(word);
     let (fraction, unit) = rest.strip_prefix(b".").map_or((&[][..], rest), split_digits);
-    let has_number = !whole.is_empty() || !fraction.is_empty();
+    let has_number = rest.len() < word.len() || !fraction.is_empty();
     let Some(unit_ms) = unit_ms(unit).filter(|_| has_number) else {
         return Err(unreadable(name, word, has_number, unit));
     };
-
-    let whole_ms =
-        if whole.is_empty() { 0 } else { digits(whole).unwrap_or(u64::MAX).saturating_mul(unit_ms) };
     let Some(fraction_ms) = fraction_ms(fraction, unit_ms) else {
         return Err(expected(name, "a whole number of milliseconds", word));
     };
-    let span = Millis(whole_ms.saturating_add(fraction_ms));
+    let span = Millis(whole.saturating_mul(unit_ms).saturating_add(fraction_ms));
     if !(least..=Millis::MAX).contains(&span) {
         return Err(expected(name, format_args!("from {}ms to 3650d", least.0), word));
     }
     Ok(span)
 }
 
-#[inline]
 fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
     let count = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
     text.split_at_checked(count).unwrap_or_default()

@@ -27,7 +27,7 @@ pub fn needs_owner(option: &str) -> Error {
     Error::invalid(format_args!("{option} needs OWNER"))
 }
 
-#[inline]
+#[inline(always)]
 pub fn count(name: &str, word: &[u8], least: u64, most: u64) -> Result<u64> {
     let count = digits(word).filter(|count| (least..=most).contains(count));
     count.ok_or_else(|| expected(name, format_args!("a whole number from {least} to {most}"), word))
@@ -50,7 +50,7 @@ impl<'a, I: Iterator<Item = &'a [u8]>> Words<I> {
         self.rest.next()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn word(&mut self, name: &str) -> Result<&'a [u8]> {
         self.rest.next().ok_or_else(|| Error::invalid(format_args!("{name} needs a value")))
     }
@@ -67,7 +67,7 @@ impl<'a, I: Iterator<Item = &'a [u8]>> Words<I> {
     }
 
     /// An owner or an id.
-    #[inline]
+    #[inline(always)]
     pub fn name(&mut self, name: &str) -> Result<&'a [u8]> {
         let word = self.word(name)?;
         if !(1..=MAX_NAME_BYTES).contains(&word.len()) {
@@ -79,17 +79,17 @@ impl<'a, I: Iterator<Item = &'a [u8]>> Words<I> {
         Ok(word)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn count(&mut self, name: &str) -> Result<u64> {
         self.count_within(name, 0, MAX_COUNT)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn count_within(&mut self, name: &str, least: u64, most: u64) -> Result<u64> {
         count(name, self.word(name)?, least, most)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn duration(&mut self, name: &str) -> Result<Millis> {
         duration::parse(name, self.word(name)?, Millis(1))
     }
@@ -99,11 +99,10 @@ impl<'a, I: Iterator<Item = &'a [u8]>> Words<I> {
     }
 
     /// The next option, as it is spelled in `known`. `None` at the end of the arguments.
-    #[inline]
+    #[inline(always)]
     pub fn option(&mut self, known: &[&'static str]) -> Result<Option<&'static str>> {
         let Some(word) = self.rest.next() else { return Ok(None) };
-        let found =
-            (0..u32::BITS).zip(known).find(|(_, option)| option.as_bytes().eq_ignore_ascii_case(word));
+        let found = (0..u32::BITS).zip(known).find(|(_, option)| spells(word, option));
         let Some((index, option)) = found else { return Err(unknown_option(word, known)) };
         let bit = 1u32.wrapping_shl(index);
         if self.seen_options & bit != 0 {
@@ -119,6 +118,13 @@ impl<'a, I: Iterator<Item = &'a [u8]>> Words<I> {
             Some(word) => Err(Error::invalid(format_args!("unexpected argument {}", Quoted(word)))),
         }
     }
+}
+
+/// Whether `word` is `capitals` in any letter case.
+#[inline]
+fn spells(word: &[u8], capitals: &str) -> bool {
+    word.len() == capitals.len()
+        && word.iter().zip(capitals.bytes()).all(|(byte, capital)| byte & !0x20 == capital)
 }
 
 #[cold]

@@ -1,9 +1,11 @@
 //! A limiter's arguments after its key: the one parser of single and combined commands.
 
+use std::iter;
+
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 
-use super::{Words, contradiction, duration, expected};
+use super::{Words, contradiction, duration, expected, spells};
 use crate::rule::bucket::Rate;
 use crate::rule::calendar::{Calendar, Period};
 use crate::rule::error::{Error, Result};
@@ -34,7 +36,7 @@ impl Family {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn parse<'a>(family: Family, words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Rule> {
     parse_words(family, words, true)
 }
@@ -44,20 +46,27 @@ pub fn parse_text(text: &[u8]) -> Result<Rule> {
     if text.len() > MAX_RULE_BYTES {
         return Err(expected("a rule", format_args!("at most {MAX_RULE_BYTES} bytes"), text));
     }
-    let mut words = text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let mut rest = text;
+    let mut words = iter::from_fn(|| {
+        let start = rest.trim_ascii_start();
+        let length = start.iter().position(|byte| *byte <= b' ' && byte.is_ascii_whitespace());
+        let word;
+        (word, rest) = start.split_at_checked(length.unwrap_or(start.len()))?;
+        (!word.is_empty()).then_some(word)
+    });
     let name = words.next().unwrap_or_default();
     let name = match name.split_at_checked(3) {
         Some((prefix, rest)) if prefix.eq_ignore_ascii_case(b"RL.") => rest,
         _ => name,
     };
-    let families = [(&b"FIXED"[..], Family::Fixed), (b"SLIDE", Family::Slide), (b"BUCKET", Family::Bucket)];
-    match families.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
+    let families = [("FIXED", Family::Fixed), ("SLIDE", Family::Slide), ("BUCKET", Family::Bucket)];
+    match families.into_iter().find(|(known, _)| spells(name, known)) {
         Some((_, family)) => parse_words(family, Words::new(words), false),
         None => Err(expected("a rule", "FIXED, SLIDE or BUCKET and its arguments in one string", text)),
     }
 }
 
-#[inline]
+#[inline(always)]
 fn parse_words<'a>(
     family: Family,
     mut words: Words<impl Iterator<Item = &'a [u8]>>,

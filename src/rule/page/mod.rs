@@ -91,6 +91,8 @@ pub struct Guard<'a> {
     /// How often `last_page` was served again.
     repeats: u64,
     last_committer: &'a [u8],
+    /// Whether the key has the window's end as its TTL already.
+    running: bool,
     changed: bool,
     now: UnixMs,
 }
@@ -189,6 +191,7 @@ impl<'a> Guard<'a> {
         self.served.ranges().len().saturating_add(self.claims.len())
     }
 
+    #[inline(always)]
     fn serve(&mut self, rows: Rows) {
         if !self.served.overlaps(rows) {
             self.served.insert(rows);

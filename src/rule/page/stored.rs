@@ -12,7 +12,7 @@ fn read_rows(fields: &mut Reader) -> Result<Rows> {
 }
 
 impl<'a> Guard<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn read(stored: Option<Stored<'a>>, now: UnixMs) -> Result<Self> {
         let mut guard = Self { now, ..Self::default() };
         let Some(stored) = stored else { return Ok(guard) };
@@ -33,12 +33,12 @@ impl<'a> Guard<'a> {
         if ends_at <= now {
             return Ok(Self { now, ..Self::default() });
         }
-        guard.ends_at = Some(ends_at);
+        (guard.ends_at, guard.running) = (Some(ends_at), true);
         Ok(guard)
     }
 
     /// What the calls so far have changed.
-    #[inline]
+    #[inline(always)]
     pub fn change(&self) -> Change {
         let (true, Some(expires_at)) = (self.changed, self.ends_at) else { return Change::Keep };
         let mut fields = Writer::new(Kind::Page, self.entries().saturating_add(2).saturating_mul(64));
@@ -50,6 +50,7 @@ impl<'a> Guard<'a> {
         for claim in &self.claims {
             fields.bytes(claim.owner).u64(claim.rows.start).u64(claim.rows.end).u64(claim.lease_ends_at.0);
         }
-        Change::Put { value: fields.seal(), expires_at }
+        let value = fields.seal();
+        if self.running { Change::Replace { value } } else { Change::Put { value, expires_at } }
     }
 }

@@ -6,9 +6,9 @@
 use crate::rule::MAX_COUNT;
 use crate::rule::codec::{Kind, Reader, Writer, intact};
 use crate::rule::error::{Error, Result};
-use crate::rule::time::UnixMs;
+use crate::rule::time::{Millis, UnixMs};
 
-const FIELD_BYTES: usize = 20;
+const FIELD_BYTES: usize = 21;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slot {
@@ -23,17 +23,27 @@ pub struct Layout {
     base: UnixMs,
     time_bytes: u8,
     total_bytes: u8,
+    /// The TTL moves in steps of 2 to this power, in milliseconds, so that most hits leave it alone.
+    ttl_step_bits: u8,
 }
 
 impl Layout {
     /// Leaves room for as much time and cost again, so that rewrites stay rare.
-    pub fn covering(now: UnixMs, last: Slot) -> Self {
+    pub fn covering(now: UnixMs, last: Slot, longest_ttl_step: Millis) -> Self {
         let bytes_for = |most: u64| ((most.saturating_mul(2) | 1).ilog2() / 8).saturating_add(1) as u8;
         Self {
             base: now,
             time_bytes: bytes_for(now.until(last.leaves_at).0),
             total_bytes: bytes_for(last.total),
+            ttl_step_bits: longest_ttl_step.0.checked_ilog2().unwrap_or(0) as u8,
         }
+    }
+
+    /// The key's TTL, while the newest hit leaves at `leaves_at`.
+    #[inline]
+    pub fn expiry(self, leaves_at: UnixMs) -> UnixMs {
+        let within_step = !u64::MAX.unbounded_shl(self.ttl_step_bits.into());
+        self.base.plus(Millis(self.base.until(leaves_at).0 | within_step))
     }
 
     pub fn fits(self, slot: Slot) -> bool {
@@ -46,7 +56,7 @@ impl Layout {
         usize::from(self.time_bytes).saturating_add(self.total_bytes.into()).saturating_add(1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pack(self, slot: Slot, out: &mut Vec<u8>) {
         let offset_ms = self.base.until(slot.leaves_at).0;
         append(out, offset_ms, self.time_bytes);
@@ -60,7 +70,7 @@ impl Layout {
         // Packing overshoots by up to a word.
         let mut fields = Writer::new(Kind::Slide, tail_bytes.saturating_add(FIELD_BYTES + 8));
         fields.u64(busy_since_us).u64(self.base.0);
-        fields.u8(self.time_bytes).u8(self.total_bytes).length(capacity);
+        fields.u8(self.time_bytes).u8(self.total_bytes).length(capacity).u8(self.ttl_step_bits);
         let mut value = fields.seal();
         let length = value.len().saturating_add(tail_bytes);
         for slot in slots {
@@ -99,12 +109,13 @@ pub struct Log<'a> {
 }
 
 impl<'a> Log<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn read(value: &'a [u8]) -> Result<Self> {
         let (mut fields, slots) = Reader::open_with_tail(Kind::Slide, value)?;
         let busy_since_us = fields.u64()?;
-        let layout = Layout { base: fields.moment()?, time_bytes: fields.u8()?, total_bytes: fields.u8()? };
+        let (base, time_bytes, total_bytes) = (fields.moment()?, fields.u8()?, fields.u8()?);
         let capacity = usize::from(fields.u16()?);
+        let layout = Layout { base, time_bytes, total_bytes, ttl_step_bits: fields.u8()? };
         fields.finish()?;
         intact((1..=7).contains(&layout.time_bytes) && (1..=7).contains(&layout.total_bytes))?;
         intact(capacity.checked_mul(layout.slot_bytes()) == Some(slots.len()))?;
@@ -148,7 +159,7 @@ impl<'a> Log<'a> {
 
     /// A search that a damaged slot misleads ends beside that slot, so checking the slots on both
     /// sides of each answer is enough.
-    #[inline]
+    #[inline(always)]
     pub fn slot(&self, index: usize) -> Result<Slot> {
         let (offset_ms, total) = (self.offset_ms(index), self.total(index));
         let leaves_at = UnixMs(self.layout.base.0.saturating_add(offset_ms));
@@ -170,6 +181,10 @@ impl<'a> Log<'a> {
     #[inline]
     pub fn first_leaving_after(&self, moment: UnixMs) -> usize {
         let offset_ms = self.layout.base.until(moment).0;
+        // A caller that is being refused has mostly filled the log in one burst.
+        if self.offset_ms(0) > offset_ms {
+            return 0;
+        }
         first_index(0, self.len, |index| self.offset_ms(index) > offset_ms)
     }
 
@@ -184,7 +199,7 @@ impl<'a> Log<'a> {
 }
 
 /// The first index in `low..high` from which `reached` holds, or `high`.
-#[inline]
+#[inline(always)]
 fn first_index(mut low: usize, mut high: usize, reached: impl Fn(usize) -> bool) -> usize {
     while low < high {
         let middle = low.wrapping_add(high) / 2;

@@ -15,6 +15,9 @@ const EXACT_LIMIT: u64 = 10_000;
 /// Only a window that keeps growing reaches this. Further hits join the newest.
 const MAX_LIVE_SLOTS: usize = 20_000;
 
+/// From this many slots on, the key may outlast its newest hit by an eighth of the window.
+const LONG_LOG_SLOTS: usize = 16;
+
 /// The part of a log that still counts.
 pub struct Hits<'a> {
     log: Log<'a>,
@@ -26,7 +29,7 @@ pub struct Hits<'a> {
 
 impl<'a> Hits<'a> {
     /// `None` once every hit has left.
-    #[inline]
+    #[inline(always)]
     pub fn read(value: &'a [u8], now: UnixMs) -> Result<Option<Self>> {
         let log = Log::read(value)?;
         let newest = log.slot(log.len.saturating_sub(1))?;
@@ -64,7 +67,7 @@ impl<'a> Hits<'a> {
 
     /// Writes `slots` from `index` on, and empties the slots in use after them.
     #[inline]
-    fn patch(&self, index: usize, slots: &[Slot], expires_at: UnixMs) -> Change {
+    fn patch(&self, index: usize, slots: &[Slot], newest: Slot) -> Change {
         let replaced = self.log.len.saturating_sub(index).max(slots.len());
         let length = replaced.saturating_mul(self.log.layout.slot_bytes());
         let mut bytes = Vec::with_capacity(length.saturating_add(8));
@@ -72,6 +75,8 @@ impl<'a> Hits<'a> {
             self.log.layout.pack(*slot, &mut bytes);
         }
         bytes.resize(length, 0);
+        let [old_expiry, expiry] = [self.newest, newest].map(|slot| self.log.layout.expiry(slot.leaves_at));
+        let expires_at = (expiry != old_expiry).then_some(expiry);
         Change::Patch { offset: self.log.position(index), bytes, expires_at }
     }
 }
@@ -84,7 +89,7 @@ pub struct Slider<'a> {
 }
 
 impl<'a> Slider<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn read(stored: Option<Stored<'a>>, limit: u64, window: Millis, now: Now) -> Result<Self> {
         let hits = stored.map_or(Ok(None), |stored| Hits::read(stored.value, now.ms))?;
         Ok(Self { hits, limit, window, now })
@@ -110,9 +115,11 @@ impl<'a> Slider<'a> {
             });
         }
         let spare = (slots.len() / 8).max(slots.len().min(32));
-        let layout = Layout::covering(self.now.ms, Slot { total: last.total.max(self.limit), ..last });
+        let ttl_step = Millis(if slots.len() < LONG_LOG_SLOTS { 1 } else { self.window.0 / 8 });
+        let layout =
+            Layout::covering(self.now.ms, Slot { total: last.total.max(self.limit), ..last }, ttl_step);
         let value = layout.write(busy_since_us, &slots, slots.len().saturating_add(spare));
-        Change::Put { value, expires_at: last.leaves_at }
+        Change::Put { value, expires_at: layout.expiry(last.leaves_at) }
     }
 }
 
@@ -121,6 +128,7 @@ impl Meter for Slider<'_> {
         self.hits.as_ref().map(|hits| hits.usage(self.now.ms)).unwrap_or_default()
     }
 
+    #[inline(always)]
     fn time_to_fall_to(&self, used: u64) -> Result<Millis> {
         let Some(hits) = &self.hits else { return Ok(Millis::ZERO) };
         let index = hits.log.first_reaching(hits.first, hits.newest.total.saturating_sub(used));
@@ -144,7 +152,7 @@ impl Meter for Slider<'_> {
                 let index = hits.log.len.saturating_sub(self.merges(hits, last.leaves_at).into());
                 let slot = Slot { total: hits.newest.total.saturating_add(cost), ..last };
                 if index < hits.log.capacity && hits.log.layout.fits(slot) {
-                    hits.patch(index, &[slot], slot.leaves_at)
+                    hits.patch(index, &[slot], slot)
                 } else {
                     self.rewrite(busy_since_us, hits.slots(hits.first, index, hits.total_gone)?, last)
                 }
@@ -176,6 +184,6 @@ impl Meter for Slider<'_> {
             None if index > hits.first => hits.log.slot(index.saturating_sub(1))?,
             None => return Ok(Change::Delete),
         };
-        Ok(hits.patch(index, &slots, newest.leaves_at))
+        Ok(hits.patch(index, &slots, newest))
     }
 }

@@ -69,7 +69,9 @@ impl FakeKey {
         if !self.never_expires && self.expires_at.is_some_and(|expires_at| expires_at <= now.ms) {
             self.apply(Change::Delete);
         }
-        let expires_at = self.expires_at.filter(|_| !self.never_expires);
+        let expires_at = self
+            .expires_at
+            .filter(|_| !self.never_expires && self.value.len() <= Stored::MOST_BYTES_WITH_TTL);
         (!self.value.is_empty()).then_some(Stored { value: &self.value, expires_at })
     }
 
@@ -81,7 +83,11 @@ impl FakeKey {
             Change::Put { value, expires_at } => (self.value, self.expires_at) = (value, Some(expires_at)),
             Change::Patch { offset, bytes, expires_at } => {
                 self.value[offset..][..bytes.len()].copy_from_slice(&bytes);
-                self.expires_at = Some(expires_at);
+                self.expires_at = expires_at.or(self.expires_at);
+            }
+            Change::Replace { value } => {
+                assert!(self.expires_at.is_some(), "a key without a TTL would be made");
+                self.value = value;
             }
             Change::Count { from, to } => {
                 assert_eq!(self.value, from.to_string().as_bytes());

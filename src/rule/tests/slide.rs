@@ -27,6 +27,19 @@ fn ten_thousand_hits_leave_one_by_one_and_a_hit_writes_little() {
 }
 
 #[test]
+fn a_long_log_moves_its_ttl_in_steps_and_never_ends_before_its_newest_hit() {
+    let (mut key, mut moves) = (FakeKey::default(), 0);
+    for hit in 0..1_000 {
+        let (now, before) = (at(hit * 100), key.expires_at);
+        assert!(key.call(&slide(100, 10_000, 1), now).verdict.allowed);
+        let longest_ms = if hit < 15 { 10_000 } else { 11_250 };
+        assert!((10_000..=longest_ms).contains(&key.ttl_ms(now)), "hit {hit}");
+        moves += u32::from(key.expires_at != before);
+    }
+    assert!(moves < 170, "{moves}");
+}
+
+#[test]
 fn above_the_exact_limit_hits_leave_late_by_at_most_a_ten_thousandth() {
     let mut key = FakeKey::default();
     for ms in 0..1_100 {
@@ -94,7 +107,7 @@ fn a_damaged_slot_never_changes_an_answer() {
     (0..9).for_each(|hit| drop(key.call(&slide(9, 100, 1), at(hit * 10))));
     let mut noticed = 0;
     for (place, bit, cost) in
-        (33..key.value.len()).flat_map(|place| (0..8).map(move |bit| (place, bit, bit + 1)))
+        (34..key.value.len()).flat_map(|place| (0..8).map(move |bit| (place, bit, bit + 1)))
     {
         let (rule, now, mut damaged) = (slide(9, 100, cost), at(115), key.clone());
         damaged.value[place] ^= 1 << bit;

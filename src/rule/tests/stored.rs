@@ -1,7 +1,7 @@
 //! Reading values: intact, damaged, foreign and from the future.
 
 use super::*;
-use crate::rule::codec::{Kind, Writer, decimal};
+use crate::rule::codec::{Kind, Writer, decimal, leading_digits};
 use crate::rule::describe::{Field, Value, describe};
 use crate::rule::error::{Error, Result};
 use crate::rule::{MAX_COUNT, ban, idem, lease, lock, page};
@@ -107,6 +107,14 @@ fn another_kind_or_a_newer_version_is_named() {
         assert_eq!(read(&value, 0), Err(Error::NewerFormat));
     }
     assert!(Error::Foreign.to_string().starts_with("WRONGTYPE "));
+}
+
+#[test]
+fn a_number_too_long_for_64_bits_never_wraps() {
+    let read = |text: &str| leading_digits(text.as_bytes()).0;
+    assert_eq!(read("9999999999999999999ms"), 9_999_999_999_999_999_999);
+    assert_eq!(read("18446744073709551617ms"), u64::MAX);
+    assert_eq!(read("00000000000000000000007s"), 7);
 }
 
 #[test]
