@@ -14,6 +14,8 @@ use super::time::{Millis, Now, UnixMs};
 /// Also the most holds in a key, and the permits of `SHARED`.
 pub const MAX_PERMITS: u16 = 4_096;
 pub const MAX_HOLDS_PER_OWNER: usize = 1_024;
+/// With a UUID as its owner. It only sizes a buffer.
+const USUAL_HOLDER_BYTES: usize = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
@@ -59,6 +61,7 @@ impl<'a> Lock<'a> {
         let Some(stored) = stored else { return Ok(lock) };
         let mut fields = Reader::open(Kind::Lock, stored.value)?;
         lock.value_bytes = stored.value.len();
+        lock.holders.reserve((lock.value_bytes / USUAL_HOLDER_BYTES).min(MAX_PERMITS.into()));
         let mut all_holds = 0u16;
         while !fields.is_empty() {
             let (owner, fence, ends_at) = (fields.bytes()?, fields.count()?, fields.moment()?);

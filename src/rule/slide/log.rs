@@ -29,14 +29,18 @@ pub struct Layout {
 
 impl Layout {
     /// Leaves room for as much time and cost again, so that rewrites stay rare.
-    pub fn covering(now: UnixMs, last: Slot, longest_ttl_step: Millis) -> Self {
+    pub fn covering(now: UnixMs, last: Slot) -> Self {
         let bytes_for = |most: u64| ((most.saturating_mul(2) | 1).ilog2() / 8).saturating_add(1) as u8;
         Self {
             base: now,
             time_bytes: bytes_for(now.until(last.leaves_at).0),
             total_bytes: bytes_for(last.total),
-            ttl_step_bits: longest_ttl_step.0.checked_ilog2().unwrap_or(0) as u8,
+            ttl_step_bits: 0,
         }
+    }
+
+    pub fn with_ttl_step(self, at_most: Millis) -> Self {
+        Self { ttl_step_bits: at_most.0.checked_ilog2().unwrap_or(0) as u8, ..self }
     }
 
     /// The key's TTL, while the newest hit leaves at `leaves_at`.
@@ -64,8 +68,8 @@ impl Layout {
         out.push(check_byte(offset_ms, slot.total));
     }
 
-    /// A whole value: `slots`, then empty ones up to `capacity`.
-    pub fn write(self, busy_since_us: u64, slots: &[Slot], capacity: usize) -> Vec<u8> {
+    /// A whole value: slots that are `packed` already, then `slots`, then empty ones up to `capacity`.
+    pub fn write(self, busy_since_us: u64, packed: &[u8], slots: &[Slot], capacity: usize) -> Vec<u8> {
         let tail_bytes = capacity.saturating_mul(self.slot_bytes());
         // Packing overshoots by up to a word.
         let mut fields = Writer::new(Kind::Slide, tail_bytes.saturating_add(FIELD_BYTES + 8));
@@ -73,6 +77,7 @@ impl Layout {
         fields.u8(self.time_bytes).u8(self.total_bytes).length(capacity).u8(self.ttl_step_bits);
         let mut value = fields.seal();
         let length = value.len().saturating_add(tail_bytes);
+        value.extend_from_slice(packed);
         for slot in slots {
             self.pack(*slot, &mut value);
         }
@@ -131,6 +136,11 @@ impl<'a> Log<'a> {
     #[inline]
     pub fn position(&self, index: usize) -> usize {
         index.wrapping_mul(self.layout.slot_bytes()).wrapping_add(self.slots_offset)
+    }
+
+    /// The bytes of the slots in `start..end`.
+    pub fn packed(&self, start: usize, end: usize) -> Result<&'a [u8]> {
+        self.value.get(self.position(start)..self.position(end)).ok_or(Error::Damaged)
     }
 
     /// Loads the word that ends with the field, which the envelope keeps inside the value.

@@ -104,7 +104,26 @@ impl<'a> Slider<'a> {
             || hits.live_slots() >= MAX_LIVE_SLOTS
     }
 
-    /// A new value of `slots` and then `last`, with room to grow.
+    /// A new value of `count` slots, with room to grow. `slots` follow the `packed` ones.
+    fn put(&self, layout: Layout, busy_since_us: u64, packed: &[u8], slots: &[Slot], count: usize) -> Change {
+        let layout = layout.with_ttl_step(Millis(if count < LONG_LOG_SLOTS { 1 } else { self.window.0 / 8 }));
+        let spare = (count / 8).max(count.min(32));
+        let value = layout.write(busy_since_us, packed, slots, count.saturating_add(spare));
+        Change::Put {
+            value,
+            expires_at: layout.expiry(slots.last().map_or(self.now.ms, |last| last.leaves_at)),
+        }
+    }
+
+    /// Drops the hits that have left, and adds `slot` after the others, which are copied as they are.
+    fn compact(&self, hits: &Hits, slot: Slot) -> Result<Change> {
+        // The last to have left stays, for its running total.
+        let (log, start) = (&hits.log, hits.first.saturating_sub(1));
+        let count = log.len.saturating_sub(start).saturating_add(1);
+        Ok(self.put(log.layout, log.busy_since_us, log.packed(start, log.len)?, &[slot], count))
+    }
+
+    /// Packs `slots` and then `last` anew, counting times from now.
     fn rewrite(&self, busy_since_us: u64, mut slots: Vec<Slot>, last: Slot) -> Change {
         slots.push(last);
         // Usage saturates at the expense of the oldest hits, since those leave first.
@@ -114,12 +133,8 @@ impl<'a> Slider<'a> {
                 slot.total > 0
             });
         }
-        let spare = (slots.len() / 8).max(slots.len().min(32));
-        let ttl_step = Millis(if slots.len() < LONG_LOG_SLOTS { 1 } else { self.window.0 / 8 });
-        let layout =
-            Layout::covering(self.now.ms, Slot { total: last.total.max(self.limit), ..last }, ttl_step);
-        let value = layout.write(busy_since_us, &slots, slots.len().saturating_add(spare));
-        Change::Put { value, expires_at: layout.expiry(last.leaves_at) }
+        let layout = Layout::covering(self.now.ms, Slot { total: last.total.max(self.limit), ..last });
+        self.put(layout, busy_since_us, &[], &slots, slots.len())
     }
 }
 
@@ -151,10 +166,12 @@ impl Meter for Slider<'_> {
                 last.leaves_at = last.leaves_at.max(hits.newest.leaves_at);
                 let index = hits.log.len.saturating_sub(self.merges(hits, last.leaves_at).into());
                 let slot = Slot { total: hits.newest.total.saturating_add(cost), ..last };
-                if index < hits.log.capacity && hits.log.layout.fits(slot) {
+                if !hits.log.layout.fits(slot) {
+                    self.rewrite(busy_since_us, hits.slots(hits.first, index, hits.total_gone)?, last)
+                } else if index < hits.log.capacity {
                     hits.patch(index, &[slot], slot)
                 } else {
-                    self.rewrite(busy_since_us, hits.slots(hits.first, index, hits.total_gone)?, last)
+                    self.compact(hits, slot)?
                 }
             }
         };

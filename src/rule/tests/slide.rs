@@ -40,6 +40,22 @@ fn a_long_log_moves_its_ttl_in_steps_and_never_ends_before_its_newest_hit() {
 }
 
 #[test]
+fn a_log_stays_exact_through_compactions_and_repackings() {
+    let (mut key, mut leaving, mut random) = (FakeKey::default(), Vec::new(), fastrand::Rng::with_seed(1));
+    let mut ms = 0;
+    for _ in 0..5_000 {
+        ms += random.u64(..60);
+        let cost = random.u64(1..4);
+        leaving.retain(|leaves_at| *leaves_at > ms);
+        let allowed = leaving.len() as u64 + cost <= 60;
+        leaving.extend((0..cost).filter(|_| allowed).map(|_| ms + 1_000));
+        let verdict = key.call(&slide(60, 1_000, cost), at(ms)).verdict;
+        assert_eq!((verdict.allowed, verdict.remaining), (allowed, 60 - leaving.len() as u64), "at {ms}");
+        assert!(key.value.len() < 500);
+    }
+}
+
+#[test]
 fn above_the_exact_limit_hits_leave_late_by_at_most_a_ten_thousandth() {
     let mut key = FakeKey::default();
     for ms in 0..1_100 {
