@@ -4,6 +4,8 @@ MODULE := target/release/libredis_rl.so
 # Debian's server is the default everywhere; these come from conda-forge.
 NEWER_SERVERS := redis-server=8.8 valkey-server=9.1
 OLD_SERVER := redis-server=6.2
+VENV := target/venv
+BIN := $(VENV)/bin
 SEEDS ?= 0..3000
 ROUNDS ?= 40
 COMMANDS ?= 1000000
@@ -12,7 +14,7 @@ FUZZ_SECONDS ?= 120
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 .PHONY: help build run demo server test test-module test-servers lint \
-	simulate mutants faults fuzz valgrind
+	bench simulate mutants faults fuzz valgrind
 
 help: ## This list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -25,6 +27,13 @@ build: ## Build the module
 
 server:
 	@scripts/setup.sh build server
+
+$(VENV)/ready: requirements-dev.txt
+	@scripts/setup.sh python
+	@echo "Installing with pip into $(VENV): $<"
+	python3 -m venv $(VENV)
+	$(BIN)/pip install --quiet --requirement $<
+	@touch $@
 
 run: server build ## Start a server with the module; PORT= chooses the port
 	@PORT='$(PORT)' scripts/run.sh
@@ -46,10 +55,18 @@ test-servers: server build ## Test on Redis 8.8 and Valkey 9.1, and the refusal 
 	done
 	RL_OLD_SERVER=$$(scripts/conda-server.sh $(OLD_SERVER)) cargo test --locked --test commands -- --ignored
 
-lint: ## Check formatting, lints and types
+lint: $(VENV)/ready ## Check formatting, lints and types
 	@scripts/setup.sh build
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+bench: server build $(VENV)/ready ## Measure on Redis 7.0 and 8.8; BENCH=--help lists the options
+	@scripts/setup.sh valgrind
+	PYTHONPATH=tests/support $(BIN)/python benches/run.py $(BENCH) \
+	  redis-server $$(scripts/conda-server.sh redis-server=8.8)
 
 simulate: build ## Simulate many seeds; SEEDS=from..to
 	RL_SEEDS=$(SEEDS) PROPTEST_CASES=5000 cargo test --locked --lib
