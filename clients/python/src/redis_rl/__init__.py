@@ -1,0 +1,30 @@
+"""Rate limits, idempotency, export paging and locks, decided by the redis-rl module."""
+
+from ._arguments import Duration
+from ._claims import Once, PageClaim
+from ._client import RL, AsyncRL
+from ._errors import LeaseLost, ModuleMissing, RateLimited, Refused, ResultNotKept, Unavailable
+from ._lock import Lock
+from ._replies import IdemReply, LimitReply, LockReply, PageReply, ThrottleReply
+from ._reservation import Reservation
+
+__all__ = [
+    "RL",
+    "AsyncRL",
+    "Duration",
+    "IdemReply",
+    "LeaseLost",
+    "LimitReply",
+    "Lock",
+    "LockReply",
+    "ModuleMissing",
+    "Once",
+    "PageClaim",
+    "PageReply",
+    "RateLimited",
+    "Refused",
+    "Reservation",
+    "ResultNotKept",
+    "ThrottleReply",
+    "Unavailable",
+]

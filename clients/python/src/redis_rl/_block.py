@@ -1,0 +1,46 @@
+"""What every `with` block shares: one logic behind `with` and `async with`."""
+
+from abc import ABC, abstractmethod
+from typing import TypeVar
+
+from ._commands import Commands
+from ._io import Blocking, finish
+
+B = TypeVar("B", bound="Block")
+
+
+class Block(ABC):
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+        self._io = commands._io
+        self._was_entered = False
+
+    @abstractmethod
+    async def _enter(self) -> None: ...
+
+    @abstractmethod
+    async def _exit(self, failed: bool) -> None: ...
+
+    def _check_use(self, blocks: bool) -> None:
+        if blocks != isinstance(self._io, Blocking):
+            raise TypeError("use `with` on RL, and `async with` on AsyncRL")
+        # Shared between threads or tasks, one owner would let them all in.
+        if self._was_entered:
+            raise RuntimeError("a block is entered once; call the method again for another")
+        self._was_entered = True
+
+    def __enter__(self: B) -> B:
+        self._check_use(blocks=True)
+        finish(self._enter())
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        finish(self._exit(failed=error_type is not None))
+
+    async def __aenter__(self: B) -> B:
+        self._check_use(blocks=False)
+        await self._enter()
+        return self
+
+    async def __aexit__(self, error_type: object, *_: object) -> None:
+        await self._io.despite_cancellation(self._exit(failed=error_type is not None))

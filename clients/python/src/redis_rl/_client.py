@@ -1,0 +1,174 @@
+"""The two clients."""
+
+import asyncio
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import redis
+import redis.asyncio
+
+from ._arguments import Duration, Name
+from ._claims import Once, PageClaim
+from ._commands import Commands, Rules, WhenDown
+from ._decorators import Charge, F, Render, Template, guard
+from ._io import Asyncio, Blocking, Job, finish
+from ._lock import Lock
+from ._reservation import Reservation
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Blocks:
+    """The `with` blocks and decorators. On AsyncRL they are `async with`."""
+
+    _commands: Commands
+
+    def lock(
+        self,
+        key: Name,
+        *,
+        lease: Duration = 30,
+        wait: Duration = 30,
+        shared: bool = False,
+        permits: int | None = None,
+        on_lost: Callable[[], object] | None = None,
+    ) -> Lock:
+        """Holds a lock, and renews it. Raises Refused after `wait`, and LeaseLost if it ended early."""
+        return Lock(self._commands, key, lease, wait, shared, permits, on_lost)
+
+    def once(
+        self,
+        key: Name,
+        ttl: Duration,
+        *,
+        fingerprint: Name | None = None,
+        lease: Duration = 30,
+        wait: Duration = 0,
+        takeover: bool = True,
+    ) -> Once:
+        """Claims a request. Raises Refused if it is `busy`, a `mismatch` or `unknown`."""
+        ask = partial(self._commands.idem, key, ttl, fingerprint=fingerprint, wait=wait, takeover=takeover)
+        return Once(self._commands, key, lease, ask)
+
+    def page(
+        self,
+        key: Name,
+        limit: int,
+        offset: int,
+        window: Duration,
+        *,
+        max_limit: int,
+        lease: Duration = 30,
+        any_order: bool = False,
+        repeats: int | None = None,
+    ) -> PageClaim:
+        """Claims a page of an export, which counts only if the block succeeds. Raises Refused."""
+        ask = partial(
+            self._commands.try_page,
+            key,
+            limit,
+            offset,
+            window,
+            max_limit=max_limit,
+            any_order=any_order,
+            repeats=repeats,
+        )
+        return PageClaim(self._commands, key, lease, ask)
+
+    def reserve(self, rules: Rules, *, ttl: Duration = "10m", receipt: Name | None = None) -> Reservation:
+        """Charges estimated costs, and settles those that the block reports. Raises RateLimited."""
+        return Reservation(self._commands, rules, ttl, receipt)
+
+    def limit(self, key: Template, rule: Template) -> Callable[[F], F]:
+        """Charges `rule`, such as "SLIDE 10 1m", before each call. Raises RateLimited."""
+
+        def decorate(function: F) -> F:
+            commands = self._suited_to(function)._commands
+            return guard(function, lambda render: Charge(commands, render(key), render(rule)))
+
+        return decorate
+
+    def idempotent(
+        self,
+        key: Template,
+        ttl: Duration,
+        *,
+        fingerprint: Template = "",
+        lease: Duration = 30,
+        wait: Duration = 0,
+        takeover: bool = True,
+    ) -> Callable[[F], F]:
+        """Runs the function once for each key. Later calls get what it returned, by way of JSON."""
+
+        def decorate(function: F) -> F:
+            once = partial(self._suited_to(function).once, ttl=ttl, lease=lease, wait=wait, takeover=takeover)
+
+            def claim(render: Render) -> Once:
+                text = render(fingerprint)
+                return once(render(key), fingerprint=text and hashlib.sha256(text.encode()).digest())
+
+            return guard(function, claim)
+
+        return decorate
+
+    def _suited_to(self, function: Callable[..., Any]) -> "Blocks":
+        io, is_async = self._commands._io, inspect.iscoroutinefunction(function)
+        if is_async == isinstance(io, Asyncio):
+            return self
+        if isinstance(io, Asyncio):
+            raise TypeError("AsyncRL decorates async functions; use RL for a plain one")
+        off_the_loop = Blocks()
+        in_thread = Asyncio(
+            lambda *words, **options: asyncio.to_thread(finish, io.execute(*words, **options))
+        )
+        off_the_loop._commands = Commands(in_thread, self._commands._when_down)
+        return off_the_loop
+
+
+class AsyncRL(Commands, Blocks):
+    """For asyncio. `when_down` says what rate limits do while Redis is down; all else then refuses."""
+
+    def __init__(
+        self, client: redis.asyncio.Redis | redis.asyncio.RedisCluster, *, when_down: WhenDown
+    ) -> None:
+        if not inspect.iscoroutinefunction(client.execute_command):
+            raise TypeError("AsyncRL takes a client from redis.asyncio; use RL for this one")
+        super().__init__(Asyncio(client.execute_command), when_down)
+        self._commands = self
+
+
+def _blocking(method: Callable[Concatenate[Commands, P], Job[T]]) -> Callable[Concatenate["RL", P], T]:
+    def call(self: "RL", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return finish(method(self._commands, *args, **kwargs))
+
+    functools.update_wrapper(call, method)
+    return call
+
+
+class RL(Blocks):
+    """For threads. `when_down` says what rate limits do while Redis is down; all else then refuses."""
+
+    def __init__(self, client: redis.Redis | redis.RedisCluster, *, when_down: WhenDown) -> None:
+        if inspect.iscoroutinefunction(client.execute_command):
+            raise TypeError("RL takes a blocking client; use AsyncRL for this one")
+        self._commands = Commands(Blocking(client.execute_command), when_down)
+
+    fixed = _blocking(Commands.fixed)
+    slide = _blocking(Commands.slide)
+    bucket = _blocking(Commands.bucket)
+    all = _blocking(Commands.all)
+    try_reserve = _blocking(Commands.try_reserve)
+    settle = _blocking(Commands.settle)
+    throttle = _blocking(Commands.throttle)
+    try_lock = _blocking(Commands.try_lock)
+    idem = _blocking(Commands.idem)
+    try_page = _blocking(Commands.try_page)
+    extend = _blocking(Commands.extend)
+    release = _blocking(Commands.release)
+    commit = _blocking(Commands.commit)
+    info = _blocking(Commands.info)

@@ -1,0 +1,237 @@
+"""A method for each command of the module."""
+
+import logging
+import time
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any, Literal, get_args
+
+from redis import exceptions
+from redis.client import NEVER_DECODE
+
+from ._arguments import Duration, Name, Word, duration, options, seconds
+from ._errors import Unavailable, translated
+from ._io import IO
+from ._replies import IdemReply, LimitReply, LockReply, PageReply, ThrottleReply
+
+log = logging.getLogger("redis_rl")
+
+WhenDown = Literal["allow", "refuse"]
+# Each key and its rule, such as "SLIDE 10 1s".
+Rules = Mapping[str, str]
+
+
+def _limit_reply(reply: list[Any]) -> LimitReply:
+    allowed, limit, remaining, retry_after_ms, reset_after_ms, *combined = reply
+    rules = tuple(map(_limit_reply, chain(*combined)))
+    return LimitReply(allowed == 1, limit, remaining, retry_after_ms, reset_after_ms, rules)
+
+
+def _fields(reply: Any) -> dict[str, Any]:
+    """A map of RL.INFO, which under RESP2 is a flat list."""
+    pairs = reply.items() if isinstance(reply, dict) else zip(reply[::2], reply[1::2], strict=True)
+    return {name.decode(): _field(value) for name, value in pairs}
+
+
+def _field(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_fields(item) for item in value]
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+class Commands:
+    def __init__(self, io: IO, when_down: WhenDown) -> None:
+        if when_down not in get_args(WhenDown):
+            raise ValueError(f"when_down must be 'allow' or 'refuse', not {when_down!r}")
+        self._io = io
+        self._when_down = when_down
+
+    async def _call(self, command: str, *words: Word | None) -> Any:
+        try:
+            # Results are bytes, whatever decode_responses says.
+            return await self._io.execute(command, *words, **{NEVER_DECODE: True})
+        except (exceptions.RedisError, exceptions.RedisClusterException) as error:
+            if ours := translated(error, command):
+                raise ours from error
+            raise
+
+    async def _call_limiter(self, command: str, *words: Word | None) -> Any:
+        """None if the call goes through unchecked."""
+        try:
+            return await self._call(command, *words)
+        except Unavailable as outage:
+            if self._when_down == "refuse":
+                raise
+            log.warning("%s goes through unchecked: %s", command, outage)
+            return None
+
+    async def _limit(self, command: str, *words: Word | None) -> LimitReply:
+        reply = await self._call_limiter(command, *words)
+        return LimitReply(True, 0, 0, 0, 0, unchecked=True) if reply is None else _limit_reply(reply)
+
+    async def _call_waiting(self, wait: Duration | None, command: str, *words: Word | None) -> Any:
+        """Waits longer than the socket's timeout by sending the call again, which keeps its place."""
+        wait_s = seconds(wait or 0)
+        give_up_at = time.monotonic() + wait_s
+        while True:
+            try:
+                return await self._call(command, *words, *options(WAIT=duration(wait_s or None)))
+            except Unavailable as outage:
+                if wait_s == 0 or not isinstance(outage.__cause__, exceptions.TimeoutError):
+                    raise
+                wait_s = max(give_up_at - time.monotonic(), 0)
+
+    async def fixed(
+        self,
+        key: Name,
+        limit: int,
+        window: Duration,
+        *,
+        cost: int | None = None,
+        peek: bool = False,
+        force: bool = False,
+        ban: Duration | None = None,
+        align: str | None = None,
+    ) -> LimitReply:
+        """RL.FIXED: up to `limit` in a window from the first call, or by the calendar of `align`."""
+        extra = options(COST=cost, PEEK=peek, FORCE=force, BAN=duration(ban), ALIGN=align)
+        return await self._limit("RL.FIXED", key, limit, duration(window), *extra)
+
+    async def slide(
+        self,
+        key: Name,
+        limit: int,
+        window: Duration,
+        *,
+        cost: int | None = None,
+        peek: bool = False,
+        force: bool = False,
+        ban: Duration | None = None,
+    ) -> LimitReply:
+        """RL.SLIDE: up to `limit` in any span of `window`."""
+        extra = options(COST=cost, PEEK=peek, FORCE=force, BAN=duration(ban))
+        return await self._limit("RL.SLIDE", key, limit, duration(window), *extra)
+
+    async def bucket(
+        self,
+        key: Name,
+        limit: int,
+        window: Duration,
+        *,
+        cost: int | None = None,
+        peek: bool = False,
+        force: bool = False,
+        ban: Duration | None = None,
+        burst: int | None = None,
+        max_delay: Duration | None = None,
+    ) -> LimitReply:
+        """RL.BUCKET: a token bucket. With `max_delay`, sleep for `retry_after_ms` before going on."""
+        extra = options(
+            COST=cost, PEEK=peek, FORCE=force, BAN=duration(ban), BURST=burst, MAXDELAY=duration(max_delay)
+        )
+        return await self._limit("RL.BUCKET", key, limit, duration(window), *extra)
+
+    async def all(self, rules: Rules) -> LimitReply:
+        """RL.ALL: charges every rule, or none."""
+        return await self._limit("RL.ALL", *chain(*rules.items()))
+
+    async def try_reserve(self, receipt: Name, ttl: Duration, rules: Rules) -> LimitReply:
+        """RL.RESERVE: as `all`, with a receipt that makes it safe to resend and lets it be settled."""
+        return await self._limit("RL.RESERVE", receipt, duration(ttl), *chain(*rules.items()))
+
+    async def settle(self, receipt: Name, costs: Mapping[str, int]) -> bool:
+        """RL.SETTLE: replaces reserved costs with real ones. False if there is no such receipt."""
+        return bool(
+            await self._call("RL.SETTLE", receipt, *(word for pair in costs.items() for word in pair))
+        )
+
+    async def throttle(
+        self, key: Name, max_burst: int, count: int, period_s: int, quantity: int = 1
+    ) -> ThrottleReply:
+        """CL.THROTTLE. Unlike its raw reply, this one is true when the call is allowed."""
+        reply = await self._call_limiter("CL.THROTTLE", key, max_burst, count, period_s, quantity)
+        return (
+            ThrottleReply(True, 0, 0, 0, 0, unchecked=True)
+            if reply is None
+            else ThrottleReply(reply[0] == 0, *reply[1:])
+        )
+
+    async def try_lock(
+        self,
+        key: Name,
+        owner: Name,
+        lease: Duration,
+        *,
+        id: Name,
+        wait: Duration | None = None,
+        shared: bool = False,
+        permits: int | None = None,
+    ) -> LockReply:
+        """RL.LOCK. `id` names the hold, so that a resent call adds no second one."""
+        extra = options(ID=id, SHARED=shared, PERMITS=permits)
+        granted, fence, holds, ms = await self._call_waiting(
+            wait, "RL.LOCK", key, owner, duration(lease), *extra
+        )
+        return LockReply(True, fence, holds, ms, 0) if granted else LockReply(False, 0, 0, 0, ms)
+
+    async def idem(
+        self,
+        key: Name,
+        ttl: Duration,
+        *,
+        fingerprint: Name | None = None,
+        peek: bool = False,
+        owner: Name | None = None,
+        lease: Duration | None = None,
+        takeover: bool = True,
+        wait: Duration | None = None,
+    ) -> IdemReply:
+        """RL.IDEM: a duplicate filter or, with `owner`, a claim to commit or release."""
+        extra = options(
+            FINGERPRINT=fingerprint, PEEK=peek, OWNER=owner, LEASE=duration(lease), NOTAKEOVER=not takeover
+        )
+        proceed, status, *rest = await self._call_waiting(wait, "RL.IDEM", key, duration(ttl), *extra)
+        return IdemReply(proceed == 1, status.decode(), *rest)
+
+    async def try_page(
+        self,
+        key: Name,
+        limit: int,
+        offset: int,
+        window: Duration,
+        *,
+        max_limit: int,
+        peek: bool = False,
+        owner: Name | None = None,
+        lease: Duration | None = None,
+        any_order: bool = False,
+        repeats: int | None = None,
+    ) -> PageReply:
+        """RL.PAGE. `max_limit` is required because the remote caller picks `limit`."""
+        extra = options(
+            MAXLIMIT=max_limit,
+            PEEK=peek,
+            OWNER=owner,
+            LEASE=duration(lease),
+            ANYORDER=any_order,
+            REPEATS=repeats,
+        )
+        allowed, status, *rest = await self._call("RL.PAGE", key, limit, offset, duration(window), *extra)
+        return PageReply(allowed == 1, status.decode(), *rest)
+
+    async def extend(self, key: Name, owner: Name, lease: Duration) -> int:
+        """RL.EXTEND: the lease left in ms, or 0 if `owner` holds nothing."""
+        return int(await self._call("RL.EXTEND", key, owner, duration(lease)))
+
+    async def release(self, key: Name, owner: Name, *, id: Name | None = None) -> bool:
+        """RL.RELEASE. False if `owner` holds nothing, as after a release that was resent."""
+        return bool(await self._call("RL.RELEASE", key, owner, *options(ID=id)))
+
+    async def commit(self, key: Name, owner: Name, result: Name | None = None) -> bool:
+        """RL.COMMIT. False if `owner` holds nothing."""
+        return bool(await self._call("RL.COMMIT", key, owner, *options(RESULT=result)))
+
+    async def info(self, key: Name) -> dict[str, Any] | None:
+        """RL.INFO: what the key holds, for people."""
+        reply = await self._call("RL.INFO", key)
+        return None if reply is None else _fields(reply)

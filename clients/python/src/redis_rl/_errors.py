@@ -1,0 +1,65 @@
+"""What this package raises, and which of redis-py's errors become what."""
+
+from redis import exceptions
+
+from ._replies import IdemReply, LimitReply, LockReply, PageReply
+
+
+class Refused(Exception):
+    """The module said no to a `with` block or a decorated function. `reply` says why."""
+
+    def __init__(self, reply: LimitReply | LockReply | IdemReply | PageReply) -> None:
+        super().__init__(reply)
+        self.reply = reply
+
+
+class RateLimited(Refused):
+    reply: LimitReply
+
+
+class ResultNotKept(Exception):
+    """The request has run, but its result could not be stored. It does not run again."""
+
+
+class LeaseLost(Exception):
+    """The lease ended before the block did, so somebody else may have acted meanwhile."""
+
+
+class Unavailable(exceptions.ConnectionError):
+    """Redis could not be reached, or cannot decide now."""
+
+
+class ModuleMissing(exceptions.RedisError):
+    def __init__(self, command: str) -> None:
+        super().__init__(command)
+
+    def __str__(self) -> str:
+        setting = " cl-throttle yes" if self.args[0] == "CL.THROTTLE" else ""
+        return (
+            f"the server does not know {self.args[0]}. Load redis-rl: add the line "
+            f"'loadmodule /path/to/libredis_rl.so{setting}' to redis.conf, and restart the server"
+        )
+
+
+_OUTAGES = (
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.ClusterError,
+    exceptions.ReadOnlyError,
+    exceptions.TryAgainError,
+    exceptions.OutOfMemoryError,
+    exceptions.SlotNotCoveredError,
+)
+# redis-py has no class of its own for these.
+_OUTAGE_TEXTS = ("NOREPLICAS", "MISCONF", "UNBLOCKED", "BUSY ", "Redis Cluster cannot be connected")
+# A wrong password must not let every call through in silence.
+_MISTAKES = (exceptions.AuthenticationError, exceptions.AuthorizationError)
+
+
+def translated(error: Exception, command: str) -> Exception | None:
+    text = str(error)
+    if text.startswith("unknown command") or text.endswith("doesn't exist in Redis commands"):
+        return ModuleMissing(command)
+    if (isinstance(error, _OUTAGES) or text.startswith(_OUTAGE_TEXTS)) and not isinstance(error, _MISTAKES):
+        return Unavailable(text)
+    return None

@@ -1,0 +1,95 @@
+"""A block that holds a lease, and renews it in the background."""
+
+import time
+import uuid
+from abc import abstractmethod
+from contextlib import suppress
+
+from redis.exceptions import RedisError
+
+from ._arguments import Duration, Name, seconds
+from ._block import Block
+from ._commands import Commands, log
+from ._errors import LeaseLost, ModuleMissing, Unavailable
+
+RENEWALS_PER_LEASE = 3
+RETRIES_PER_LEASE = 20
+
+
+class Lease(Block):
+    def __init__(self, commands: Commands, key: Name, lease: Duration) -> None:
+        super().__init__(commands)
+        self.key = key
+        self.owner = uuid.uuid4().hex
+        self._hold_id: str | None = None
+        self._lease_s = seconds(lease)
+        # On this machine's clock, counted from before the call that confirmed it was sent.
+        self._confirmed_until = 0.0
+        self._is_known_lost = False
+        self._over = self._io.Signal()
+
+    @property
+    def lost(self) -> bool:
+        """Whether the server has said so, or has not confirmed the lease in time."""
+        return self._is_known_lost or time.monotonic() >= self._confirmed_until
+
+    def check(self) -> None:
+        """Raises LeaseLost if the lease is lost."""
+        if self.lost:
+            raise LeaseLost(self.key)
+
+    @abstractmethod
+    async def _acquire(self) -> bool:
+        """Whether there is now a lease to hold."""
+
+    async def _enter(self) -> None:
+        asked_at = time.monotonic()
+        try:
+            if not await self._acquire():
+                return
+            self._confirmed_until = asked_at + self._lease_s
+            # After a wait, the lease began at a moment that this side does not know.
+            if time.monotonic() - asked_at > self._lease_s / RENEWALS_PER_LEASE:
+                await self._renew()
+                self.check()
+        except Exception:
+            raise
+        except BaseException:
+            await self._io.despite_cancellation(self._abandon())
+            raise
+        self._io.spawn(self._keep_renewing())
+
+    async def _abandon(self) -> None:
+        """The call was interrupted, and may have been granted."""
+        # Its connection closes first. Until the server has seen that, it can still grant the call,
+        # which it will have by the time it gets a second release.
+        await self._io.sleep(0)
+        if not await self._release():
+            await self._release()
+
+    async def _renew(self) -> None:
+        asked_at = time.monotonic()
+        left_ms = await self._commands.extend(self.key, self.owner, self._lease_s)
+        if left_ms > 0:
+            self._confirmed_until = asked_at + left_ms / 1_000
+        elif not self._over.is_set():
+            self._lose()
+
+    def _lose(self) -> None:
+        self._is_known_lost = True
+        self._over.set()
+
+    async def _keep_renewing(self) -> None:
+        parts = RENEWALS_PER_LEASE
+        while not await self._over.comes_within(self._lease_s / parts):
+            parts = RETRIES_PER_LEASE
+            with suppress(RedisError):
+                await self._renew()
+                parts = RENEWALS_PER_LEASE
+
+    async def _release(self) -> bool:
+        try:
+            return await self._commands.release(self.key, self.owner, id=self._hold_id)
+        except (Unavailable, ModuleMissing) as outage:
+            log.warning("%r was not released, and ends with its lease: %s", self.key, outage)
+            return False

@@ -1,0 +1,92 @@
+"""`with rl.lock(...)`."""
+
+import asyncio
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextvars import ContextVar
+
+from ._arguments import Duration, Name
+from ._commands import Commands
+from ._errors import LeaseLost, Refused
+from ._lease import Lease
+
+# The blocks that the running code is inside. A thread alone would not do: a pool lends it to others.
+_enclosing: ContextVar[tuple["Lock", ...]] = ContextVar("redis_rl_locks", default=())
+
+
+def _runner() -> object:
+    """New tasks and forks inherit the enclosing blocks, but are other owners."""
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:
+        task = None
+    return os.getpid(), task or threading.current_thread()
+
+
+class Lock(Lease):
+    # Above every earlier fence of this key. Pass it to whatever the lock guards.
+    fence: int
+
+    def __init__(
+        self,
+        commands: Commands,
+        key: Name,
+        lease: Duration,
+        wait: Duration,
+        shared: bool,
+        permits: int | None,
+        on_lost: Callable[[], object] | None,
+    ) -> None:
+        super().__init__(commands, key, lease)
+        self._hold_id: str = uuid.uuid4().hex
+        self._wait, self._shared, self._permits, self._on_lost = wait, shared, permits, on_lost
+        self._held_by: object = None
+
+    async def _acquire(self) -> bool:
+        held = [lock for lock in _enclosing.get() if lock._held_by == _runner()]
+        outer = [lock for lock in held if lock.key == self.key]
+        if outer:
+            self.owner = outer[0].owner
+        reply = await self._commands.try_lock(
+            self.key,
+            self.owner,
+            self._lease_s,
+            id=self._hold_id,
+            wait=self._wait,
+            shared=self._shared,
+            permits=self._permits,
+        )
+        if not reply:
+            raise Refused(reply)
+        self.fence = reply.fence
+        for lock in outer:
+            # Its renewals would now succeed again, on this new hold.
+            if lock._commands is self._commands and lock.fence != self.fence:
+                lock._lose()
+        _enclosing.set((*held, self))
+        return True
+
+    async def _enter(self) -> None:
+        await super()._enter()
+        self._held_by = _runner()
+        if self._on_lost:
+            self._io.spawn(self._watch(self._on_lost))
+
+    async def _watch(self, on_lost: Callable[[], object]) -> None:
+        """Apart from the renewals, which may hang in a call just when it matters."""
+        while not self.lost and not await self._over.comes_within(self._confirmed_until - time.monotonic()):
+            pass
+        if self._is_known_lost or not self._over.is_set():
+            self._lose()
+            on_lost()
+
+    async def _exit(self, failed: bool) -> None:
+        was_in_doubt, self._held_by = self.lost, None
+        self._over.set()
+        # While the lease is confirmed, a 0 means only that the release was sent twice.
+        released = await self._release()
+        if not failed and (self._is_known_lost or (was_in_doubt and not released)):
+            raise LeaseLost(self.key)

@@ -1,0 +1,61 @@
+"""The commands' replies. Each is true when the caller may go ahead.
+
+A `retry_after_ms` of -1 means that waiting cannot help.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Reply:
+    allowed: bool
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+
+@dataclass(frozen=True)
+class LimitReply(Reply):
+    limit: int
+    remaining: int
+    retry_after_ms: int
+    reset_after_ms: int
+    # Of a combined call: the reply of each rule, in order.
+    rules: tuple["LimitReply", ...] = ()
+    # Redis was down and `when_down` is "allow". The numbers are then 0.
+    unchecked: bool = False
+
+
+@dataclass(frozen=True)
+class ThrottleReply(Reply):
+    limit: int
+    remaining: int
+    retry_after_s: int
+    reset_after_s: int
+    unchecked: bool = False
+
+
+@dataclass(frozen=True)
+class LockReply(Reply):
+    fence: int
+    holds: int
+    lease_ms: int
+    retry_after_ms: int
+
+
+@dataclass(frozen=True)
+class IdemReply(Reply):
+    status: Literal["new", "recovered", "busy", "done", "mismatch", "unknown"]
+    attempt: int
+    retry_after_ms: int
+    result: bytes | None
+
+
+@dataclass(frozen=True)
+class PageReply(Reply):
+    status: Literal["ok", "repeat", "busy", "ahead", "oversize"]
+    page: int
+    next_offset: int
+    retry_after_ms: int
+    reset_after_ms: int

@@ -1,0 +1,88 @@
+"""A response, held back until it is stored, and its stored form."""
+
+import asyncio
+import json
+
+from .._claims import Once
+from .._commands import log
+from .._errors import LeaseLost
+from ._http import App, Header, Message, Receive, Scope, Send
+
+FORMAT_VERSION = 1
+
+
+def encode(status: int, headers: list[Header], body: bytes) -> bytes:
+    """A line of JSON, then the body as it is."""
+    texts = [[name.decode("latin-1"), value.decode("latin-1")] for name, value in headers]
+    return json.dumps({"version": FORMAT_VERSION, "status": status, "headers": texts}).encode() + b"\n" + body
+
+
+def decode(stored: bytes) -> tuple[int, list[Header], bytes]:
+    line, _, body = stored.partition(b"\n")
+    head = json.loads(line)
+    if head["version"] != FORMAT_VERSION:
+        raise ValueError("the response was stored by a newer version of redis-rl")
+    headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in head["headers"]]
+    return head["status"], headers, body
+
+
+class Recording:
+    """Runs a claimed request. Until the claim is finished the app is cut off from its client,
+    whose going away is the very case that the stored response is for."""
+
+    def __init__(
+        self, once: Once, request_body: bytes, receive: Receive, send: Send, most_bytes: int
+    ) -> None:
+        self._once, self._receive, self._send, self._most_bytes = once, receive, send, most_bytes
+        self._request: list[Message] = [{"type": "http.request", "body": request_body}]
+        self._held: list[Message] = []
+        self._held_bytes = 0
+        self._finished = asyncio.Event()
+
+    async def run(self, app: App, scope: Scope) -> None:
+        try:
+            # Extensions would let the app send a response in ways that cannot be stored.
+            extensions = {
+                name: on
+                for name, on in scope.get("extensions", {}).items()
+                if not name.startswith("http.response.")
+            }
+            await app({**scope, "extensions": extensions}, self._app_receives, self._app_sends)
+        except BaseException as error:
+            await self._finish(type(error))
+            raise
+        await self._finish()
+
+    async def _app_receives(self) -> Message:
+        if self._request:
+            return self._request.pop()
+        await self._finished.wait()
+        return await self._receive()
+
+    async def _app_sends(self, message: Message) -> None:
+        if self._finished.is_set():
+            return await self._send(message)
+        self._held.append(message)
+        self._held_bytes += len(message.get("body", b""))
+        if self._held_bytes > self._most_bytes:
+            await self._finish()
+        elif message["type"] == "http.response.body" and not message.get("more_body"):
+            start, *parts = self._held
+            body = b"".join(part.get("body", b"") for part in parts)
+            self._once.result = encode(start["status"], start.get("headers", []), body)
+            # A framework sends a 500 and then raises. After any other response, only background tasks can.
+            if start["status"] != 500:
+                await self._finish()
+
+    async def _finish(self, error_type: type[BaseException] | None = None) -> None:
+        if self._finished.is_set():
+            return
+        self._finished.set()
+        try:
+            await self._once.__aexit__(error_type)
+        except LeaseLost:
+            log.error("%r was taken over while it ran, so it may have run twice", self._once.key)
+        # After an exception, half a response would keep the framework from sending its 500.
+        if error_type is None or self._once.result is not None:
+            for message in self._held:
+                await self._send(message)

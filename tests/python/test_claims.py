@@ -1,0 +1,127 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import redis
+from helpers import async_rl
+from servers import eventually
+
+from redis_rl import RL, LeaseLost, RateLimited, Refused, ResultNotKept
+
+
+def test_a_limit_takes_its_key_from_the_arguments(rl, server):
+    @rl.limit("search:{user}:{scope}", "SLIDE 2 1h COST {cost}")
+    def search(user, scope="all", *, cost=1):
+        return user
+
+    assert [search("a"), search(user="a"), search("a:b", "c", cost=2), search("a", "b:c", cost=2)] == [
+        "a",
+        "a",
+        "a:b",
+        "a",
+    ]
+    with pytest.raises(RateLimited) as refusal:
+        search("a", "all")
+    assert refusal.value.reply.remaining == 0
+    assert server.run("EXISTS", "search:a:all") == 1
+    with pytest.raises(ValueError, match="names 'usr'"):
+        rl.limit("{usr}", "FIXED 1 1")(lambda user: user)("a")
+
+
+async def test_either_client_decorates_async_functions(rl, server):
+    async with async_rl(server) as native:
+        for name, client in [("blocking", rl), ("native", native)]:
+            runs = []
+
+            @client.limit(lambda order, name=name: f"{name}:calls", "FIXED 5 1h")
+            @client.idempotent(name + ":{order}", 60, wait=10)
+            async def pay(order, runs=runs):
+                runs.append(order)
+                await asyncio.sleep(0)
+                return {"paid": order}
+
+            assert await asyncio.gather(*(pay(7) for _ in range(5))) == [{"paid": 7}] * 5
+            assert runs == [7]
+            with pytest.raises(RateLimited):
+                await pay(8)
+        with pytest.raises(TypeError, match="use RL"):
+            native.limit("k", "FIXED 1 1")(print)
+
+
+def test_an_idempotent_function_runs_until_it_succeeds_and_no_more(rl):
+    outcomes = [None, KeyError()]
+
+    @rl.idempotent("pay:{token}", 60, fingerprint="{cents}")
+    def pay(token, cents):
+        with pytest.raises(Refused, match="busy"):
+            pay(token, cents)
+        if outcome := outcomes.pop():
+            raise outcome
+
+    with pytest.raises(KeyError):
+        pay("t", 5)
+    assert [pay("t", 5), pay("t", 5), outcomes] == [None, None, []]
+    with pytest.raises(Refused, match="mismatch"):
+        pay("t", 6)
+
+
+@pytest.mark.parametrize("value", [object(), "x" * 2_000])
+def test_a_result_that_cannot_be_kept_does_not_make_the_work_run_again(own_server, value):
+    own_server.run("CONFIG SET", "rl.max-result-bytes", 1_000)
+    work = RL(redis.Redis.from_url(own_server.url), when_down="refuse").idempotent("k", 60)(lambda: value)
+    assert work() is value
+    with pytest.raises(ResultNotKept):
+        work()
+
+
+def test_a_dead_workers_request_is_recovered_unless_that_is_forbidden(rl):
+    rl.idem("k", 60, owner="dead", lease="1ms")
+    eventually("the lease has lapsed", lambda: rl.idem("k", 60, peek=True).status == "unknown")
+    with pytest.raises(Refused, match="unknown"), rl.once("k", 60, takeover=False):
+        pytest.fail("it ran")
+    with rl.once("k", 60) as once:
+        assert once and once.reply.status == "recovered"
+
+
+def test_slow_work_keeps_its_claim(rl):
+    with ThreadPoolExecutor() as pool, rl.once("k", 60, lease=0.9) as once:
+        assert pool.submit(rl.idem, "k", 60, owner="other", wait=1.5).result().status == "busy"
+        once.result = b"paid"
+    with rl.once("k", 60) as again:
+        assert not again and again.result == b"paid"
+
+
+def test_a_worker_hears_that_its_result_was_not_recorded(rl, server):
+    with pytest.raises(LeaseLost), rl.once("k", 60):
+        server.run("DEL", "k")
+    with pytest.raises(LeaseLost), rl.page("p", 1, 0, 60, max_limit=1, lease=0.6) as page:
+        server.run("DEL", "p")
+        eventually("it is lost", lambda: page.lost)
+
+
+def test_a_page_counts_only_if_its_block_succeeds(rl):
+    with pytest.raises(KeyError), rl.page("k", 10, 0, "1h", max_limit=10):
+        raise KeyError
+    with rl.page("k", 10, 0, "1h", max_limit=10) as page:
+        assert page.reply.page == 1
+    with pytest.raises(Refused) as refusal, rl.page("k", 10, 0, "1h", max_limit=10):
+        pytest.fail("it ran")
+    assert (refusal.value.reply.status, refusal.value.reply.next_offset) == ("repeat", 10)
+
+
+def test_a_page_whose_window_ends_meanwhile_is_no_error(rl):
+    with rl.page("k", 10, 0, 0.3, max_limit=10, lease=0.3) as page:
+        eventually("the window has ended", lambda: page.lost and rl.info("k") is None)
+    assert rl.try_page("k", 10, 0, 60, max_limit=10)
+
+
+def test_a_reservation_settles_what_was_reported_and_otherwise_stands(rl):
+    rules = {"tokens": "FIXED 1000 1h COST 400"}
+    with pytest.raises(KeyError), rl.reserve(rules) as reservation:
+        reservation.report("tokens", 300)
+        reservation.report("misspelt", 1)
+    with rl.reserve(rules) as reservation:
+        assert reservation.reply.remaining == 300
+    with pytest.raises(RateLimited), rl.reserve(rules):
+        pytest.fail("it ran")
+    assert rl.info("tokens")["used"] == 700

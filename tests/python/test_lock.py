@@ -1,0 +1,197 @@
+import asyncio
+import contextvars
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import redis
+from helpers import async_rl, frozen, losing_first_replies, soon
+from servers import eventually
+
+from redis_rl import RL, LeaseLost, Refused
+
+
+def renewals(server):
+    return (server.info("cmdstat_rl.extend") or {"calls": 0})["calls"]
+
+
+def enter_without_waiting(rl):
+    with rl.lock("k", wait=0):
+        pass
+
+
+def test_it_is_reentrant_for_its_own_thread_alone(rl):
+    with rl.lock("k") as outer:
+        with rl.lock("k", wait=0) as inner:
+            assert inner.fence == outer.fence
+            assert rl.info("k")["holders"][0]["holds"] == 2
+        with ThreadPoolExecutor() as pool, pytest.raises(Refused) as refusal:
+            pool.submit(contextvars.copy_context().run, enter_without_waiting, rl).result()
+        assert refusal.value.reply.retry_after_ms > 0
+    with rl.lock("k", wait=0) as later:
+        assert later.fence > outer.fence
+    assert rl.info("k") is None
+
+
+def test_a_pool_thread_that_is_lent_to_another_request_is_another_owner(rl):
+    first = rl.lock("k")
+    contextvars.copy_context().run(first.__enter__)
+    with pytest.raises(Refused):
+        contextvars.copy_context().run(enter_without_waiting, rl)
+    first.__exit__(None)
+
+
+def test_contenders_take_turns(rl):
+    fences = []
+
+    def take_turn(_):
+        with rl.lock("k") as lock:
+            fences.append(lock.fence)
+            assert rl.info("k")["holder_count"] == 1
+            fences.append(lock.fence)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(take_turn, range(80)))
+    assert fences == sorted(fences) and len(set(fences)) == 80
+
+
+def test_the_lease_is_renewed_until_the_block_ends(rl, server):
+    before = renewals(server)
+    with rl.lock("k", lease=0.9) as lock:
+        eventually("the first lease is long past", lambda: renewals(server) >= before + 5)
+        assert not lock.lost and rl.info("k")["holders"][0]["fence"] == lock.fence
+    eventually(
+        "renewing has stopped", lambda: all(thread.name != "redis-rl" for thread in threading.enumerate())
+    )
+    assert rl.info("k") is None
+
+
+def test_a_lock_granted_after_a_wait_longer_than_its_lease_is_not_lost(rl):
+    rl.try_lock("k", "dead", 1.2, id="1")
+    with rl.lock("k", lease=1) as lock:
+        assert not lock.lost
+
+
+def test_the_holder_is_told_of_a_loss(rl, server):
+    told = threading.Event()
+    with pytest.raises(LeaseLost), rl.lock("k", lease=0.9, on_lost=told.set) as lock:
+        server.run("DEL", "k")
+        eventually("the holder is told", told.is_set)
+        with pytest.raises(LeaseLost):
+            lock.check()
+
+
+def test_the_holder_is_told_while_the_server_hangs(own_server):
+    rl, told = (
+        RL(redis.Redis.from_url(own_server.url, socket_timeout=None), when_down="allow"),
+        threading.Event(),
+    )
+    with pytest.raises(LeaseLost), rl.lock("k", lease=0.6, on_lost=told.set), frozen(own_server):
+        eventually("the holder is told", told.is_set)
+
+
+def test_an_inner_block_does_not_hide_that_the_outer_was_lost(rl, server):
+    with pytest.raises(LeaseLost), rl.lock("k") as outer:
+        server.run("DEL", "k")
+        with rl.lock("k"):
+            assert outer.lost
+
+
+def test_an_exception_releases_and_is_not_replaced(rl, server):
+    with pytest.raises(KeyError), rl.lock("k", lease=0.6) as lock:
+        server.run("DEL", "k")
+        eventually("it is lost", lambda: lock.lost)
+        raise KeyError
+    with pytest.raises(KeyError), rl.lock("k"):
+        raise KeyError
+    assert rl.info("k") is None
+
+
+def test_resent_calls_have_one_effect_and_are_no_loss(rl, server):
+    with losing_first_replies(server) as (port, lost):
+        flaky = RL(redis.Redis("127.0.0.1", port), when_down="refuse")
+        with flaky.lock("k"):
+            assert rl.info("k")["holders"][0]["holds"] == 1
+        with flaky.once("i", 60) as once:
+            once.result = b"paid"
+        with flaky.page("p", 10, 0, 60, max_limit=10):
+            pass
+        with flaky.reserve({"r": "FIXED 9 1h COST 5"}) as reservation:
+            reservation.report("r", 2)
+    assert len(lost) == 8
+    assert (rl.info("k"), rl.idem("i", 60).result, rl.info("p")["next_offset"], rl.info("r")["used"]) == (
+        None,
+        b"paid",
+        10,
+        2,
+    )
+
+
+def stock_client(server):
+    return redis.Redis("127.0.0.1", server.port).execute_command(
+        "RL.LOCK", "k", "first", "1h", "ID", 1, "WAIT", "1m"
+    )[1]
+
+
+def client_without_retries(server):
+    rl = RL(redis.Redis.from_url(server.url, socket_timeout=0.2), when_down="refuse")
+    return rl.try_lock("k", "first", "1h", id="1", wait="1m").fence
+
+
+@pytest.mark.parametrize("wait_in_line", [stock_client, client_without_retries])
+def test_a_waiter_keeps_its_place_past_the_sockets_timeout(own_server, wait_in_line):
+    def waiting_ids():
+        return {client["id"] for client in own_server.run("CLIENT LIST") if "b" in client["flags"]}
+
+    own_server.run("RL.LOCK", "k", "holder", "1h")
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(wait_in_line, own_server)
+        eventually("the first waits", waiting_ids)
+        first_connection = waiting_ids()
+        second = pool.submit(own_server.run, "RL.LOCK", "k", "second", "1h", "WAIT", "1m")
+        eventually("the first has reconnected", lambda: len(waiting_ids() - first_connection) == 2)
+        own_server.run("RL.RELEASE", "k", "holder")
+        fence = first.result()
+        own_server.run("RL.RELEASE", "k", "first")
+        assert 0 < fence < second.result()[1]
+
+
+async def test_each_task_is_an_owner_and_its_lease_is_renewed(server):
+    async with async_rl(server) as rl:
+
+        async def enter():
+            async with rl.lock("k", wait=0) as lock:
+                return lock.fence
+
+        before = renewals(server)
+        async with rl.lock("k", lease=0.9) as outer:
+            await soon("the first lease is long past", lambda: renewals(server) >= before + 5)
+            assert await enter() == outer.fence
+            with pytest.raises(Refused):
+                await asyncio.create_task(enter())
+        await soon("renewing has stopped", lambda: not rl._io._tasks)
+
+
+@pytest.mark.parametrize("contended", [False, True])
+async def test_a_task_cancelled_at_any_point_leaves_no_lock(server, contended):
+    async with async_rl(server) as rl:
+
+        async def work():
+            async with rl.lock("k", lease="1h"):
+                await asyncio.sleep(0)
+
+        for steps in range(120):
+            if contended:
+                await rl.try_lock("k", "holder", "1h", id="1")
+            task = asyncio.create_task(work())
+            handing_over = None
+            for step in range(steps):
+                if step == 30:
+                    handing_over = asyncio.create_task(rl.release("k", "holder"))
+                await asyncio.sleep(0)
+            # As anyio does, again and again.
+            while task.cancel():  # noqa: ASYNC110
+                await asyncio.sleep(0)
+            await (handing_over or rl.release("k", "holder"))
+            await asyncio.gather(*rl._io._tasks)
+            assert await rl.info("k") is None, steps

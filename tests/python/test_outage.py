@@ -1,0 +1,100 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import redis
+import redis.asyncio
+import servers
+from helpers import result
+
+from redis_rl import RL, AsyncRL, ModuleMissing, Unavailable
+
+
+def connect(server, when_down, **options):
+    return RL(redis.Redis.from_url(server.url, **options), when_down=when_down)
+
+
+def stop(server):
+    server.process.kill()
+    server.process.wait()
+
+
+OUTAGES = {
+    "stopped": stop,
+    "full": lambda server: server.run("CONFIG SET", "maxmemory", 1),
+    "without replicas": lambda server: server.run("CONFIG SET", "min-replicas-to-write", 1),
+    "demoted": lambda server: server.run("REPLICAOF", "127.0.0.1", server.port),
+}
+
+
+@pytest.mark.parametrize("outage", OUTAGES)
+def test_limits_do_as_chosen_and_everything_else_refuses(own_server, outage):
+    lenient, strict = connect(own_server, "allow"), connect(own_server, "refuse")
+    OUTAGES[outage](own_server)
+    reply = lenient.fixed("k", 0, 1)
+    assert reply and reply.unchecked
+    assert lenient.limit("k", "SLIDE 0 1")(lambda: "ran")() == "ran"
+    with lenient.reserve({"k": "FIXED 0 1"}) as reservation:
+        reservation.report("k", 1)
+    with pytest.raises(Unavailable):
+        strict.slide("k", 1, 1)
+    for block in [lenient.lock("k"), lenient.once("k", 1), lenient.page("k", 1, 0, 1, max_limit=1)]:
+        with pytest.raises(Unavailable), block:
+            pytest.fail("it ran")
+
+
+@pytest.mark.parametrize("library", [redis, redis.asyncio])
+async def test_a_cluster_that_is_down_is_an_outage(library):
+    with servers.cluster() as nodes:
+        rl = (RL if library is redis else AsyncRL)(
+            library.RedisCluster.from_url(nodes[0].url), when_down="allow"
+        )
+        assert not await result(rl.fixed("k", 0, 1))
+        with pytest.raises(redis.exceptions.RedisClusterException, match="same key slot"):
+            await result(rl.all({"a": "FIXED 1 1", "b": "FIXED 1 1"}))
+        for node in nodes:
+            stop(node)
+        assert (await result(rl.fixed("k", 0, 1))).unchecked
+
+
+def test_a_wrong_password_is_no_outage(own_server):
+    own_server.run("CONFIG SET", "requirepass", "right")
+    with pytest.raises(redis.AuthenticationError):
+        connect(own_server, "allow", password="wrong").fixed("k", 1, 1)
+
+
+@pytest.mark.parametrize("library", [redis, redis.asyncio])
+@pytest.mark.parametrize("client_class", ["Redis", "RedisCluster"])
+async def test_a_server_without_the_module_says_how_to_load_it(library, client_class):
+    with servers.server(
+        "cluster-enabled yes",
+        f"cluster-port {servers.free_port()}",
+        "cluster-announce-ip 127.0.0.1",
+        module=None,
+    ) as server:
+        server.run("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        client = getattr(library, client_class).from_url(server.url)
+        rl = (RL if library is redis else AsyncRL)(client, when_down="allow")
+        with pytest.raises(ModuleMissing, match=r"RL\.FIXED.*loadmodule /path/to/libredis_rl\.so"):
+            await result(rl.fixed("k", 1, 1))
+
+
+def test_a_result_is_committed_once_the_server_is_back(own_server):
+    rl = connect(own_server, "refuse")
+    with ThreadPoolExecutor() as pool, rl.once("k", 60) as once:
+        once.result = b"paid"
+        own_server.run("CONFIG SET", "min-replicas-to-write", 1)
+        refused = pool.submit(
+            servers.eventually, "it is refused", lambda: own_server.info("errorstat_NOREPLICAS")
+        )
+        refused.add_done_callback(lambda _: own_server.run("CONFIG SET", "min-replicas-to-write", 0))
+    assert rl.idem("k", 60).result == b"paid"
+
+
+def test_finished_work_is_returned_though_it_cannot_be_recorded(own_server, caplog):
+    @connect(own_server, "refuse").idempotent("k", 60, lease=0.5)
+    def pay():
+        stop(own_server)
+        return "paid"
+
+    assert pay() == "paid"
+    assert "done but not recorded" in caplog.text
