@@ -4,6 +4,8 @@ MODULE := target/release/libredis_rl.so
 # Debian's server is the default everywhere; these come from conda-forge.
 NEWER_SERVERS := redis-server=8.8 valkey-server=9.1
 OLD_SERVER := redis-server=6.2
+PREFIX ?= /usr/local
+ROOT = $(DESTDIR)$(PREFIX)
 VENV := target/venv
 BIN := $(VENV)/bin
 SEEDS ?= 0..3000
@@ -13,17 +15,33 @@ FUZZ_SECONDS ?= 120
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help build run demo server test test-module test-servers lint \
+.PHONY: help build install dist server run demo orders test test-module test-python test-servers lint \
 	bench simulate mutants faults fuzz valgrind
 
 help: ## This list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
 
-build: ## Build the module
+build: $(MODULE) ## Build the module
+
+# A rule for the file, so that `sudo make install` after `make` needs no Rust.
+$(MODULE): Cargo.toml Cargo.lock $(shell find src -name '*.rs')
 	@scripts/setup.sh build
-	cargo build --release --locked
+	cargo build --release --locked --target-dir target
 	@# macOS calls it .dylib.
-	@[ -e $(MODULE) ] || ln -s libredis_rl.dylib $(MODULE)
+	@[ -e $@ ] || ln -s libredis_rl.dylib $@
+	@touch $@
+
+install: $(MODULE) ## Install the module, a config snippet and the docs; PREFIX=, DESTDIR=
+	install -d '$(ROOT)/lib/redis-rl' '$(ROOT)/share/redis-rl' '$(ROOT)/share/doc/redis-rl/docs'
+	install -m 755 $(MODULE) '$(ROOT)/lib/redis-rl/'
+	sed 's|@PREFIX@|$(PREFIX)|' packaging/redis-rl.conf >'$(ROOT)/share/redis-rl/redis-rl.conf'
+	chmod 644 '$(ROOT)/share/redis-rl/redis-rl.conf'
+	install -m 644 README.md '$(ROOT)/share/doc/redis-rl/'
+	install -m 644 docs/* '$(ROOT)/share/doc/redis-rl/docs/'
+	@echo 'Now add to redis.conf: include $(PREFIX)/share/redis-rl/redis-rl.conf'
+
+dist: $(MODULE) ## Make a tarball and a .deb, with checksums, in target/dist
+	@scripts/dist.sh
 
 server:
 	@scripts/setup.sh build server
@@ -41,23 +59,33 @@ run: server build ## Start a server with the module; PORT= chooses the port
 demo: server build ## Tour the commands on a throw-away server
 	@scripts/demo.sh
 
-test: test-module ## Run all tests
+orders: server build $(VENV)/ready ## Serve the example API; PORT= chooses the port
+	@PORT='$(PORT)' examples/orders/serve.sh
+
+test: test-module test-python ## Run all tests
 
 test-module: server build ## Test the module alone
 	cargo test --locked
 	RL_PROTOCOL=resp3 cargo test --locked --test commands
 
-test-servers: server build ## Test on Redis 8.8 and Valkey 9.1, and the refusal of Redis 6.2
+test-python: server build $(VENV)/ready ## Test the Python library, the examples and the packages
+	@scripts/setup.sh node go curl
+	npm install --prefix examples/node --no-package-lock --no-audit --no-fund
+	$(BIN)/pytest
+
+test-servers: server build $(VENV)/ready ## Test on Redis 8.8 and Valkey 9.1, and the refusal of Redis 6.2
 	set -e; for package in $(NEWER_SERVERS); do \
 	  RL_SERVER=$$(scripts/conda-server.sh $$package); export RL_SERVER; \
 	  cargo test --locked --test commands --test faults; \
 	  RL_PROTOCOL=resp3 cargo test --locked --test commands; \
+	  $(BIN)/pytest tests/python/test_commands.py tests/python/test_lock.py; \
 	done
 	RL_OLD_SERVER=$$(scripts/conda-server.sh $(OLD_SERVER)) cargo test --locked --test commands -- --ignored
 
 lint: $(VENV)/ready ## Check formatting, lints and types
 	@scripts/setup.sh build
 	cargo fmt --check
+	rustfmt --check --edition 2024 fuzz/targets/*.rs
 	cargo clippy --locked --all-targets -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check

@@ -6,10 +6,9 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
+from driver import PIPELINE, Call, Driver, Meter, words
 from limits.storage import RedisStorage
 from redis.lock import Lock
-
-from driver import PIPELINE, Call, Driver, Meter, words
 
 KEYS = 500
 # As long as a UUID, and new in each round.

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 import matplotlib
-from matplotlib.figure import Figure
-
 from cases import SET
+from matplotlib.figure import Figure
 from per_call import Costs
 
 

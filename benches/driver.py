@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import redis
-
 import servers
 
 PIPELINE = 64

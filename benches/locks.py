@@ -13,7 +13,6 @@ from typing import Any
 
 import redis
 import redis_lock
-
 import servers
 from driver import Driver, cpu_us, native
 from per_call import Plan

@@ -2,16 +2,8 @@
 # A tour of the five commands, on a server that lives only as long as this script.
 set -euo pipefail
 
-scratch=$(mktemp -d)
-"${RL_SERVER:-redis-server}" redis.conf --port 0 --unixsocket "$scratch/socket" >"$scratch/log" &
-server=$!
-trap 'kill "$server" 2>/dev/null; wait "$server"; rm -rf "$scratch"' EXIT
-
-cli() { redis-cli -s "$scratch/socket" --json "$@"; }
-until cli PING >/dev/null 2>&1; do
-  kill -0 "$server" 2>/dev/null || { cat "$scratch/log" >&2; exit 1; }
-  sleep 0.05
-done
+source scripts/scratch-server.sh
+cli() { redis-cli -s "$socket" --json "$@"; }
 
 section() { printf '\n%s\n  %s\n\n' "$1" "$2"; }
 show() {

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for the given needs, saying first what it installs.
-# Usage: setup.sh [build] [server] [python] [node] [go] [valgrind] [exporter]
+# Usage: setup.sh [build] [server] [python] [node] [go] [curl] [valgrind]
 set -euo pipefail
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -32,14 +32,16 @@ for need in "$@"; do
       has cc || want "gcc libc6-dev" gcc gcc
       has_libclang || want libclang-dev clang-devel llvm ;;
     server) { has "${RL_SERVER:-redis-server}" && has redis-cli; } || want "redis-server redis-tools" redis redis ;;
-    python) has_python || want "python3 python3-venv" python3 python ;;
+    python)
+      has git || want git git git
+      has_python || want "python3 python3-venv" python3 python ;;
     node) has npm || want "nodejs npm" "nodejs npm" node ;;
     go)
       has go || want golang-go golang go
       [ -d /usr/share/gocode/src/github.com/gomodule/redigo ] ||
         want golang-github-gomodule-redigo-dev golang-github-gomodule-redigo-devel "" ;;
     valgrind) has valgrind || want valgrind valgrind valgrind ;;
-    exporter) has prometheus-redis-exporter || want prometheus-redis-exporter "" "" ;;
+    curl) has curl || want curl curl curl ;;
     *) echo "setup.sh: unknown need '$need'" >&2; exit 2 ;;
   esac
 done
