@@ -36,6 +36,7 @@ install: $(MODULE) ## Install the module, a config snippet and the docs; PREFIX=
 	install -m 755 $(MODULE) '$(ROOT)/lib/redis-rl/'
 	sed 's|@PREFIX@|$(PREFIX)|' packaging/redis-rl.conf >'$(ROOT)/share/redis-rl/redis-rl.conf'
 	chmod 644 '$(ROOT)/share/redis-rl/redis-rl.conf'
+	install -m 644 packaging/exporter.lua '$(ROOT)/share/redis-rl/'
 	install -m 644 README.md '$(ROOT)/share/doc/redis-rl/'
 	install -m 644 docs/* '$(ROOT)/share/doc/redis-rl/docs/'
 	@echo 'Now add to redis.conf: include $(PREFIX)/share/redis-rl/redis-rl.conf'

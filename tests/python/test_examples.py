@@ -13,8 +13,9 @@ PROGRAMS = {
     "go": ["env", "GO111MODULE=off", "GOPATH=/usr/share/gocode", "go", "run", "examples/go/main.go"],
     "rust": ["cargo", "run", "--quiet", "--locked", "--example", "redis_rs"],
 }
-FIRST_RUN = "RL.FIXED allowed, 0 left|RL.SLIDE allowed, 0 left|RL.PAGE ok|RL.IDEM new charged|RL.LOCK held, with fence N|"
-SECOND_RUN = "RL.FIXED refused for N ms|RL.SLIDE refused for N ms|RL.PAGE repeat|RL.IDEM done charged|RL.LOCK held, with fence N|"
+OUTPUT = "RL.FIXED {0}|RL.SLIDE {0}|RL.PAGE {1}|RL.IDEM {2} charged|RL.LOCK held, with fence N|"
+FIRST_RUN = OUTPUT.format("allowed, 0 left", "ok", "new")
+SECOND_RUN = OUTPUT.format("refused for N ms", "repeat", "done")
 
 
 def check_two_runs(language, **settings):
@@ -35,6 +36,17 @@ def test_each_example_on_a_server(server, language):
 def test_on_a_cluster(cluster, language):
     check_two_runs(language, REDIS_URL=cluster[0].url, REDIS_CLUSTER="1")
     assert sum(node.run("DBSIZE") > 0 for node in cluster) > 1
+
+
+def test_the_python_manuals_examples_run(server):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    program = (
+        "".join(blocks).replace(".Redis()", f".Redis(port={server.port})").replace(":6379", f":{server.port}")
+    )
+    output = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=ROOT / "clients/python/src", text=True
+    )
+    assert output.endswith("b'charged'\nrows 0 to 99\n") and len(blocks) == 6
 
 
 def test_the_orders_api_answers_its_curl_lines_as_shown(server):
