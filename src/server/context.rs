@@ -90,7 +90,7 @@ impl Context {
         }
     }
 
-    /// Runs a command without replicating it. Gives the reply's text, which is empty for a number.
+    /// Runs a command without replicating it. Gives an error's text, or else the reply in RESP.
     pub(super) fn call(
         &mut self,
         command: &CStr,
@@ -105,10 +105,11 @@ impl Context {
             let call = api!(RedisModule_Call);
             let reply = call(self.raw, command.as_ptr(), format.as_ptr(), args.as_ptr(), args.len());
             let mut length = 0;
-            let start = api!(RedisModule_CallReplyStringPtr)(reply, &mut length);
-            let bytes = if start.is_null() { &[] } else { slice::from_raw_parts(start.cast(), length) };
-            let text = String::from_utf8_lossy(bytes).into_owned();
             let failed = api!(RedisModule_CallReplyType)(reply) == raw::REDISMODULE_REPLY_ERROR as c_int;
+            let read =
+                if failed { api!(RedisModule_CallReplyStringPtr) } else { api!(RedisModule_CallReplyProto) };
+            let start = read(reply, &mut length);
+            let text = String::from_utf8_lossy(slice::from_raw_parts(start.cast(), length)).into_owned();
             api!(RedisModule_FreeCallReply)(reply);
             if failed { Err(text) } else { Ok(text) }
         }

@@ -8,7 +8,7 @@ use super::context::{Context, warn};
 use super::guard::guard;
 use super::register::Registrar;
 use super::string::Arg;
-use super::{ERR, OK, connections, eviction, park, replicate, settings, timer};
+use super::{ERR, OK, eviction, park, replicate, settings, timer, unload};
 
 /// 0.1.0, as `MODULE LIST` shows it.
 const VERSION: c_int = 100;
@@ -60,7 +60,7 @@ unsafe extern "C" fn on_unload(raw: *mut RedisModuleCtx) -> c_int {
     // SAFETY: the server passes a context that lives until this returns.
     let mut ctx = unsafe { Context::new(raw) };
     let unloaded = guard("unloading", || {
-        connections::close_dependents(&mut ctx).map_err(|cause| warn(&format!("not unloaded: {cause}")))?;
+        unload::prepare(&mut ctx).map_err(|cause| warn(&format!("not unloaded: {cause}")))?;
         crate::unload();
         park::forget_all();
         timer::forget_all();

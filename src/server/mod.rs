@@ -13,7 +13,6 @@ macro_rules! api {
     };
 }
 
-mod connections;
 mod context;
 pub mod eviction;
 mod guard;
@@ -27,6 +26,7 @@ pub mod settings;
 pub mod spec;
 mod string;
 pub mod timer;
+mod unload;
 
 pub use context::Context;
 pub use guard::caught_panics;

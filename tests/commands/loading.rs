@@ -29,7 +29,8 @@ fn unloading_closes_the_connections_that_refer_to_its_commands() {
     recent.expect("RL.FIXED k 9 1h", "1 ...");
     queued.pipeline(["MULTI", "RL.FIXED k 9 1h", "PING"]);
     blocked.send_all(&[vec!["BLPOP", "list", "0"], vec!["RL.FIXED", "k", "9", "1h"]]).unwrap();
-    idle.pipeline(["RL.FIXED k 9 1h", "PING"]);
+    let scripted = "EVAL \"return redis.call('RL.FIXED', KEYS[1], 9, '1h')\" 1 k";
+    idle.expect(scripted, "1 ...");
     eventually("one is blocked", || admin.info("blocked_clients") == "1");
 
     let load = format!("MODULE LOAD '{}'", module_path());
@@ -37,7 +38,7 @@ fn unloading_closes_the_connections_that_refer_to_its_commands() {
     assert!(swap[3].is("OK OK"), "{swap:?}");
     assert!(recent.try_run("RL.FIXED k 9 1h").is_err() && queued.try_run("EXEC").is_err());
     assert!(blocked.try_receive().is_err() || blocked.try_receive().is_err());
-    idle.expect("RL.FIXED k 9 1h", "1 9 6 ...");
+    idle.expect(scripted, "1 9 6 ...");
     server.assert_copied_to(&replica);
     assert_eq!(admin.info("sync_partial_ok"), "0");
 }
@@ -47,6 +48,19 @@ fn it_stays_loaded_where_it_could_not_close_those_connections() {
     let (server, mut client) = start_with("rename-command CLIENT ''");
     client.script("MODULE UNLOAD rl => -ERR\n RL.FIXED k 9 1h => 1 ...");
     assert!(server.log().contains("not unloaded"));
+}
+
+/// Redis aborts on such a rule from 7.2 on.
+#[test]
+fn it_stays_loaded_while_an_acl_rule_would_be_left_without_its_command() {
+    let (_server, mut client) = start();
+    let is_harmless = client.info("redis_version").starts_with("7.0");
+    for rules in ["+rl.fixed", "+@all -RL.LOCK", "'(~a +rl.info)'"] {
+        client.expect(&format!("ACL SETUSER api reset {rules}"), "OK");
+        client.expect("MODULE UNLOAD rl", if is_harmless { "OK" } else { "-ERR" });
+        client.run(&format!("MODULE LOAD '{}'", module_path()));
+    }
+    client.script("ACL SETUSER api reset ~rl.* +@write => OK\n MODULE UNLOAD rl => OK");
 }
 
 #[test]

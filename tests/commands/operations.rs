@@ -114,8 +114,9 @@ fn the_least_privileged_user_of_the_docs_can_do_that_and_no_more() {
     let (server, mut admin) = start();
     let docs = include_str!("../../docs/operations.md");
     let examples: Vec<&str> = docs.lines().filter(|line| line.starts_with("ACL SETUSER")).collect();
+    let (version, is_valkey) = (admin.info("redis_version"), !admin.info("valkey_version").is_empty());
     let has_category = admin.run("ACL CAT").0.contains(&b"rl".to_vec());
-    assert_eq!((examples.len(), has_category), (2, admin.info("redis_version").as_str() >= "7.2"));
+    assert_eq!((examples.len(), has_category), (2, is_valkey || version.as_str() >= "7.4"));
     for example in examples.iter().filter(|example| has_category || !example.contains("@rl")) {
         admin.run("ACL DELUSER api");
         admin.expect(example, "OK");
@@ -137,5 +138,5 @@ fn the_least_privileged_user_of_the_docs_can_do_that_and_no_more() {
     admin.expect("ACL SETUSER reader on nopass ~* +@all -@write", "OK");
     let mut reader = server.client();
     reader.script("AUTH reader any => OK\n RL.INFO k => nil");
-    reader.expect("RL.FIXED k 1 1", if has_category { "-NOPERM" } else { "1 ..." });
+    reader.expect("RL.FIXED k 1 1", if version.starts_with("7.0") { "1 ..." } else { "-NOPERM" });
 }

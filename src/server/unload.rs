@@ -1,9 +1,32 @@
-//! Closes the connections that would outlive the module's commands with a pointer to one.
-//!
-//! Unloading frees the commands, but the server keeps a connection's last command, those queued in
-//! `MULTI` and those parsed ahead. It then runs or prints freed memory, and crashes.
+//! Unloading frees the module's commands. This deals with what the server would go on using them for.
+
+use redis_module::raw;
 
 use super::context::{Checks, Context};
+use crate::rule::error::Quoted;
+
+/// An error means that the module must stay.
+pub(super) fn prepare(ctx: &mut Context) -> Result<(), String> {
+    check_acl(ctx)?;
+    close_connections(ctx)
+}
+
+fn is_ours(command: &str) -> bool {
+    command.starts_with("rl.") || command.starts_with("cl.throttle")
+}
+
+/// From 7.2 on, Redis applies every ACL rule again, and aborts on one whose command has gone.
+fn check_acl(ctx: &mut Context) -> Result<(), String> {
+    // SAFETY: the API table is not written again.
+    if unsafe { raw::RedisModule_SetCommandACLCategories }.is_none() {
+        return Ok(());
+    }
+    let users = ctx.call(c"ACL", &[b"LIST"], Checks::None)?;
+    match users.split_whitespace().find(|rule| rule.strip_prefix(['+', '-']).is_some_and(is_ours)) {
+        Some(rule) => Err(format!("an ACL user has the rule {}; remove it first", Quoted(rule.as_bytes()))),
+        None => Ok(()),
+    }
+}
 
 #[derive(Debug, PartialEq, Eq)]
 enum Closing {
@@ -16,7 +39,7 @@ enum Closing {
 fn closing(line: &str, threads_parse_ahead: bool) -> Option<(u64, Closing)> {
     let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name));
     let (id, flags, command) = (field("id=")?.parse().ok()?, field("flags=")?, field("cmd=")?);
-    if command.starts_with("rl.") || command == "cl.throttle" {
+    if is_ours(command) {
         return Some((id, Closing::Now));
     }
     let in_multi = field("multi=") != Some("-1");
@@ -26,7 +49,9 @@ fn closing(line: &str, threads_parse_ahead: bool) -> Option<(u64, Closing)> {
     (has_commands_pending && !is_unloading && !is_replication).then_some((id, Closing::AfterThisCommand))
 }
 
-pub(super) fn close_dependents(ctx: &mut Context) -> Result<(), String> {
+/// The server keeps a connection's last command, those queued in `MULTI` and those parsed ahead. It
+/// would run or print them from freed memory.
+fn close_connections(ctx: &mut Context) -> Result<(), String> {
     let threads_parse_ahead = ctx.info_field(c"server", c"io_threads_active").is_some_and(|on| on != "0");
     let list = ctx.call(c"CLIENT", &[b"LIST"], Checks::None)?;
     for (id, closing) in list.lines().filter_map(|line| closing(line, threads_parse_ahead)) {
