@@ -115,4 +115,5 @@ fuzz: build ## Fuzz the parsers and the decoders for FUZZ_SECONDS each; needs ni
 
 valgrind: server build ## Run the command tests with each server under valgrind
 	@scripts/setup.sh valgrind
-	RL_WRAPPER='valgrind --quiet --error-markers=MEMCHECK-ERROR,END' cargo test --locked --test commands
+	RL_WRAPPER='valgrind --quiet --error-markers=MEMCHECK-ERROR,END --suppressions=$(CURDIR)/tests/support/valgrind.supp' \
+	  cargo test --locked --test commands
