@@ -9,7 +9,7 @@ from fastapi import Body, FastAPI, Header, HTTPException, Query, Request
 from fastapi.responses import JSONResponse
 from starlette.types import Scope
 
-from redis_rl import AsyncRL, Refused, Unavailable
+from redis_rl import AsyncRL, LockRefused, PageRefused, Unavailable
 from redis_rl.asgi import IdempotencyMiddleware, RateLimitMiddleware
 
 client = redis.asyncio.Redis.from_url(os.environ.get("REDIS_URL", "redis://127.0.0.1:6379"))
@@ -31,9 +31,14 @@ app.add_middleware(IdempotencyMiddleware, rl=rl, caller=caller)
 app.add_middleware(RateLimitMiddleware, rl=rl, rules=lambda scope: {f"rate:{caller(scope)}": "SLIDE 10 1m"})
 
 
-@app.exception_handler(Refused)
-async def refused(_: Request, refusal: Refused) -> JSONResponse:
-    return JSONResponse({"detail": getattr(refusal.reply, "status", "busy")}, 409)
+@app.exception_handler(PageRefused)
+async def page_refused(_: Request, refusal: PageRefused) -> JSONResponse:
+    return JSONResponse({"detail": refusal.reply.status}, 409)
+
+
+@app.exception_handler(LockRefused)
+async def lock_refused(_: Request, __: LockRefused) -> JSONResponse:
+    return JSONResponse({"detail": "busy"}, 429)
 
 
 @app.exception_handler(Unavailable)

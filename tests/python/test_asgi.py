@@ -46,7 +46,7 @@ def serving(server, when_down="refuse", wrap_outside=False):
             tasks.add_task(fail)
         if name in ("slow", "large", "broken"):
             return StreamingResponse(chunks(name))
-        response = Response(await request.body(), 500 if name == "says500" else 201)
+        response = Response(await request.body(), int(name[4:]) if name.startswith("says") else 201)
         response.set_cookie("a", str(runs[name]))
         response.set_cookie("b", "2")
         return response
@@ -162,14 +162,14 @@ def test_a_client_that_goes_away_finds_its_response_stored(site):
     assert (http.post("/slow").content, runs["slow"]) == (b"x" * 601, 1)
 
 
-def test_only_a_handler_that_raises_frees_the_key(site):
+def test_only_an_exception_or_a_status_that_asks_for_a_retry_frees_the_key(site):
     http, runs, _ = site
     assert [http.post("/raises").status_code for _ in range(3)] == [500, 201, 201]
     assert [http.post("/background").status_code for _ in range(2)] == [201, 201]
     assert [http.post("/says500").status_code for _ in range(2)] == [500, 500]
     for _ in range(2):
-        assert http.post("/broken").status_code == 500
-    assert runs == {"raises": 2, "background": 1, "says500": 1, "broken": 2}
+        assert [http.post("/broken").status_code, http.post("/says503").status_code] == [500, 503]
+    assert runs == {"raises": 2, "background": 1, "says500": 1, "broken": 2, "says503": 2}
 
 
 def test_a_response_too_large_to_store_is_sent_and_never_made_again(own_server):

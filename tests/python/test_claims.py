@@ -3,10 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
+import redis.asyncio
 from helpers import async_rl
 from servers import eventually
 
-from redis_rl import RL, LeaseLost, RateLimited, Refused, ResultNotKept
+from redis_rl import RL, AsyncRL, LeaseLost, RateLimited, Refused, ResultNotKept
 
 
 def test_a_limit_takes_its_key_from_the_arguments(rl, server):
@@ -74,6 +75,52 @@ def test_a_result_that_cannot_be_kept_does_not_make_the_work_run_again(own_serve
         work()
 
 
+def test_a_result_of_the_wrong_type_is_recorded_as_none(rl):
+    with rl.once("k", 60) as once:
+        once.result = {"id": 1}
+    assert once.recorded and rl.idem("k", 60).status == "done"
+
+
+def test_slips_that_would_defeat_idempotency_are_refused(rl, server):
+    async def work(token):
+        pytest.fail("it ran")
+
+    for token, error in [(None, ValueError), ("", ValueError), (object(), TypeError), ("t", TypeError)]:
+        with pytest.raises(error):
+            rl.idempotent("pay:{token}", 60)(lambda token: work(token))(token)
+    assert server.run("DBSIZE") == 0
+
+
+@pytest.mark.parametrize("library", [redis, redis.asyncio])
+async def test_waiting_duplicates_leave_the_worker_a_connection(server, library):
+    client = library.Redis.from_url(server.url, max_connections=6)
+    rl, runs = (RL if library is redis else AsyncRL)(client, when_down="refuse"), []
+
+    @rl.idempotent("k", 60, lease=0.9, wait=60)
+    async def pay():
+        runs.append(1)
+        await asyncio.sleep(1.5)
+        return "paid"
+
+    assert await asyncio.gather(*(pay() for _ in range(60))) == ["paid"] * 60
+    assert runs == [1]
+
+
+async def test_cancelled_work_is_treated_as_a_dead_workers(server):
+    async with async_rl(server) as rl:
+        started = asyncio.Event()
+
+        @rl.idempotent("k", 60, lease=0.3, takeover=False)
+        async def pay():
+            started.set()
+            await asyncio.Future()
+
+        task = asyncio.create_task(pay())
+        await started.wait()
+        task.cancel()
+        assert (await rl.idem("k", 60, owner="retry", wait=60)).status == "unknown"
+
+
 def test_a_dead_workers_request_is_recovered_unless_that_is_forbidden(rl):
     rl.idem("k", 60, owner="dead", lease="1ms")
     eventually("the lease has lapsed", lambda: rl.idem("k", 60, peek=True).status == "unknown")
@@ -91,9 +138,10 @@ def test_slow_work_keeps_its_claim(rl):
         assert not again and again.result == b"paid"
 
 
-def test_a_worker_hears_that_its_result_was_not_recorded(rl, server):
-    with pytest.raises(LeaseLost), rl.once("k", 60):
+def test_a_worker_hears_that_its_result_was_not_recorded(rl, server, caplog):
+    with rl.once("k", 60) as once:
         server.run("DEL", "k")
+    assert not once.recorded and "done but not recorded" in caplog.text
     with pytest.raises(LeaseLost), rl.page("p", 1, 0, 60, max_limit=1, lease=0.6) as page:
         server.run("DEL", "p")
         eventually("it is lost", lambda: page.lost)

@@ -56,13 +56,11 @@ def test_contenders_take_turns(rl):
 
 
 def test_the_lease_is_renewed_until_the_block_ends(rl, server):
-    before = renewals(server)
+    before, threads = renewals(server), set(threading.enumerate())
     with rl.lock("k", lease=0.9) as lock:
         eventually("the first lease is long past", lambda: renewals(server) >= before + 5)
         assert not lock.lost and rl.info("k")["holders"][0]["fence"] == lock.fence
-    eventually(
-        "renewing has stopped", lambda: all(thread.name != "redis-rl" for thread in threading.enumerate())
-    )
+    eventually("renewing has stopped", lambda: set(threading.enumerate()) <= threads)
     assert rl.info("k") is None
 
 
@@ -170,6 +168,15 @@ async def test_each_task_is_an_owner_and_its_lease_is_renewed(server):
             with pytest.raises(Refused):
                 await asyncio.create_task(enter())
         await soon("renewing has stopped", lambda: not rl._io._tasks)
+
+
+async def test_on_lost_may_be_async(server):
+    async with async_rl(server) as rl:
+        told = asyncio.Queue()
+        with pytest.raises(LeaseLost):
+            async with rl.lock("k", lease=0.6, on_lost=lambda: told.put("lost")):
+                server.run("DEL", "k")
+                assert await told.get() == "lost"
 
 
 @pytest.mark.parametrize("contended", [False, True])

@@ -4,7 +4,7 @@ import pytest
 import redis
 import redis.asyncio
 import servers
-from helpers import result
+from helpers import frozen, result
 
 from redis_rl import RL, AsyncRL, ModuleMissing, Unavailable
 
@@ -76,6 +76,25 @@ async def test_a_server_without_the_module_says_how_to_load_it(library, client_c
         rl = (RL if library is redis else AsyncRL)(client, when_down="allow")
         with pytest.raises(ModuleMissing, match=r"RL\.FIXED.*loadmodule /path/to/libredis_rl\.so"):
             await result(rl.fixed("k", 1, 1))
+
+
+@pytest.mark.parametrize("library", [redis, redis.asyncio])
+async def test_a_wrong_password_for_a_cluster_is_no_outage(library):
+    with servers.cluster() as nodes, pytest.raises(Exception, match="password") as raised:
+        for node in nodes:
+            node.run("CONFIG SET", "requirepass", "right")
+        client = library.RedisCluster.from_url(nodes[0].url, password="wrong")
+        await result((RL if library is redis else AsyncRL)(client, when_down="allow").fixed("k", 1, 1))
+    assert not isinstance(raised.value, Unavailable)
+
+
+def test_a_claim_that_was_granted_after_its_call_timed_out_is_released(own_server):
+    rl = connect(own_server, "refuse", socket_timeout=0.2)
+    rl.info("k")
+    with frozen(own_server), pytest.raises(Unavailable), rl.once("k", "1h", takeover=False):
+        pytest.fail("it ran")
+    servers.eventually("the claim is granted", lambda: own_server.info("rl_idem_new") == 1)
+    servers.eventually("it is released", lambda: own_server.run("EXISTS", "k") == 0)
 
 
 def test_a_result_is_committed_once_the_server_is_back(own_server):

@@ -3,7 +3,17 @@
 from ._arguments import Duration
 from ._claims import Once, PageClaim
 from ._client import RL, AsyncRL
-from ._errors import LeaseLost, ModuleMissing, RateLimited, Refused, ResultNotKept, Unavailable
+from ._errors import (
+    LeaseLost,
+    LockRefused,
+    ModuleMissing,
+    PageRefused,
+    RateLimited,
+    Refused,
+    RequestRefused,
+    ResultNotKept,
+    Unavailable,
+)
 from ._lock import Lock
 from ._replies import IdemReply, LimitReply, LockReply, PageReply, ThrottleReply
 from ._reservation import Reservation
@@ -16,13 +26,16 @@ __all__ = [
     "LeaseLost",
     "LimitReply",
     "Lock",
+    "LockRefused",
     "LockReply",
     "ModuleMissing",
     "Once",
     "PageClaim",
+    "PageRefused",
     "PageReply",
     "RateLimited",
     "Refused",
+    "RequestRefused",
     "Reservation",
     "ResultNotKept",
     "ThrottleReply",

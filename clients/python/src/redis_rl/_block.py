@@ -7,6 +7,8 @@ from ._commands import Commands
 from ._io import Blocking, finish
 
 B = TypeVar("B", bound="Block")
+# Of the exception that ends a block, if one does.
+ErrorType = type[BaseException] | None
 
 
 class Block(ABC):
@@ -19,7 +21,7 @@ class Block(ABC):
     async def _enter(self) -> None: ...
 
     @abstractmethod
-    async def _exit(self, failed: bool) -> None: ...
+    async def _exit(self, error_type: ErrorType) -> None: ...
 
     def _check_use(self, blocks: bool) -> None:
         if blocks != isinstance(self._io, Blocking):
@@ -34,13 +36,13 @@ class Block(ABC):
         finish(self._enter())
         return self
 
-    def __exit__(self, error_type: object, *_: object) -> None:
-        finish(self._exit(failed=error_type is not None))
+    def __exit__(self, error_type: ErrorType, *_: object) -> None:
+        finish(self._exit(error_type))
 
     async def __aenter__(self: B) -> B:
         self._check_use(blocks=False)
         await self._enter()
         return self
 
-    async def __aexit__(self, error_type: object, *_: object) -> None:
-        await self._io.despite_cancellation(self._exit(failed=error_type is not None))
+    async def __aexit__(self, error_type: ErrorType, *_: object) -> None:
+        await self._io.despite_cancellation(self._exit(error_type))

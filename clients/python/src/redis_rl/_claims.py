@@ -4,21 +4,22 @@ import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from redis.exceptions import ResponseError
+from redis.exceptions import DataError, ResponseError
 
 from ._arguments import Duration, Name
+from ._block import ErrorType
 from ._commands import Commands, log
-from ._errors import LeaseLost, ModuleMissing, Refused, Unavailable
+from ._errors import LeaseLost, ModuleMissing, PageRefused, Refused, RequestRefused, Unavailable
 from ._io import Job
-from ._lease import RETRIES_PER_LEASE, Lease
+from ._lease import Lease
 from ._replies import IdemReply, PageReply
 
 R = TypeVar("R", IdemReply, PageReply)
-LONGEST_PAUSE_S = 0.25
 
 
 class Claim(Lease, Generic[R]):
     reply: R
+    _refusal: type[Refused]
 
     def __init__(self, commands: Commands, key: Name, lease: Duration, ask: Callable[..., Job[R]]) -> None:
         super().__init__(commands, key, lease)
@@ -27,7 +28,7 @@ class Claim(Lease, Generic[R]):
     async def _acquire(self) -> bool:
         self.reply = await self._ask(owner=self.owner, lease=self._lease_s)
         if not self.reply and self.reply.status != "done":
-            raise Refused(self.reply)
+            raise self._refusal(self.reply)
         return bool(self.reply)
 
     async def _commit(self, result: bytes | None = None) -> bool:
@@ -38,13 +39,16 @@ class Claim(Lease, Generic[R]):
             except (Unavailable, ModuleMissing):
                 if self.lost:
                     raise
-                await self._io.sleep(min(self._lease_s / RETRIES_PER_LEASE, LONGEST_PAUSE_S))
+                await self._pause()
 
 
 class Once(Claim[IdemReply]):
     """True if the block is to do the work. It then sets `result`; otherwise `result` is the stored one."""
 
+    _refusal = RequestRefused
     result: bytes | None = None
+    # After the block has done the work: whether duplicates will hear of it.
+    recorded = False
 
     def __bool__(self) -> bool:
         return bool(self.reply)
@@ -54,41 +58,47 @@ class Once(Claim[IdemReply]):
         self.result = self.reply.result
         return is_claimed
 
-    async def _exit(self, failed: bool) -> None:
+    async def _exit(self, error_type: ErrorType) -> None:
         self._over.set()
         if not self:
             return
-        if failed:
-            await self._release()
+        if error_type:
+            # Work that was cancelled may go on in a thread, so its claim lapses as a dead worker's does.
+            if issubclass(error_type, Exception):
+                await self._release()
             return
+        cause: object = "the claim was taken over, or its key is gone"
         try:
-            if not await self._commit_what_fits():
-                raise LeaseLost(self.key)
+            self.recorded = await self._commit_what_fits()
         except (Unavailable, ModuleMissing) as outage:
-            # Raising would make the caller, who has the result, try again.
-            log.error("%r is done but not recorded, and will be seen as lapsed: %s", self.key, outage)
+            cause = outage
+        # Raising would make the caller, who has the result, try again.
+        if not self.recorded:
+            log.error("%r is done but not recorded: %s", self.key, cause)
 
     async def _commit_what_fits(self) -> bool:
         try:
             return await self._commit(self.result)
-        except ResponseError as error:
-            if "rl.max-result-bytes" not in str(error):
+        except (DataError, ResponseError) as error:
+            if isinstance(error, ResponseError) and "rl.max-result-bytes" not in str(error):
                 raise
             log.warning("%r is recorded without its result: %s", self.key, error)
             return await self._commit()
 
 
 class PageClaim(Claim[PageReply]):
+    _refusal = PageRefused
+
     async def _acquire(self) -> bool:
         asked_at = time.monotonic()
         await super()._acquire()
         self._window_ends_at = asked_at + self.reply.reset_after_ms / 1_000
         return True
 
-    async def _exit(self, failed: bool) -> None:
+    async def _exit(self, error_type: ErrorType) -> None:
         was_in_doubt = self.lost
         self._over.set()
-        if failed:
+        if error_type:
             await self._release()
         # A 0 also answers a commit that was resent, or whose window has ended.
         elif not await self._commit() and was_in_doubt and time.monotonic() < self._window_ends_at:

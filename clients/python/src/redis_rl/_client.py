@@ -1,12 +1,13 @@
 """The two clients."""
 
-import asyncio
 import functools
 import hashlib
 import inspect
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
 
 import redis
 import redis.asyncio
@@ -15,12 +16,24 @@ from ._arguments import Duration, Name
 from ._claims import Once, PageClaim
 from ._commands import Commands, Rules, WhenDown
 from ._decorators import Charge, F, Render, Template, guard
-from ._io import Asyncio, Blocking, Job, finish
+from ._io import Asyncio, Blocking, Job, finish, in_threads
 from ._lock import Lock
 from ._reservation import Reservation
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+DEFAULT_POOL_SIZE = 100
+
+_seats: WeakKeyDictionary[Any, threading.Semaphore] = WeakKeyDictionary()
+
+
+def _seats_of(client: Any) -> threading.Semaphore:
+    """Waiters get half of a pool. With all of it, the holder could neither renew nor finish."""
+    if pool := getattr(client, "connection_pool", None):
+        return _seats.setdefault(pool, threading.Semaphore(pool.max_connections // 2))
+    per_node = client.get_connection_kwargs().get("max_connections") or DEFAULT_POOL_SIZE
+    return _seats.setdefault(client, threading.Semaphore(per_node // 2))
 
 
 class Blocks:
@@ -38,7 +51,7 @@ class Blocks:
         permits: int | None = None,
         on_lost: Callable[[], object] | None = None,
     ) -> Lock:
-        """Holds a lock, and renews it. Raises Refused after `wait`, and LeaseLost if it ended early."""
+        """Holds a lock, and renews it. Raises LockRefused after `wait`, and LeaseLost if it ended early."""
         return Lock(self._commands, key, lease, wait, shared, permits, on_lost)
 
     def once(
@@ -51,7 +64,7 @@ class Blocks:
         wait: Duration = 0,
         takeover: bool = True,
     ) -> Once:
-        """Claims a request. Raises Refused if it is `busy`, a `mismatch` or `unknown`."""
+        """Claims a request. Raises RequestRefused if it is `busy`, a `mismatch` or `unknown`."""
         ask = partial(self._commands.idem, key, ttl, fingerprint=fingerprint, wait=wait, takeover=takeover)
         return Once(self._commands, key, lease, ask)
 
@@ -67,7 +80,7 @@ class Blocks:
         any_order: bool = False,
         repeats: int | None = None,
     ) -> PageClaim:
-        """Claims a page of an export, which counts only if the block succeeds. Raises Refused."""
+        """Claims a page of an export, which counts only if the block succeeds. Raises PageRefused."""
         ask = partial(
             self._commands.try_page,
             key,
@@ -110,7 +123,10 @@ class Blocks:
 
             def claim(render: Render) -> Once:
                 text = render(fingerprint)
-                return once(render(key), fingerprint=text and hashlib.sha256(text.encode()).digest())
+                return once(
+                    render(key, needs_values=True),
+                    fingerprint=text and hashlib.sha256(text.encode()).digest(),
+                )
 
             return guard(function, claim)
 
@@ -123,10 +139,7 @@ class Blocks:
         if isinstance(io, Asyncio):
             raise TypeError("AsyncRL decorates async functions; use RL for a plain one")
         off_the_loop = Blocks()
-        in_thread = Asyncio(
-            lambda *words, **options: asyncio.to_thread(finish, io.execute(*words, **options))
-        )
-        off_the_loop._commands = Commands(in_thread, self._commands._when_down)
+        off_the_loop._commands = Commands(in_threads(io), self._commands._when_down, threading.Semaphore(0))
         return off_the_loop
 
 
@@ -138,7 +151,7 @@ class AsyncRL(Commands, Blocks):
     ) -> None:
         if not inspect.iscoroutinefunction(client.execute_command):
             raise TypeError("AsyncRL takes a client from redis.asyncio; use RL for this one")
-        super().__init__(Asyncio(client.execute_command), when_down)
+        super().__init__(Asyncio(client.execute_command), when_down, _seats_of(client))
         self._commands = self
 
 
@@ -156,7 +169,7 @@ class RL(Blocks):
     def __init__(self, client: redis.Redis | redis.RedisCluster, *, when_down: WhenDown) -> None:
         if inspect.iscoroutinefunction(client.execute_command):
             raise TypeError("RL takes a blocking client; use AsyncRL for this one")
-        self._commands = Commands(Blocking(client.execute_command), when_down)
+        self._commands = Commands(Blocking(client.execute_command), when_down, _seats_of(client))
 
     fixed = _blocking(Commands.fixed)
     slide = _blocking(Commands.slide)

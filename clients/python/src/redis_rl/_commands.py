@@ -1,8 +1,10 @@
 """A method for each command of the module."""
 
 import logging
+import random
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any, Literal, get_args
 
@@ -10,11 +12,14 @@ from redis import exceptions
 from redis.client import NEVER_DECODE
 
 from ._arguments import Duration, Name, Word, duration, options, seconds
-from ._errors import Unavailable, translated
+from ._errors import Unavailable, is_passing, translated
 from ._io import IO
 from ._replies import IdemReply, LimitReply, LockReply, PageReply, ThrottleReply
 
 log = logging.getLogger("redis_rl")
+
+# Between two tries of a caller that may not block.
+POLL_EVERY_S = (0.05, 0.5)
 
 WhenDown = Literal["allow", "refuse"]
 # Each key and its rule, such as "SLIDE 10 1s".
@@ -40,11 +45,13 @@ def _field(value: Any) -> Any:
 
 
 class Commands:
-    def __init__(self, io: IO, when_down: WhenDown) -> None:
+    def __init__(self, io: IO, when_down: WhenDown, seats: threading.Semaphore) -> None:
+        """A call may block on the server only while it has one of the `seats`."""
         if when_down not in get_args(WhenDown):
             raise ValueError(f"when_down must be 'allow' or 'refuse', not {when_down!r}")
         self._io = io
         self._when_down = when_down
+        self._seats = seats
 
     async def _call(self, command: str, *words: Word | None) -> Any:
         try:
@@ -69,17 +76,28 @@ class Commands:
         reply = await self._call_limiter(command, *words)
         return LimitReply(True, 0, 0, 0, 0, unchecked=True) if reply is None else _limit_reply(reply)
 
-    async def _call_waiting(self, wait: Duration | None, command: str, *words: Word | None) -> Any:
-        """Waits longer than the socket's timeout by sending the call again, which keeps its place."""
+    async def _call_waiting(
+        self, wait: Duration | None, is_held_up: Callable[[Any], bool], command: str, *words: Word | None
+    ) -> Any:
+        """Blocks on the server if there is a seat, and polls if not."""
         wait_s = seconds(wait or 0)
         give_up_at = time.monotonic() + wait_s
-        while True:
+        while wait_s != 0:
+            is_seated = self._seats.acquire(blocking=False)
             try:
-                return await self._call(command, *words, *options(WAIT=duration(wait_s or None)))
+                reply = await self._call(command, *words, *options(WAIT=is_seated and duration(wait_s)))
+                if is_seated or not is_held_up(reply):
+                    return reply
             except Unavailable as outage:
-                if wait_s == 0 or not isinstance(outage.__cause__, exceptions.TimeoutError):
+                if not is_passing(outage):
                     raise
-                wait_s = max(give_up_at - time.monotonic(), 0)
+            finally:
+                if is_seated:
+                    self._seats.release()
+            # Sent again this soon, a call whose socket timed out keeps its place.
+            await self._io.sleep(min(random.uniform(*POLL_EVERY_S), max(give_up_at - time.monotonic(), 0)))
+            wait_s = max(give_up_at - time.monotonic(), 0)
+        return await self._call(command, *words)
 
     async def fixed(
         self,
@@ -170,7 +188,7 @@ class Commands:
         """RL.LOCK. `id` names the hold, so that a resent call adds no second one."""
         extra = options(ID=id, SHARED=shared, PERMITS=permits)
         granted, fence, holds, ms = await self._call_waiting(
-            wait, "RL.LOCK", key, owner, duration(lease), *extra
+            wait, lambda reply: reply[0] == 0, "RL.LOCK", key, owner, duration(lease), *extra
         )
         return LockReply(True, fence, holds, ms, 0) if granted else LockReply(False, 0, 0, 0, ms)
 
@@ -190,7 +208,9 @@ class Commands:
         extra = options(
             FINGERPRINT=fingerprint, PEEK=peek, OWNER=owner, LEASE=duration(lease), NOTAKEOVER=not takeover
         )
-        proceed, status, *rest = await self._call_waiting(wait, "RL.IDEM", key, duration(ttl), *extra)
+        proceed, status, *rest = await self._call_waiting(
+            wait, lambda reply: reply[1] == b"busy", "RL.IDEM", key, duration(ttl), *extra
+        )
         return IdemReply(proceed == 1, status.decode(), *rest)
 
     async def try_page(

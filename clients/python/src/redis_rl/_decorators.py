@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
-from ._block import Block
+from ._block import Block, ErrorType
 from ._claims import Once
 from ._commands import Commands, log
 from ._errors import RateLimited, ResultNotKept
@@ -16,29 +16,37 @@ from ._errors import RateLimited, ResultNotKept
 F = TypeVar("F", bound=Callable[..., Any])
 # A format string over the function's parameters, or a function that takes the same arguments.
 Template = str | Callable[..., str]
-Render = Callable[[Template], str]
 
 
 class _Escaping(string.Formatter):
-    """Keeps an argument from posing as a separator, a hash tag or an option of a rule."""
+    """Keeps an argument from posing as a colon, a hash tag or an option of a rule."""
+
+    def __init__(self, needs_values: bool) -> None:
+        self._needs_values = needs_values
 
     def format_field(self, value: Any, format_spec: str) -> str:
-        return quote(format(value, format_spec), safe="@")
+        if self._needs_values and value in (None, ""):
+            raise ValueError(f"an idempotency key cannot be built from {value!r}: other calls would share it")
+        text = format(value, format_spec)
+        if text == object.__repr__(value):
+            raise TypeError(f"{text} differs from call to call; name an attribute, as in {{order.id}}")
+        return quote(text, safe="@")
 
 
-def _renderer(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Render:
-    bound = signature.bind(*args, **kwargs)
-    bound.apply_defaults()
+class Render:
+    """Fills templates from the arguments of one call."""
 
-    def render(template: Template) -> str:
+    def __init__(self, signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._args, self._kwargs, self._bound = args, kwargs, signature.bind(*args, **kwargs)
+        self._bound.apply_defaults()
+
+    def __call__(self, template: Template, needs_values: bool = False) -> str:
         if not isinstance(template, str):
-            return template(*args, **kwargs)
+            return template(*self._args, **self._kwargs)
         try:
-            return _Escaping().vformat(template, (), bound.arguments)
+            return _Escaping(needs_values).vformat(template, (), self._bound.arguments)
         except (KeyError, IndexError) as error:
-            raise ValueError(f"{template!r} names {error}, which is not among {signature}") from None
-
-    return render
+            raise ValueError(f"{template!r} names {error}, which is not in {self._bound.signature}") from None
 
 
 class Charge(Block):
@@ -50,7 +58,7 @@ class Charge(Block):
         if not (reply := await self._commands.all(self._rules)):
             raise RateLimited(reply)
 
-    async def _exit(self, failed: bool) -> None:
+    async def _exit(self, error_type: ErrorType) -> None:
         """A charge stands."""
 
 
@@ -66,6 +74,9 @@ def _replay(once: Once) -> Any:
 
 def _keep(block: Block, value: Any) -> Any:
     if isinstance(block, Once):
+        if inspect.iscoroutine(value):
+            value.close()
+            raise TypeError("the function gave a coroutine; put `idempotent` directly on the `async def`")
         try:
             block.result = json.dumps(value).encode()
         except (TypeError, ValueError) as error:
@@ -81,12 +92,12 @@ def guard(function: F, make_block: Callable[[Render], Block]) -> F:
 
     @functools.wraps(function)
     def plain(*args: Any, **kwargs: Any) -> Any:
-        with make_block(_renderer(signature, args, kwargs)) as block:
+        with make_block(Render(signature, args, kwargs)) as block:
             return _replay(cast(Once, block)) if _has_run(block) else _keep(block, function(*args, **kwargs))
 
     @functools.wraps(function)
     async def awaited(*args: Any, **kwargs: Any) -> Any:
-        async with make_block(_renderer(signature, args, kwargs)) as block:
+        async with make_block(Render(signature, args, kwargs)) as block:
             if _has_run(block):
                 return _replay(cast(Once, block))
             return _keep(block, await function(*args, **kwargs))

@@ -17,6 +17,18 @@ class RateLimited(Refused):
     reply: LimitReply
 
 
+class LockRefused(Refused):
+    reply: LockReply
+
+
+class RequestRefused(Refused):
+    reply: IdemReply
+
+
+class PageRefused(Refused):
+    reply: PageReply
+
+
 class ResultNotKept(Exception):
     """The request has run, but its result could not be stored. It does not run again."""
 
@@ -60,6 +72,14 @@ def translated(error: Exception, command: str) -> Exception | None:
     text = str(error)
     if text.startswith("unknown command") or text.endswith("doesn't exist in Redis commands"):
         return ModuleMissing(command)
-    if (isinstance(error, _OUTAGES) or text.startswith(_OUTAGE_TEXTS)) and not isinstance(error, _MISTAKES):
+    is_outage = isinstance(error, _OUTAGES) or text.startswith(_OUTAGE_TEXTS)
+    # A cluster client wraps the cause.
+    if is_outage and not any(isinstance(cause, _MISTAKES) for cause in (error, error.__cause__)):
         return Unavailable(text)
     return None
+
+
+def is_passing(outage: Unavailable) -> bool:
+    """Whether only the socket's patience or the pool ran out. Older redis-py says the latter in words."""
+    kinds = (exceptions.TimeoutError, exceptions.MaxConnectionsError)
+    return isinstance(outage.__cause__, kinds) or str(outage) == "Too many connections"

@@ -8,6 +8,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -68,6 +69,21 @@ class Asyncio:
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self.wait(), seconds)
             return self.is_set()
+
+
+def in_threads(blocking: Blocking) -> Asyncio:
+    """Lets async functions use a blocking client, on threads that the program's own work cannot fill."""
+    threads = ThreadPoolExecutor(thread_name_prefix="redis-rl")
+
+    async def execute(*words: object, **options: object) -> Any:
+        reply = asyncio.wrap_future(threads.submit(finish, blocking.execute(*words, **options)))
+        try:
+            return await asyncio.shield(reply)
+        finally:
+            # A thread cannot be cancelled, and what cleans up must come after its call.
+            await asyncio.wait([reply])
+
+    return Asyncio(execute)
 
 
 IO = Blocking | Asyncio

@@ -1,5 +1,6 @@
 """A block that holds a lease, and renews it in the background."""
 
+import threading
 import time
 import uuid
 from abc import abstractmethod
@@ -14,6 +15,10 @@ from ._errors import LeaseLost, ModuleMissing, Unavailable
 
 RENEWALS_PER_LEASE = 3
 RETRIES_PER_LEASE = 20
+LONGEST_PAUSE_S = 0.25
+
+# So that an outage under load does not start a thread for every call.
+_late_releases = threading.Semaphore(32)
 
 
 class Lease(Block):
@@ -52,6 +57,10 @@ class Lease(Block):
             if time.monotonic() - asked_at > self._lease_s / RENEWALS_PER_LEASE:
                 await self._renew()
                 self.check()
+        except Unavailable:
+            # The server may have granted the call all the same.
+            self._release_later()
+            raise
         except Exception:
             raise
         except BaseException:
@@ -79,6 +88,9 @@ class Lease(Block):
         self._is_known_lost = True
         self._over.set()
 
+    async def _pause(self) -> None:
+        await self._io.sleep(min(self._lease_s / RETRIES_PER_LEASE, LONGEST_PAUSE_S))
+
     async def _keep_renewing(self) -> None:
         parts = RENEWALS_PER_LEASE
         while not await self._over.comes_within(self._lease_s / parts):
@@ -91,5 +103,22 @@ class Lease(Block):
         try:
             return await self._commands.release(self.key, self.owner, id=self._hold_id)
         except (Unavailable, ModuleMissing) as outage:
-            log.warning("%r was not released, and ends with its lease: %s", self.key, outage)
+            log.warning("%r is not released yet: %s", self.key, outage)
+            self._release_later()
             return False
+
+    def _release_later(self) -> None:
+        if _late_releases.acquire(blocking=False):
+            self._io.spawn(self._keep_releasing())
+
+    async def _keep_releasing(self) -> None:
+        """Until the server has answered twice, as in `_abandon`, or a lease has passed."""
+        give_up_at, answers = time.monotonic() + self._lease_s, 0
+        try:
+            while answers < 2 and time.monotonic() < give_up_at:
+                await self._pause()
+                with suppress(RedisError):
+                    await self._commands.release(self.key, self.owner, id=self._hold_id)
+                    answers += 1
+        finally:
+            _late_releases.release()

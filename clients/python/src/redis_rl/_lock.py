@@ -1,6 +1,7 @@
 """`with rl.lock(...)`."""
 
 import asyncio
+import inspect
 import os
 import threading
 import time
@@ -9,8 +10,10 @@ from collections.abc import Callable
 from contextvars import ContextVar
 
 from ._arguments import Duration, Name
+from ._block import ErrorType
 from ._commands import Commands
-from ._errors import LeaseLost, Refused
+from ._errors import LeaseLost, LockRefused
+from ._io import Blocking
 from ._lease import Lease
 
 # The blocks that the running code is inside. A thread alone would not do: a pool lends it to others.
@@ -41,6 +44,8 @@ class Lock(Lease):
         on_lost: Callable[[], object] | None,
     ) -> None:
         super().__init__(commands, key, lease)
+        if isinstance(self._io, Blocking) and inspect.iscoroutinefunction(on_lost):
+            raise TypeError("on_lost may be async only with AsyncRL")
         self._hold_id: str = uuid.uuid4().hex
         self._wait, self._shared, self._permits, self._on_lost = wait, shared, permits, on_lost
         self._held_by: object = None
@@ -60,7 +65,7 @@ class Lock(Lease):
             permits=self._permits,
         )
         if not reply:
-            raise Refused(reply)
+            raise LockRefused(reply)
         self.fence = reply.fence
         for lock in outer:
             # Its renewals would now succeed again, on this new hold.
@@ -81,12 +86,13 @@ class Lock(Lease):
             pass
         if self._is_known_lost or not self._over.is_set():
             self._lose()
-            on_lost()
+            if inspect.isawaitable(stopping := on_lost()):
+                await stopping
 
-    async def _exit(self, failed: bool) -> None:
+    async def _exit(self, error_type: ErrorType) -> None:
         was_in_doubt, self._held_by = self.lost, None
         self._over.set()
         # While the lease is confirmed, a 0 means only that the release was sent twice.
         released = await self._release()
-        if not failed and (self._is_known_lost or (was_in_doubt and not released)):
+        if not error_type and (self._is_known_lost or (was_in_doubt and not released)):
             raise LeaseLost(self.key)

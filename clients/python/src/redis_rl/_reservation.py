@@ -3,7 +3,7 @@
 import uuid
 
 from ._arguments import Duration, Name
-from ._block import Block
+from ._block import Block, ErrorType
 from ._commands import Commands, Rules, log
 from ._errors import RateLimited, Unavailable
 from ._replies import LimitReply
@@ -33,7 +33,7 @@ class Reservation(Block):
         if not self.reply:
             raise RateLimited(self.reply)
 
-    async def _exit(self, failed: bool) -> None:
+    async def _exit(self, error_type: ErrorType) -> None:
         if not self._real_costs or self.reply.unchecked:
             return
         try:

@@ -4,12 +4,10 @@ import hashlib
 import json
 from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass
-from typing import cast
 
 from .._arguments import Duration
 from .._client import AsyncRL
-from .._errors import Refused, Unavailable
-from .._replies import IdemReply
+from .._errors import RequestRefused, Unavailable
 from ._http import UNAVAILABLE, App, Receive, Scope, Send, refuse, respond, retry_after
 from ._recording import Recording, decode
 
@@ -34,6 +32,8 @@ class IdempotencyMiddleware:
     wait: Duration = 0
     takeover: bool = True
     methods: Collection[str] = ("POST", "PUT", "PATCH", "DELETE")
+    # Responses that say "nothing was done; try again". They free the key.
+    retry_statuses: Collection[int] = (429, 503)
     prefix: str = "idem:"
     max_request_bytes: int = 8 << 20
     max_response_bytes: int = 8 << 20
@@ -76,13 +76,14 @@ class IdempotencyMiddleware:
             await once.__aenter__()
         except Unavailable:
             return await refuse(send, 503, UNAVAILABLE)
-        except Refused as refusal:
-            reply = cast(IdemReply, refusal.reply)
+        except RequestRefused as refusal:
+            reply = refusal.reply
             # The lease is renewed and the work may end at any moment, so what is left of it says little.
             return await refuse(send, *REFUSALS[reply.status], retry_after(min(reply.retry_after_ms, 1_000)))
 
         if once:
-            await Recording(once, body, receive, send, self.max_response_bytes).run(self.app, scope)
+            recording = Recording(once, body, receive, send, self.max_response_bytes, self.retry_statuses)
+            await recording.run(self.app, scope)
         elif once.result is None:
             await refuse(send, 410, "This request has been carried out, but its response was not kept.")
         else:

@@ -2,10 +2,9 @@
 
 import asyncio
 import json
+from collections.abc import Collection
 
 from .._claims import Once
-from .._commands import log
-from .._errors import LeaseLost
 from ._http import App, Header, Message, Receive, Scope, Send
 
 FORMAT_VERSION = 1
@@ -31,9 +30,16 @@ class Recording:
     whose going away is the very case that the stored response is for."""
 
     def __init__(
-        self, once: Once, request_body: bytes, receive: Receive, send: Send, most_bytes: int
+        self,
+        once: Once,
+        request_body: bytes,
+        receive: Receive,
+        send: Send,
+        most_bytes: int,
+        retry_statuses: Collection[int],
     ) -> None:
-        self._once, self._receive, self._send, self._most_bytes = once, receive, send, most_bytes
+        self._once, self._receive, self._send = once, receive, send
+        self._most_bytes, self._retry_statuses = most_bytes, retry_statuses
         self._request: list[Message] = [{"type": "http.request", "body": request_body}]
         self._held: list[Message] = []
         self._held_bytes = 0
@@ -70,18 +76,17 @@ class Recording:
             start, *parts = self._held
             body = b"".join(part.get("body", b"") for part in parts)
             self._once.result = encode(start["status"], start.get("headers", []), body)
+            if start["status"] in self._retry_statuses:
+                await self._finish(Exception)
             # A framework sends a 500 and then raises. After any other response, only background tasks can.
-            if start["status"] != 500:
+            elif start["status"] != 500:
                 await self._finish()
 
     async def _finish(self, error_type: type[BaseException] | None = None) -> None:
         if self._finished.is_set():
             return
         self._finished.set()
-        try:
-            await self._once.__aexit__(error_type)
-        except LeaseLost:
-            log.error("%r was taken over while it ran, so it may have run twice", self._once.key)
+        await self._once.__aexit__(error_type)
         # After an exception, half a response would keep the framework from sending its 500.
         if error_type is None or self._once.result is not None:
             for message in self._held:
