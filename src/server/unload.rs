@@ -1,7 +1,5 @@
 //! Unloading frees the module's commands. This deals with what the server would go on using them for.
 
-use redis_module::raw;
-
 use super::context::{Checks, Context};
 use crate::rule::error::Quoted;
 
@@ -15,12 +13,8 @@ fn is_ours(command: &str) -> bool {
     command.starts_with("rl.") || command.starts_with("cl.throttle")
 }
 
-/// From 7.2 on, Redis applies every ACL rule again, and aborts on one whose command has gone.
+/// Redis aborts on a rule whose command has gone: at once, or on 7.0 when it next lists the rule.
 fn check_acl(ctx: &mut Context) -> Result<(), String> {
-    // SAFETY: the API table is not written again.
-    if unsafe { raw::RedisModule_SetCommandACLCategories }.is_none() {
-        return Ok(());
-    }
     let users = ctx.call(c"ACL", &[b"LIST"], Checks::None)?;
     match users.split_whitespace().find(|rule| rule.strip_prefix(['+', '-']).is_some_and(is_ours)) {
         Some(rule) => Err(format!("an ACL user has the rule {}; remove it first", Quoted(rule.as_bytes()))),

@@ -50,17 +50,16 @@ fn it_stays_loaded_where_it_could_not_close_those_connections() {
     assert!(server.log().contains("not unloaded"));
 }
 
-/// Redis aborts on such a rule from 7.2 on.
+/// Redis aborts on such a rule.
 #[test]
 fn it_stays_loaded_while_an_acl_rule_would_be_left_without_its_command() {
     let (_server, mut client) = start();
-    let is_harmless = client.info("redis_version").starts_with("7.0");
     for rules in ["+rl.fixed", "+@all -RL.LOCK", "'(~a +rl.info)'"] {
         client.expect(&format!("ACL SETUSER api reset {rules}"), "OK");
-        client.expect("MODULE UNLOAD rl", if is_harmless { "OK" } else { "-ERR" });
-        client.run(&format!("MODULE LOAD '{}'", module_path()));
+        client.expect("MODULE UNLOAD rl", "-ERR");
     }
     client.script("ACL SETUSER api reset ~rl.* +@write => OK\n MODULE UNLOAD rl => OK");
+    assert!(client.run("ACL LIST").to_string().contains("+@write"));
 }
 
 #[test]
