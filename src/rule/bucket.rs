@@ -151,6 +151,10 @@ impl Meter for Bucket {
         Ok(Charge { change: level.write(), usage: level.usage(self.now), mark: level.mark() })
     }
 
+    fn surcharge(&self, cost: u64) -> Result<Change> {
+        Ok(Self { next_rate: self.level.rate, ..*self }.charge(cost)?.change)
+    }
+
     fn refund(&self, mark: Mark, amount: u64) -> Result<Change> {
         if self.level.used_parts == 0 || mark != self.level.mark() {
             return Ok(Change::Keep);

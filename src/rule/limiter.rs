@@ -165,7 +165,7 @@ impl Question for Settle {
     fn of_meter(self, rule: &Rule, meter: &impl Meter, _now: Now) -> Result<Change> {
         let difference = rule.cost.abs_diff(self.real_cost);
         match self.real_cost.cmp(&rule.cost) {
-            std::cmp::Ordering::Greater => Ok(meter.charge(difference)?.change),
+            std::cmp::Ordering::Greater => meter.surcharge(difference),
             std::cmp::Ordering::Less => meter.refund(self.mark, difference),
             std::cmp::Ordering::Equal => Ok(Change::Keep),
         }

@@ -36,6 +36,11 @@ pub trait Meter {
     /// Adds `cost`, which is above 0, whatever the limit.
     fn charge(&self, cost: u64) -> Result<Charge>;
 
+    /// Adds `cost` for a rule from the past, which must not undo a change made since.
+    fn surcharge(&self, cost: u64) -> Result<Change> {
+        Ok(self.charge(cost)?.change)
+    }
+
     /// Takes `amount` off the charge at `mark`, if that still counts.
     fn refund(&self, mark: Mark, amount: u64) -> Result<Change>;
 

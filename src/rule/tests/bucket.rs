@@ -57,3 +57,13 @@ fn paced_callers_go_100_ms_apart() {
     }
     assert!(!key.call(&rule, at(10)).verdict.allowed);
 }
+
+#[test]
+fn settling_higher_does_not_bring_back_the_rate_on_the_receipt() {
+    let (mut key, reserved) = (FakeKey::default(), bucket(1_000, 1_000, 1));
+    let mark = key.call(&reserved, at(0)).mark;
+    key.call(&bucket(10, 3_600_000, 8), at(0));
+    let change = reserved.settle(mark, 2, key.get(at(0)), at(0)).unwrap();
+    key.apply(change);
+    assert_eq!(key.call(&bucket(10, 3_600_000, 1), at(50)).verdict.retry, after(359_950));
+}

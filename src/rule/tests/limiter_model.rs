@@ -121,6 +121,9 @@ impl Model {
             return;
         }
         if real_cost > call.cost {
+            let keeps_rate = family == Family::Bucket && self.debt > 0;
+            let call =
+                if keeps_rate { Call { limit: self.rate.0, window: self.rate.1, ..call } } else { call };
             self.charge(family, call, usize::MAX, real_cost - call.cost);
         } else if let Some(charge) = self.charges.iter_mut().find(|charge| charge.0 == number) {
             charge.1 = real_cost;

@@ -3,6 +3,7 @@
 mod bucket;
 mod calendar;
 mod combined;
+mod forged;
 mod idem;
 mod limiter_model;
 mod lock;

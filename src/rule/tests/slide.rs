@@ -136,3 +136,14 @@ fn a_damaged_slot_never_changes_an_answer() {
     }
     assert!(noticed > 100);
 }
+
+#[test]
+fn a_hit_that_only_merging_keeps_is_not_refunded() {
+    for ms in 0..2 {
+        let (mut key, rule) = (FakeKey::default(), slide(10_001, 100_000, 5));
+        let mark = key.call(&rule, at(ms)).mark;
+        key.call(&rule, at(ms + 1));
+        let now = at(ms + 100_000);
+        assert_eq!(rule.settle(mark, 0, key.get(now), now), Ok(Change::Keep));
+    }
+}

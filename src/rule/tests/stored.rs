@@ -158,3 +158,10 @@ fn impossible_fields_under_a_right_checksum_are_refused() {
         );
     }
 }
+
+#[test]
+fn the_longest_counter_keeps_its_window() {
+    let (mut key, rule) = (FakeKey::default(), fixed(MAX_COUNT, 100, MAX_COUNT));
+    key.call(&rule, at(0));
+    assert_eq!(key.call(&rule, at(40)).verdict.retry, after(60));
+}

@@ -135,6 +135,17 @@ fn a_crowd_of_readers_gets_in_over_several_turns() {
 }
 
 #[test]
+fn each_waiting_call_of_an_owner_adds_one_hold() {
+    let mut node = Node::held(WRITER);
+    (0..2).for_each(|_| _ = node.park("a", "", WRITER, 9_000, 0));
+    assert_eq!(node.next_answers().1.len(), 2);
+    let Reply::Now(Answer::Lock(third)) = node.ask(b"a", b"", WRITER, Millis::ZERO, at(5_000)) else {
+        panic!("it is not answered")
+    };
+    assert!(matches!(third, lock::Outcome::Granted { holds: 3, .. }), "{third:?}");
+}
+
+#[test]
 fn a_kept_place_goes_by_itself() {
     let mut node = Node::held(WRITER);
     let gone = node.park("a", "", WRITER, 9_000, 0);
