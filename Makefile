@@ -102,7 +102,8 @@ simulate: build ## Simulate many seeds; SEEDS=from..to
 
 mutants: build ## Check that the tests notice changes to the rules and the queue
 	@scripts/cargo-tool.sh mutants
-	PROPTEST_MAX_SHRINK_ITERS=0 cargo mutants --timeout 20
+	@# Status 3 means that some mutants timed out and none survived.
+	PROPTEST_MAX_SHRINK_ITERS=0 cargo mutants --timeout 20 || [ $$? = 3 ]
 
 faults: server build ## Deal each fault ROUNDS times, and send COMMANDS random commands
 	RL_FAULT_ROUNDS=$(ROUNDS) RL_COMMANDS=$(COMMANDS) cargo test --locked --test faults

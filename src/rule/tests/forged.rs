@@ -71,7 +71,7 @@ fn an_export_has_separate_ranges_and_at_most_1024_entries() {
 #[test]
 fn a_log_has_possible_widths_times_and_totals() {
     assert_only_the_first_is_intact([
-        log([7, 7], &[(10, 1), (20, 3)]),
+        log([7, 7], &[(10, 1), (1 << 40, 1 << 8)]),
         log([8, 1], &[(10, 1)]),
         log([1, 8], &[(10, 1)]),
         log([7, 7], &[(1 << 48, 1)]),
