@@ -37,6 +37,10 @@ enum Parked {
     /// The server frees a handle only after a callback that removes this entry.
     Waiting(Handle, OnDeparture),
     Answered(Reply),
+    /// The server still counts the client as blocked, until it frees the handle.
+    Replied {
+        client_id: u64,
+    },
 }
 
 static PARKED: Mutex<BTreeMap<usize, Parked>> = Mutex::new(BTreeMap::new());
@@ -72,10 +76,13 @@ pub fn answer(_main_thread: &Context, token: usize, reply: Reply) {
     unsafe { api!(RedisModule_UnblockClient)(handle, ptr::null_mut()) };
 }
 
-fn take(ctx: &Context) -> Option<Parked> {
+fn token(ctx: &Context) -> usize {
     // SAFETY: the context is that of a blocked client's callback.
-    let token = unsafe { api!(RedisModule_GetBlockedClientPrivateData)(ctx.raw) }.addr();
-    lock(&PARKED).remove(&token)
+    unsafe { api!(RedisModule_GetBlockedClientPrivateData)(ctx.raw) }.addr()
+}
+
+fn take(ctx: &Context) -> Option<Parked> {
+    lock(&PARKED).remove(&token(ctx))
 }
 
 /// Granting here would let `MULTI` and Lua jump the queue, so the client stays blocked.
@@ -87,9 +94,14 @@ unsafe extern "C" fn on_unblock(raw: *mut RedisModuleCtx, _: *mut *mut RedisModu
     // SAFETY: the server passes a context that lives until this returns.
     let ctx = unsafe { Context::new(raw) };
     let replied = guard("answering a waiter", || match take(&ctx) {
-        Some(Parked::Answered(reply)) => reply(&ctx),
+        Some(Parked::Answered(reply)) => {
+            // SAFETY: the context is live.
+            let client_id = unsafe { api!(RedisModule_GetClientId)(raw) };
+            lock(&PARKED).insert(token(&ctx), Parked::Replied { client_id });
+            reply(&ctx);
+        }
         Some(Parked::Waiting(_, on_departure)) => on_departure(&ctx, Departure::Dismissed),
-        None => {}
+        Some(Parked::Replied { .. }) | None => {}
     });
     if replied.is_none() {
         ctx.reply_bug();
@@ -107,8 +119,18 @@ unsafe extern "C" fn on_disconnect(raw: *mut RedisModuleCtx, _: *mut RedisModule
     });
 }
 
-extern "C" fn on_free(_: *mut RedisModuleCtx, data: *mut c_void) {
-    guard("freeing a waiter", || lock(&PARKED).remove(&data.addr()));
+/// If the server ended the wait after our reply, it may have added a redirection or an error, and the
+/// client would take each later reply for that of its next call. Closing makes it resend instead.
+unsafe extern "C" fn on_free(raw: *mut RedisModuleCtx, data: *mut c_void) {
+    guard("freeing a waiter", || {
+        let Some(Parked::Replied { client_id }) = lock(&PARKED).remove(&data.addr()) else { return };
+        // SAFETY: the server passes a context that lives until this returns, and looks the id up.
+        unsafe {
+            if api!(RedisModule_BlockedClientDisconnected)(raw) != 0 {
+                api!(RedisModule_DeauthenticateAndCloseClient)(raw, client_id);
+            }
+        }
+    });
 }
 
 pub(super) fn forget_all() {

@@ -96,6 +96,36 @@ fn an_unblocked_or_killed_waiter_is_not_granted() {
 }
 
 #[test]
+fn a_waiter_that_the_server_ends_just_as_it_is_granted_never_gets_two_replies() {
+    // The sleep makes the server's next look at blocked clients fall due at once.
+    for ending in [
+        &["CLIENT UNBLOCK {}"][..],
+        &["CLIENT UNBLOCK {} ERROR"],
+        &["CLUSTER DELSLOTSRANGE 0 16383", "DEBUG SLEEP 0.3"],
+        &["REPLICAOF 127.0.0.1 {port}"],
+    ] {
+        let in_cluster = ending[0].starts_with("CLUSTER");
+        let server = if in_cluster { Cluster::lone_node() } else { Server::with_module("") };
+        let (mut client, mut waiter) = (server.client(), server.client());
+        client.expect("RL.LOCK k holder 1h", "1 ...");
+        let id = waiter.run("CLIENT ID").to_string();
+        let mut waiter = client.park(waiter, "RL.LOCK k first 1h WAIT 1h");
+
+        let lines = [&["RL.RELEASE k holder"], ending].concat();
+        let fill = |line: &&str| line.replace("{}", &id).replace("{port}", &server.port.to_string());
+        assert!(client.pipeline(lines.iter().map(fill)).iter().all(|reply| !reply.is("-")));
+        let reply = match waiter.try_receive() {
+            Err(error) if error.is_connection_dropped() => continue,
+            received => received.unwrap(),
+        };
+        assert!(reply.is("1 * 1 3600000") || reply.is("-"), "{ending:?}: {reply}");
+        if let Ok(next) = waiter.try_run("ECHO next") {
+            assert!(next.is("next"), "{ending:?}: {reply}, and then {next}");
+        }
+    }
+}
+
+#[test]
 fn while_writes_are_paused_nothing_is_granted_and_time_outs_come() {
     let (server, mut client) = start();
     let replica = server.replica(Server::without_module);

@@ -37,6 +37,14 @@ impl Cluster {
         cluster
     }
 
+    /// A cluster in which one node has every slot.
+    pub fn lone_node() -> Server {
+        let node = Server::with_module(&format!("cluster-enabled yes\ncluster-port {}", free_port()));
+        node.client().expect("CLUSTER ADDSLOTSRANGE 0 16383", "OK");
+        node.client().until("EXISTS k", "0");
+        node
+    }
+
     /// The index of the primary that serves `key`.
     pub fn home_of(&self, key: &str) -> usize {
         let mut home = None;
