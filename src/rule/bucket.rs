@@ -146,9 +146,13 @@ impl Meter for Bucket {
     fn charge(&self, cost: u64) -> Result<Charge> {
         let rate = self.next_rate;
         let used_parts = self.level.rate.convert(self.level.used_parts, rate);
-        let used_parts = used_parts.saturating_add(rate.parts(cost)).min(rate.refill(HORIZON.as_us()));
-        let level = Level { rate, used_parts, ..self.level };
-        Ok(Charge { change: level.write(), usage: level.usage(self.now), mark: level.mark() })
+        let mut level = Level { rate, used_parts: used_parts.saturating_add(rate.parts(cost)), ..self.level };
+        let (mark, most_parts) = (level.mark(), rate.refill(HORIZON.as_us()));
+        if level.used_parts > most_parts {
+            level.used_parts = most_parts;
+            level.busy_since_us = level.busy_since_us.saturating_add(1);
+        }
+        Ok(Charge { change: level.write(), usage: level.usage(self.now), mark })
     }
 
     fn surcharge(&self, cost: u64) -> Result<Change> {

@@ -81,7 +81,7 @@ impl Meter for Counter {
     }
 
     fn refund(&self, mark: Mark, amount: u64) -> Result<Change> {
-        Ok(if self.running && mark == self.mark() {
+        Ok(if self.running && mark == self.mark() && self.count < MAX_COUNT {
             self.move_to(self.count.saturating_sub(amount))
         } else {
             self.repair()

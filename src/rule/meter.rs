@@ -14,7 +14,7 @@ pub struct Usage {
 /// Where a charge went, so that a refund goes there and nowhere else. All zero for no charge.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mark {
-    /// When the log or the bucket last stopped being idle.
+    /// When the log or the bucket last stopped being idle, plus 1 for each time since that it saturated.
     pub busy_since_us: u64,
     /// When the window ends or the hit leaves.
     pub counts_until: UnixMs,
@@ -41,7 +41,8 @@ pub trait Meter {
         Ok(self.charge(cost)?.change)
     }
 
-    /// Takes `amount` off the charge at `mark`, if that still counts.
+    /// Takes `amount` off the charge at `mark`, if that still counts. Once usage has saturated it is less
+    /// than the sum of its charges, so a refund would take from the others, and there is none.
     fn refund(&self, mark: Mark, amount: u64) -> Result<Change>;
 
     /// What to write when nothing is charged.

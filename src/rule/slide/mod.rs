@@ -124,7 +124,7 @@ impl<'a> Slider<'a> {
     }
 
     /// Packs `slots` and then `last` anew, counting times from now.
-    fn rewrite(&self, busy_since_us: u64, mut slots: Vec<Slot>, last: Slot) -> Change {
+    fn rewrite(&self, mut busy_since_us: u64, mut slots: Vec<Slot>, last: Slot) -> Change {
         slots.push(last);
         // Usage saturates at the expense of the oldest hits, since those leave first.
         if let Some(excess @ 1..) = last.total.checked_sub(MAX_COUNT) {
@@ -132,6 +132,7 @@ impl<'a> Slider<'a> {
                 slot.total = slot.total.saturating_sub(excess);
                 slot.total > 0
             });
+            busy_since_us = busy_since_us.saturating_add(1);
         }
         let layout = Layout::covering(self.now.ms, Slot { total: last.total.max(self.limit), ..last });
         self.put(layout, busy_since_us, &[], &slots, slots.len())

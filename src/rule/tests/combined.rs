@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::rule::MAX_COUNT;
 use crate::rule::combined::{decide, deciding};
 use crate::rule::limiter::Verdict;
 use crate::rule::meter::Mark;
@@ -89,4 +90,20 @@ fn a_receipt_is_settled_once() {
     assert!(read.settle(&[(b"a", 2), (b"c", 0)]).unwrap().is_none());
     assert!(read.settle(&[(b"a", 2)]).is_err() && read.settle(&[(b"a", 3), (b"c", 0)]).is_err());
     assert!(Receipt::read(key.get(at(100)), at(100).ms).unwrap().is_none());
+}
+
+#[test]
+fn a_refund_after_saturation_takes_nothing_from_other_charges() {
+    // The reservation saturates, or leaves just too little room for the charge after it.
+    for (make, most) in [(fixed as fn(_, _, _) -> _, MAX_COUNT), (slide, MAX_COUNT), (bucket, 73_000)] {
+        for (before, reserved, later) in [(10, most, 0), (0, most - 1, 10), (10, MAX_COUNT, 10)] {
+            let mut key = FakeKey::default();
+            let charge = |cost| forced(make(10, 86_400_000, cost));
+            key.call(&charge(before), at(0));
+            let mark = key.call(&charge(reserved), at(1)).mark;
+            key.call(&charge(later), at(2));
+            let refund = charge(reserved).settle(mark, 0, key.get(at(3)), at(3)).unwrap();
+            assert_eq!(refund, Change::Keep, "{:?}", charge(reserved));
+        }
+    }
 }
