@@ -1,4 +1,5 @@
 import asyncio
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -66,7 +67,11 @@ def test_an_idempotent_function_runs_until_it_succeeds_and_no_more(rl):
         pay("t", 6)
 
 
-@pytest.mark.parametrize("value", [object(), "x" * 2_000])
+@pytest.mark.parametrize(
+    "value",
+    [object(), "x" * 2_000, functools.reduce(lambda inner, _: [inner], range(20_000), [])],
+    ids=["not JSON", "too large", "too deep"],
+)
 def test_a_result_that_cannot_be_kept_does_not_make_the_work_run_again(own_server, value):
     own_server.run("CONFIG SET", "rl.max-result-bytes", 1_000)
     work = RL(redis.Redis.from_url(own_server.url), when_down="refuse").idempotent("k", 60)(lambda: value)
@@ -75,9 +80,10 @@ def test_a_result_that_cannot_be_kept_does_not_make_the_work_run_again(own_serve
         work()
 
 
-def test_a_result_of_the_wrong_type_is_recorded_as_none(rl):
+@pytest.mark.parametrize("value", [{"id": 1}, True])
+def test_a_result_of_the_wrong_type_is_recorded_as_none(rl, value):
     with rl.once("k", 60) as once:
-        once.result = {"id": 1}
+        once.result = value
     assert once.recorded and rl.idem("k", 60).status == "done"
 
 
@@ -88,6 +94,8 @@ def test_slips_that_would_defeat_idempotency_are_refused(rl, server):
     for token, error in [(None, ValueError), ("", ValueError), (object(), TypeError), ("t", TypeError)]:
         with pytest.raises(error):
             rl.idempotent("pay:{token}", 60)(lambda token: work(token))(token)
+    with pytest.raises(ValueError, match="other calls would share it"):
+        rl.idempotent(lambda token: token, 60)(lambda token: pytest.fail("it ran"))("")
     assert server.run("DBSIZE") == 0
 
 

@@ -22,7 +22,7 @@ def enter_without_waiting(rl):
 
 def test_it_is_reentrant_for_its_own_thread_alone(rl):
     with rl.lock("k") as outer:
-        with rl.lock("k", wait=0) as inner:
+        with rl.lock(b"k", wait=0) as inner:
             assert inner.fence == outer.fence
             assert rl.info("k")["holders"][0]["holds"] == 2
         with ThreadPoolExecutor() as pool, pytest.raises(Refused) as refusal:

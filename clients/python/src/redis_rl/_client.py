@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
-from weakref import WeakKeyDictionary
 
 import redis
 import redis.asyncio
@@ -16,24 +15,13 @@ from ._arguments import Duration, Name
 from ._claims import Once, PageClaim
 from ._commands import Commands, Rules, WhenDown
 from ._decorators import Charge, F, Render, Template, guard
-from ._io import Asyncio, Blocking, Job, finish, in_threads
+from ._io import Asyncio, Blocking, Job, as_job, finish, in_threads
 from ._lock import Lock
+from ._pool import shares_of
 from ._reservation import Reservation
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-DEFAULT_POOL_SIZE = 100
-
-_seats: WeakKeyDictionary[Any, threading.Semaphore] = WeakKeyDictionary()
-
-
-def _seats_of(client: Any) -> threading.Semaphore:
-    """Waiters get half of a pool. With all of it, the holder could neither renew nor finish."""
-    if pool := getattr(client, "connection_pool", None):
-        return _seats.setdefault(pool, threading.Semaphore(pool.max_connections // 2))
-    per_node = client.get_connection_kwargs().get("max_connections") or DEFAULT_POOL_SIZE
-    return _seats.setdefault(client, threading.Semaphore(per_node // 2))
 
 
 class Blocks:
@@ -139,7 +127,8 @@ class Blocks:
         if isinstance(io, Asyncio):
             raise TypeError("AsyncRL decorates async functions; use RL for a plain one")
         off_the_loop = Blocks()
-        off_the_loop._commands = Commands(in_threads(io), self._commands._when_down, threading.Semaphore(0))
+        call, when_down = in_threads(self._commands._call), self._commands._when_down
+        off_the_loop._commands = Commands(Asyncio(), call, when_down, threading.Semaphore(0))
         return off_the_loop
 
 
@@ -151,7 +140,9 @@ class AsyncRL(Commands, Blocks):
     ) -> None:
         if not inspect.iscoroutinefunction(client.execute_command):
             raise TypeError("AsyncRL takes a client from redis.asyncio; use RL for this one")
-        super().__init__(Asyncio(client.execute_command), when_down, _seats_of(client))
+        io = Asyncio()
+        shares = shares_of(io, client)
+        super().__init__(io, partial(shares.send, client.execute_command), when_down, shares.seats)
         self._commands = self
 
 
@@ -169,7 +160,10 @@ class RL(Blocks):
     def __init__(self, client: redis.Redis | redis.RedisCluster, *, when_down: WhenDown) -> None:
         if inspect.iscoroutinefunction(client.execute_command):
             raise TypeError("RL takes a blocking client; use AsyncRL for this one")
-        self._commands = Commands(Blocking(client.execute_command), when_down, _seats_of(client))
+        io = Blocking()
+        shares = shares_of(io, client)
+        call = partial(shares.send, as_job(client.execute_command))
+        self._commands = Commands(io, call, when_down, shares.seats)
 
     fixed = _blocking(Commands.fixed)
     slide = _blocking(Commands.slide)

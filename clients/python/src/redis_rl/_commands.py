@@ -8,12 +8,9 @@ from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any, Literal, get_args
 
-from redis import exceptions
-from redis.client import NEVER_DECODE
-
 from ._arguments import Duration, Name, Word, duration, options, seconds
-from ._errors import Unavailable, is_passing, translated
-from ._io import IO
+from ._errors import Unavailable, is_passing, is_pool_full
+from ._io import IO, Send
 from ._replies import IdemReply, LimitReply, LockReply, PageReply, ThrottleReply
 
 log = logging.getLogger("redis_rl")
@@ -45,29 +42,22 @@ def _field(value: Any) -> Any:
 
 
 class Commands:
-    def __init__(self, io: IO, when_down: WhenDown, seats: threading.Semaphore) -> None:
+    def __init__(self, io: IO, call: Send, when_down: WhenDown, seats: threading.Semaphore) -> None:
         """A call may block on the server only while it has one of the `seats`."""
         if when_down not in get_args(WhenDown):
             raise ValueError(f"when_down must be 'allow' or 'refuse', not {when_down!r}")
         self._io = io
+        self._call = call
         self._when_down = when_down
         self._seats = seats
-
-    async def _call(self, command: str, *words: Word | None) -> Any:
-        try:
-            # Results are bytes, whatever decode_responses says.
-            return await self._io.execute(command, *words, **{NEVER_DECODE: True})
-        except (exceptions.RedisError, exceptions.RedisClusterException) as error:
-            if ours := translated(error, command):
-                raise ours from error
-            raise
 
     async def _call_limiter(self, command: str, *words: Word | None) -> Any:
         """None if the call goes through unchecked."""
         try:
             return await self._call(command, *words)
         except Unavailable as outage:
-            if self._when_down == "refuse":
+            # Any caller can fill a pool, so that must not lift the limit.
+            if self._when_down == "refuse" or is_pool_full(outage):
                 raise
             log.warning("%s goes through unchecked: %s", command, outage)
             return None
@@ -249,7 +239,9 @@ class Commands:
 
     async def commit(self, key: Name, owner: Name, result: Name | None = None) -> bool:
         """RL.COMMIT. False if `owner` holds nothing."""
-        return bool(await self._call("RL.COMMIT", key, owner, *options(RESULT=result)))
+        return bool(
+            await self._call("RL.COMMIT", key, owner, *([] if result is None else ["RESULT", result]))
+        )
 
     async def info(self, key: Name) -> dict[str, Any] | None:
         """RL.INFO: what the key holds, for people."""

@@ -18,6 +18,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 Template = str | Callable[..., str]
 
 
+def _check_distinctive(value: object) -> None:
+    if value in (None, "", b""):
+        raise ValueError(f"an idempotency key cannot be built from {value!r}: other calls would share it")
+
+
 class _Escaping(string.Formatter):
     """Keeps an argument from posing as a colon, a hash tag or an option of a rule."""
 
@@ -25,8 +30,8 @@ class _Escaping(string.Formatter):
         self._needs_values = needs_values
 
     def format_field(self, value: Any, format_spec: str) -> str:
-        if self._needs_values and value in (None, ""):
-            raise ValueError(f"an idempotency key cannot be built from {value!r}: other calls would share it")
+        if self._needs_values:
+            _check_distinctive(value)
         text = format(value, format_spec)
         if text == object.__repr__(value):
             raise TypeError(f"{text} differs from call to call; name an attribute, as in {{order.id}}")
@@ -42,7 +47,10 @@ class Render:
 
     def __call__(self, template: Template, needs_values: bool = False) -> str:
         if not isinstance(template, str):
-            return template(*self._args, **self._kwargs)
+            text = template(*self._args, **self._kwargs)
+            if needs_values:
+                _check_distinctive(text)
+            return text
         try:
             return _Escaping(needs_values).vformat(template, (), self._bound.arguments)
         except (KeyError, IndexError) as error:
@@ -79,7 +87,7 @@ def _keep(block: Block, value: Any) -> Any:
             raise TypeError("the function gave a coroutine; put `idempotent` directly on the `async def`")
         try:
             block.result = json.dumps(value).encode()
-        except (TypeError, ValueError) as error:
+        except Exception as error:
             # Raising would release the claim, and let the work be done again.
             log.warning("%r is recorded without its result: %s", block.key, error)
     return value

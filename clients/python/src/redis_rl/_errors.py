@@ -64,6 +64,7 @@ _OUTAGES = (
 )
 # redis-py has no class of its own for these.
 _OUTAGE_TEXTS = ("NOREPLICAS", "MISCONF", "UNBLOCKED", "BUSY ", "Redis Cluster cannot be connected")
+_POOL_FULL_TEXTS = ("Too many connections", "No connection available.")
 # A wrong password must not let every call through in silence.
 _MISTAKES = (exceptions.AuthenticationError, exceptions.AuthorizationError)
 
@@ -79,7 +80,10 @@ def translated(error: Exception, command: str) -> Exception | None:
     return None
 
 
+def is_pool_full(outage: Unavailable) -> bool:
+    return isinstance(outage.__cause__, exceptions.MaxConnectionsError) or str(outage) in _POOL_FULL_TEXTS
+
+
 def is_passing(outage: Unavailable) -> bool:
-    """Whether only the socket's patience or the pool ran out. Older redis-py says the latter in words."""
-    kinds = (exceptions.TimeoutError, exceptions.MaxConnectionsError)
-    return isinstance(outage.__cause__, kinds) or str(outage) == "Too many connections"
+    """Whether only the socket's patience or the pool ran out."""
+    return isinstance(outage.__cause__, exceptions.TimeoutError) or is_pool_full(outage)

@@ -7,13 +7,15 @@ them to their end with no event loop.
 import asyncio
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 Job = Coroutine[Any, Any, T]
+# Sends a command, and gives its reply.
+Send = Callable[..., Job[Any]]
 
 
 def finish(job: Job[T]) -> T:
@@ -25,13 +27,14 @@ def finish(job: Job[T]) -> T:
     raise RuntimeError("a blocking call tried to suspend")
 
 
+def as_job(execute: Callable[..., Any]) -> Send:
+    async def send(*words: object, **options: object) -> Any:
+        return execute(*words, **options)
+
+    return send
+
+
 class Blocking:
-    def __init__(self, execute: Callable[..., Any]) -> None:
-        self._execute = execute
-
-    async def execute(self, *words: object, **options: object) -> Any:
-        return self._execute(*words, **options)
-
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251
 
@@ -45,10 +48,18 @@ class Blocking:
         async def comes_within(self, seconds: float) -> bool:
             return self.wait(seconds)
 
+    class Gate(threading.Semaphore):
+        async def __aenter__(self) -> None:
+            self.acquire()
+
+        async def __aexit__(self, *_: object) -> None:
+            self.release()
+
 
 class Asyncio:
-    def __init__(self, execute: Callable[..., Awaitable[Any]]) -> None:
-        self.execute = execute
+    Gate = asyncio.Semaphore
+
+    def __init__(self) -> None:
         # The event loop keeps only weak references.
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -71,19 +82,19 @@ class Asyncio:
             return self.is_set()
 
 
-def in_threads(blocking: Blocking) -> Asyncio:
+def in_threads(blocking: Send) -> Send:
     """Lets async functions use a blocking client, on threads that the program's own work cannot fill."""
     threads = ThreadPoolExecutor(thread_name_prefix="redis-rl")
 
-    async def execute(*words: object, **options: object) -> Any:
-        reply = asyncio.wrap_future(threads.submit(finish, blocking.execute(*words, **options)))
+    async def send(*words: object) -> Any:
+        reply = asyncio.wrap_future(threads.submit(finish, blocking(*words)))
         try:
             return await asyncio.shield(reply)
         finally:
             # A thread cannot be cancelled, and what cleans up must come after its call.
             await asyncio.wait([reply])
 
-    return Asyncio(execute)
+    return send
 
 
 IO = Blocking | Asyncio

@@ -17,8 +17,8 @@ RENEWALS_PER_LEASE = 3
 RETRIES_PER_LEASE = 20
 LONGEST_PAUSE_S = 0.25
 
-# So that an outage under load does not start a thread for every call.
-_late_releases = threading.Semaphore(32)
+# Of calls that may have been granted. So that an outage under load does not start a thread for each.
+_doubtful_releases = threading.Semaphore(128)
 
 
 class Lease(Block):
@@ -30,6 +30,7 @@ class Lease(Block):
         self._lease_s = seconds(lease)
         # On this machine's clock, counted from before the call that confirmed it was sent.
         self._confirmed_until = 0.0
+        self._was_granted = False
         self._is_known_lost = False
         self._over = self._io.Signal()
 
@@ -52,16 +53,15 @@ class Lease(Block):
         try:
             if not await self._acquire():
                 return
-            self._confirmed_until = asked_at + self._lease_s
+            self._was_granted, self._confirmed_until = True, asked_at + self._lease_s
             # After a wait, the lease began at a moment that this side does not know.
             if time.monotonic() - asked_at > self._lease_s / RENEWALS_PER_LEASE:
                 await self._renew()
                 self.check()
-        except Unavailable:
-            # The server may have granted the call all the same.
-            self._release_later()
-            raise
-        except Exception:
+        except Exception as error:
+            # In an outage the server may have granted the call all the same.
+            if self._was_granted or isinstance(error, Unavailable):
+                self._release_later()
             raise
         except BaseException:
             await self._io.despite_cancellation(self._abandon())
@@ -108,7 +108,7 @@ class Lease(Block):
             return False
 
     def _release_later(self) -> None:
-        if _late_releases.acquire(blocking=False):
+        if self._was_granted or _doubtful_releases.acquire(blocking=False):
             self._io.spawn(self._keep_releasing())
 
     async def _keep_releasing(self) -> None:
@@ -121,4 +121,5 @@ class Lease(Block):
                     await self._commands.release(self.key, self.owner, id=self._hold_id)
                     answers += 1
         finally:
-            _late_releases.release()
+            if not self._was_granted:
+                _doubtful_releases.release()

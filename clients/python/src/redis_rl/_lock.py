@@ -29,6 +29,10 @@ def _runner() -> object:
     return os.getpid(), task or threading.current_thread()
 
 
+def _as_sent(key: Name) -> bytes:
+    return key.encode() if isinstance(key, str) else key
+
+
 class Lock(Lease):
     # Above every earlier fence of this key. Pass it to whatever the lock guards.
     fence: int
@@ -52,7 +56,7 @@ class Lock(Lease):
 
     async def _acquire(self) -> bool:
         held = [lock for lock in _enclosing.get() if lock._held_by == _runner()]
-        outer = [lock for lock in held if lock.key == self.key]
+        outer = [lock for lock in held if _as_sent(lock.key) == _as_sent(self.key)]
         if outer:
             self.owner = outer[0].owner
         reply = await self._commands.try_lock(

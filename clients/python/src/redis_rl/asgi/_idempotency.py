@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from .._arguments import Duration
 from .._client import AsyncRL
-from .._errors import RequestRefused, Unavailable
+from .._errors import LeaseLost, RequestRefused, Unavailable
 from ._http import UNAVAILABLE, App, Receive, Scope, Send, refuse, respond, retry_after
 from ._recording import Recording, decode
 
@@ -74,7 +74,7 @@ class IdempotencyMiddleware:
         )
         try:
             await once.__aenter__()
-        except Unavailable:
+        except (Unavailable, LeaseLost):
             return await refuse(send, 503, UNAVAILABLE)
         except RequestRefused as refusal:
             reply = refusal.reply

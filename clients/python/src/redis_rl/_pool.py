@@ -1,0 +1,61 @@
+"""Sharing out a client's connections, so that a burst neither fails calls nor starves a holder."""
+
+import threading
+import time
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from redis import exceptions
+from redis.client import NEVER_DECODE
+
+from ._errors import Unavailable, translated
+from ._io import IO, Send
+
+DEFAULT_POOL_SIZE = 100
+FINISHING_COMMANDS = ("RL.EXTEND", "RL.COMMIT", "RL.RELEASE", "RL.SETTLE")
+# A call that has queued this long behind an outage does not go on to wait for a timeout of its own.
+QUEUE_PATIENCE_S = 1
+
+
+class Shares:
+    """A quarter of the pool is kept for finishing leases. Calls beyond their share queue here."""
+
+    def __init__(self, io: IO, pool_size: int) -> None:
+        for_new_calls = max(pool_size * 3 // 4, 1)
+        self._starting = io.Gate(for_new_calls)
+        self._finishing = io.Gate(pool_size - for_new_calls) if pool_size > 1 else self._starting
+        # For calls that block on the server, which must leave other new calls a connection.
+        self.seats = threading.Semaphore(min(pool_size // 2, for_new_calls - 1))
+        # How the latest call ended, if by an outage.
+        self._outage: Unavailable | None = None
+
+    async def send(self, execute: Send, command: str, *words: object) -> Any:
+        queued_at = time.monotonic()
+        async with self._finishing if command in FINISHING_COMMANDS else self._starting:
+            if (outage := self._outage) and time.monotonic() - queued_at > QUEUE_PATIENCE_S:
+                raise Unavailable(str(outage)) from outage.__cause__
+            try:
+                # Results are bytes, whatever decode_responses says.
+                reply = await execute(command, *words, **{NEVER_DECODE: True})
+            except (exceptions.RedisError, exceptions.RedisClusterException) as error:
+                ours = translated(error, command)
+                self._outage = ours if isinstance(ours, Unavailable) else None
+                if ours:
+                    raise ours from error
+                raise
+            self._outage = None
+            return reply
+
+
+_shares: WeakKeyDictionary[Any, Shares] = WeakKeyDictionary()
+
+
+def shares_of(io: IO, client: Any) -> Shares:
+    """The same for all who use the same connections."""
+    # redis-py names this one way on its blocking client, and another on its asyncio one.
+    if getattr(client, "connection", None) or getattr(client, "single_connection_client", False):
+        return _shares.setdefault(client, Shares(io, 1))
+    if pool := getattr(client, "connection_pool", None):
+        return _shares.setdefault(pool, Shares(io, pool.max_connections))
+    per_node = client.get_connection_kwargs().get("max_connections") or DEFAULT_POOL_SIZE
+    return _shares.setdefault(client, Shares(io, per_node))
