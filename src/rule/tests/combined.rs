@@ -107,3 +107,16 @@ fn a_refund_after_saturation_takes_nothing_from_other_charges() {
         }
     }
 }
+
+#[test]
+fn the_most_usage_that_has_not_saturated_is_refunded() {
+    // A counter that has just reached its maximum looks like one that went past it.
+    for (make, most) in [(fixed as fn(_, _, _) -> _, MAX_COUNT - 1), (slide, MAX_COUNT), (bucket, 73_000)] {
+        let mut key = FakeKey::default();
+        let reservation = forced(make(10, 86_400_000, most));
+        let mark = key.call(&reservation, at(0)).mark;
+        let refund = reservation.settle(mark, 3, key.get(at(0)), at(0)).unwrap();
+        key.apply(refund);
+        assert_eq!(key.call(&make(10, 86_400_000, 0), at(0)).verdict.remaining, 7, "{reservation:?}");
+    }
+}
