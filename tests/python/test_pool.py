@@ -8,7 +8,7 @@ import pytest
 import redis
 import redis.asyncio
 from helpers import frozen, soon
-from servers import eventually
+from servers import PATIENCE_S, eventually
 
 from redis_rl import RL, AsyncRL, Unavailable
 
@@ -54,6 +54,18 @@ async def test_calls_that_queue_behind_a_hung_server_do_not_each_wait_for_a_time
             replies = await asyncio.gather(*(rl.fixed("k", 0, 1) for _ in range(2_000)))
         assert all(reply.unchecked for reply in replies)
         assert not await rl.fixed("k", 0, 1)
+
+
+async def test_calls_that_queue_for_a_thread_do_not_each_wait_for_a_timeout(own_server):
+    rl = RL(redis.Redis.from_url(own_server.url, socket_timeout=0.6), when_down="allow")
+
+    @rl.limit("k", "FIXED 0 1")
+    async def work():
+        return "unchecked"
+
+    with frozen(own_server):
+        results = await asyncio.wait_for(asyncio.gather(*(work() for _ in range(2_000))), PATIENCE_S)
+    assert set(results) == {"unchecked"}
 
 
 async def test_blocks_that_end_together_leave_nothing_behind(server):

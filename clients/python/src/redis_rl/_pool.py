@@ -9,7 +9,7 @@ from redis import exceptions
 from redis.client import NEVER_DECODE
 
 from ._errors import Unavailable, translated
-from ._io import IO, Send
+from ._io import IO, Job, Send
 
 DEFAULT_POOL_SIZE = 100
 FINISHING_COMMANDS = ("RL.EXTEND", "RL.COMMIT", "RL.RELEASE", "RL.SETTLE")
@@ -29,8 +29,11 @@ class Shares:
         # How the latest call ended, if by an outage.
         self._outage: Unavailable | None = None
 
-    async def send(self, execute: Send, command: str, *words: object) -> Any:
-        queued_at = time.monotonic()
+    def send(self, execute: Send, command: str, *words: object) -> Job[Any]:
+        # Timed from here, since the job may queue for a thread before it starts.
+        return self._send(time.monotonic(), execute, command, *words)
+
+    async def _send(self, queued_at: float, execute: Send, command: str, *words: object) -> Any:
         async with self._finishing if command in FINISHING_COMMANDS else self._starting:
             if (outage := self._outage) and time.monotonic() - queued_at > QUEUE_PATIENCE_S:
                 raise Unavailable(str(outage)) from outage.__cause__
