@@ -239,6 +239,7 @@ class Commands:
 
     async def commit(self, key: Name, owner: Name, result: Name | None = None) -> bool:
         """RL.COMMIT. False if `owner` holds nothing."""
+        # `options` would take a stray True for a flag, where redis-py refuses it as a wrong type.
         return bool(
             await self._call("RL.COMMIT", key, owner, *([] if result is None else ["RESULT", result]))
         )
