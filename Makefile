@@ -3,7 +3,10 @@
 MODULE := target/release/libredis_rl.so
 # Debian's server is the default everywhere; these come from conda-forge.
 NEWER_SERVERS := redis-server=8.8 valkey-server=9.1
-OLD_SERVER := redis-server=6.2
+# The oldest that the README names, and those between it and the newest.
+OTHER_SERVERS := redis-server=7.0.12 redis-server=7.2 redis-server=7.4
+REFUSED_SERVERS := redis-server=6.2 redis-server=7.0.0 redis-server=7.0.4
+WARNED_SERVER := redis-server=7.0.11
 PREFIX ?= /usr/local
 ROOT = $(DESTDIR)$(PREFIX)
 VENV := target/venv
@@ -39,7 +42,7 @@ install: $(MODULE) ## Install the module, a config snippet and the docs; PREFIX=
 	install -m 644 packaging/exporter.lua '$(ROOT)/share/redis-rl/'
 	install -m 644 README.md '$(ROOT)/share/doc/redis-rl/'
 	install -m 644 docs/* '$(ROOT)/share/doc/redis-rl/docs/'
-	@echo 'Now add to redis.conf: include $(PREFIX)/share/redis-rl/redis-rl.conf'
+	@echo 'Now add to redis.conf: loadmodule $(PREFIX)/lib/redis-rl/libredis_rl.so'
 
 dist: $(MODULE) ## Make a tarball and a .deb, with checksums, in target/dist
 	@scripts/dist.sh
@@ -74,14 +77,18 @@ test-python: server build $(VENV)/ready ## Test the Python library, the examples
 	npm install --prefix examples/node --no-package-lock --no-audit --no-fund
 	$(BIN)/pytest
 
-test-servers: server build $(VENV)/ready ## Test on Redis 8.8 and Valkey 9.1, and the refusal of Redis 6.2
+test-servers: server build $(VENV)/ready ## Test on other versions of Redis, and on Valkey
 	set -e; for package in $(NEWER_SERVERS); do \
 	  RL_SERVER=$$(scripts/conda-server.sh $$package); export RL_SERVER; \
 	  cargo test --locked --test commands --test faults; \
 	  RL_PROTOCOL=resp3 cargo test --locked --test commands; \
 	  $(BIN)/pytest tests/python/test_commands.py tests/python/test_lock.py; \
 	done
-	RL_OLD_SERVER=$$(scripts/conda-server.sh $(OLD_SERVER)) cargo test --locked --test commands -- --ignored
+	set -e; for package in $(OTHER_SERVERS); do \
+	  RL_SERVER=$$(scripts/conda-server.sh $$package) cargo test --locked --test commands; \
+	done
+	RL_REFUSED_SERVERS=$$(for package in $(REFUSED_SERVERS); do scripts/conda-server.sh $$package; done) \
+	  RL_WARNED_SERVER=$$(scripts/conda-server.sh $(WARNED_SERVER)) cargo test --locked --test commands -- --ignored
 
 lint: $(VENV)/ready ## Check formatting, lints and types
 	@scripts/setup.sh build

@@ -5,10 +5,9 @@ use std::iter;
 use super::syntax::rule::parse_text;
 use crate::rule::combined::{self, MAX_RULES};
 use crate::rule::error::{Error, Result};
-use crate::rule::limiter::{Decision, Mode, Rule};
-use crate::rule::time::Now;
+use crate::rule::limiter::{Mode, Rule};
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec};
-use crate::server::{Arg, Command, Context, Key};
+use crate::server::{Arg, Command, Context};
 use crate::{reply, stats};
 
 pub const KEYS_AND_RULES: Param =
@@ -36,8 +35,8 @@ impl Command for All {
         }
         let now = ctx.now();
         let keys = ctx.open_all(iter::once(key).chain(args.iter().copied().skip(1).step_by(2)), now)?;
-        let decisions = decide(&rules, &keys, now)?;
-        apply(keys, &decisions)?;
+        let decisions = combined::decide(rules.iter().zip(keys.stored()), now)?;
+        keys.apply(decisions.iter().map(|decision| &decision.change))?;
         reply::verdicts(ctx, &stats::ALL, decisions.iter().map(|decision| decision.verdict));
         Ok(())
     }
@@ -64,14 +63,4 @@ pub fn parse_rules<'a>(texts: impl ExactSizeIterator<Item = &'a Arg<'a>>) -> Res
         })?);
     }
     Ok(rules)
-}
-
-#[inline(always)]
-pub fn decide(rules: &[Rule], keys: &[Key], now: Now) -> Result<Vec<Decision>> {
-    combined::decide(rules.iter().zip(keys.iter().map(Key::stored)), now)
-}
-
-#[inline(always)]
-pub fn apply(keys: Vec<Key>, decisions: &[Decision]) -> Result<()> {
-    keys.into_iter().zip(decisions).try_for_each(|(key, decision)| key.apply(&decision.change))
 }

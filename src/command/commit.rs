@@ -36,7 +36,7 @@ impl Command for Commit {
         let now = ctx.now();
         let key = ctx.open(name, now)?;
         let (committed, change) = lease::commit(key.stored(), owner, result_bytes, now)?;
-        key.apply_appending(&change, result_bytes.and(args.last().copied()))?;
+        key.apply_appending(&change.confirmed_if(committed), result_bytes.and(args.last().copied()))?;
         if committed {
             wait::serve(ctx, name, now);
         }

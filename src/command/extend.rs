@@ -25,7 +25,7 @@ impl Command for Extend {
         let now = ctx.now();
         let key = ctx.open(key, now)?;
         let (lease_left, change) = lease::extend(key.stored(), owner, lease, now)?;
-        key.apply(&change)?;
+        key.apply(&change.confirmed_if(lease_left.is_some()))?;
         ctx.reply_count(lease_left.unwrap_or_default().0);
         Ok(())
     }

@@ -6,6 +6,7 @@ use super::all::{self, KEYS_AND_RULES};
 use super::syntax::rule::parse_text;
 use super::words;
 use crate::rule::change::Change;
+use crate::rule::combined;
 use crate::rule::error::{Error, Result};
 use crate::rule::limiter::{Mode, Rule};
 use crate::rule::receipt::{Line, MAX_KEY_BYTES, Receipt};
@@ -42,16 +43,17 @@ impl Command for Reserve {
         }
 
         let now = ctx.now();
-        let mut keys =
-            ctx.open_all(iter::once(receipt_name).chain(pairs.iter().map(|[key, _]| *key)), now)?;
-        let receipt_key = keys.remove(0);
-        if let Some(receipt) = Receipt::read(receipt_key.stored(), now.ms)? {
+        let keys = ctx.open_all(iter::once(receipt_name).chain(pairs.iter().map(|[key, _]| *key)), now)?;
+        let receipt = Receipt::read(keys.stored().next().flatten(), now.ms)?;
+        if let Some(receipt) = receipt {
             check_resent(&receipt, pairs, &rules)?;
-            reply::verdicts(receipt_key.ctx, &stats::RESERVE, receipt.lines.iter().map(|line| line.verdict));
+            let verdicts: Vec<_> = receipt.lines.iter().map(|line| line.verdict).collect();
+            keys.apply(iter::once(&Change::Confirm).chain(iter::repeat(&Change::Keep)))?;
+            reply::verdicts(ctx, &stats::RESERVE, verdicts.into_iter());
             return Ok(());
         }
 
-        let decisions = all::decide(&rules, &keys, now)?;
+        let decisions = combined::decide(rules.iter().zip(keys.stored().skip(1)), now)?;
         let lines = pairs.iter().zip(&decisions).map(|([key, rule_text], decision)| Line {
             key: key.bytes(),
             rule_text: rule_text.bytes(),
@@ -61,8 +63,8 @@ impl Command for Reserve {
         });
         let receipt = Receipt { ends_at: now.ms.plus(ttl), lines: lines.collect() };
         let allowed = decisions.iter().all(|decision| decision.verdict.allowed);
-        receipt_key.apply(&if allowed { receipt.write() } else { Change::Keep })?;
-        all::apply(keys, &decisions)?;
+        let written = if allowed { receipt.write() } else { Change::Keep };
+        keys.apply(iter::once(&written).chain(decisions.iter().map(|decision| &decision.change)))?;
         reply::verdicts(ctx, &stats::RESERVE, decisions.iter().map(|decision| decision.verdict));
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::iter;
 use super::all::check_pairs;
 use super::syntax::rule::parse_text;
 use super::words;
+use crate::rule::change::Change;
 use crate::rule::error::{Error, Result};
 use crate::rule::receipt::Receipt;
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec};
@@ -38,23 +39,20 @@ impl Command for Settle {
             names.clone().map(|_| Ok((words.word("key")?, words.count("cost")?))).collect::<Result<_>>()?;
 
         let now = ctx.now();
-        let mut keys = ctx.open_all(iter::once(receipt_name).chain(names), now)?;
-        let receipt_key = keys.remove(0);
-        let Some(mut receipt) = Receipt::read(receipt_key.stored(), now.ms)? else {
-            receipt_key.ctx.reply_integer(0);
+        let keys = ctx.open_all(iter::once(receipt_name).chain(names), now)?;
+        let Some(mut receipt) = Receipt::read(keys.stored().next().flatten(), now.ms)? else {
+            keys.ctx.reply_integer(0);
             return Ok(());
         };
-        let ctx = receipt_key.ctx;
+        let mut changes = vec![Change::Confirm];
         if let Some(lines) = receipt.settle(&real_costs)? {
-            let mut changes = Vec::with_capacity(lines.len());
-            for ((line, key), (_, real_cost)) in lines.iter().zip(&keys).zip(real_costs) {
+            changes = vec![receipt.write()];
+            for ((line, stored), (_, real_cost)) in lines.iter().zip(keys.stored().skip(1)).zip(real_costs) {
                 let rule = parse_text(line.rule_text).map_err(|_| Error::Damaged)?;
-                changes.push(rule.settle(line.mark, real_cost, key.stored(), now)?);
+                changes.push(rule.settle(line.mark, real_cost, stored, now)?);
             }
-            let settled = receipt.write();
-            receipt_key.apply(&settled)?;
-            keys.into_iter().zip(changes).try_for_each(|(key, change)| key.apply(&change))?;
         }
+        keys.apply(changes.iter().chain(iter::repeat(&Change::Keep)))?;
         ctx.reply_integer(1);
         Ok(())
     }

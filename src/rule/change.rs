@@ -11,14 +11,21 @@ pub struct Stored<'a> {
 }
 
 impl Stored<'_> {
-    /// No longer value is a counter. The others hold their own deadlines, which saves a lookup.
-    pub const MOST_BYTES_WITH_TTL: usize = MAX_COUNT.ilog10() as usize + 1;
+    /// Whether the value could be a counter. The others hold their own deadlines, which saves a lookup.
+    #[inline]
+    pub fn needs_ttl(value: &[u8]) -> bool {
+        const MOST_DIGITS: usize = MAX_COUNT.ilog10() as usize + 1;
+        value.len() <= MOST_DIGITS || value.starts_with(b"-")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Change {
     Keep,
+    /// Nothing changes, because an earlier sending of this call has done it. Replicas still get a write,
+    /// since `WAIT` covers only what came before its own connection's last write.
+    Confirm,
     Delete,
     Expire(UnixMs),
     Put {
@@ -43,6 +50,12 @@ pub enum Change {
 }
 
 impl Change {
+    /// Makes this the change of a call that succeeded, which `WAIT` must cover even if it was a resend.
+    #[inline]
+    pub fn confirmed_if(self, succeeded: bool) -> Self {
+        if succeeded && matches!(self, Self::Keep) { Self::Confirm } else { self }
+    }
+
     pub fn put_decimal(number: u64, expires_at: UnixMs) -> Self {
         let value = itoa::Buffer::new().format(number).as_bytes().to_vec();
         Self::Put { value, expires_at }

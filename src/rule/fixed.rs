@@ -23,8 +23,14 @@ impl Window {
     }
 }
 
+/// A counter that `DECR` has taken below 0 reads as 0.
+#[inline]
 pub fn read_count(value: &[u8]) -> Result<u64> {
-    decimal(value).filter(|count| *count <= MAX_COUNT).ok_or(Error::Foreign)
+    let count = match value {
+        [b'-', digits @ ..] => decimal(digits).filter(|below| (1..=1 << 63).contains(below)).map(|_| 0),
+        _ => decimal(value).filter(|count| *count <= MAX_COUNT),
+    };
+    count.ok_or(Error::Foreign)
 }
 
 pub struct Counter {
@@ -32,6 +38,7 @@ pub struct Counter {
     ends_at: UnixMs,
     /// Whether `ends_at` is the key's TTL already.
     running: bool,
+    is_negative: bool,
     now: UnixMs,
 }
 
@@ -39,9 +46,10 @@ impl Counter {
     #[inline(always)]
     pub fn read(stored: Option<Stored>, window: &Window, now: UnixMs) -> Result<Self> {
         let count = stored.map_or(Ok(0), |stored| read_count(stored.value))?;
+        let is_negative = stored.is_some_and(|stored| stored.value.starts_with(b"-"));
         Ok(match stored.and_then(|stored| stored.expires_at) {
-            Some(ends_at) => Self { count, ends_at, running: true, now },
-            None => Self { count, ends_at: window.end(now)?, running: false, now },
+            Some(ends_at) => Self { count, ends_at, running: true, is_negative, now },
+            None => Self { count, ends_at: window.end(now)?, running: false, is_negative, now },
         })
     }
 
@@ -59,6 +67,8 @@ impl Counter {
             Change::put_decimal(count, self.ends_at)
         } else if count == self.count {
             Change::Keep
+        } else if self.is_negative {
+            Change::Replace { value: count.to_string().into() }
         } else {
             Change::Count { from: self.count, to: count }
         }

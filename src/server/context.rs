@@ -11,6 +11,8 @@ use crate::rule::time::Now;
 
 /// Without this option Valkey refuses `CLUSTER MIGRATESLOTS`. The crate has no name for it.
 const HANDLES_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
+/// All state is in plain keys, so a replica may load new ones beside the old (`repl-diskless-load swapdb`).
+const OPTIONS: u32 = HANDLES_ATOMIC_SLOT_MIGRATION | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD;
 
 /// Anything that can free a key's value takes `&mut self`, which an open key rules out.
 pub struct Context {
@@ -51,9 +53,7 @@ impl Context {
     pub(super) fn signal_on_close(&self, signals: bool) {
         let silence = if signals { 0 } else { raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED };
         // SAFETY: the context is live.
-        unsafe {
-            api!(RedisModule_SetModuleOptions)(self.raw, (silence | HANDLES_ATOMIC_SLOT_MIGRATION) as c_int)
-        }
+        unsafe { api!(RedisModule_SetModuleOptions)(self.raw, (silence | OPTIONS) as c_int) }
     }
 
     pub fn may_block(&self) -> bool {
@@ -62,6 +62,11 @@ impl Context {
                 | raw::REDISMODULE_CTX_FLAGS_MULTI
                 | raw::REDISMODULE_CTX_FLAGS_LUA,
         )
+    }
+
+    /// Whether a script or a `MULTI` block is running.
+    pub(super) fn is_in_transaction(&self) -> bool {
+        self.has_flag(raw::REDISMODULE_CTX_FLAGS_MULTI | raw::REDISMODULE_CTX_FLAGS_LUA)
     }
 
     pub fn is_primary(&self) -> bool {

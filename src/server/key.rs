@@ -1,6 +1,7 @@
 //! Reading a key, and the one place where a change is applied to it.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
+use std::ptr::NonNull;
 use std::slice;
 
 use redis_module::raw::{self, RedisModuleKey};
@@ -10,7 +11,7 @@ use super::context::Context;
 use super::replicate::Replica;
 use super::string::Arg;
 use crate::rule::change::{Change, Stored};
-use crate::rule::error::{Error, Quoted, Result};
+use crate::rule::error::{Error, Result};
 use crate::rule::time::{Now, UnixMs};
 
 const READ: c_int = raw::REDISMODULE_READ as c_int;
@@ -18,59 +19,70 @@ const WRITE: c_int = raw::REDISMODULE_WRITE as c_int;
 
 /// The server doubles the room of a value that grows. Up to here it is left for the next change.
 const ROOMY_VALUE_BYTES: usize = 256;
-/// Beyond this a value is made anew, since the server would keep up to a megabyte of room.
+/// Beyond this a value with a tail is made anew, since the server would keep up to a megabyte of room.
 const RESIZED_VALUE_BYTES: usize = 500_000;
 /// Up to here, replicating the whole value with its TTL costs less than a patch and a TTL do.
 const SHORT_VALUE_BYTES: usize = 160;
 /// Beyond this, copying a tail for replicas costs more than a second command does.
 const LONG_TAIL_BYTES: usize = 4_096;
 
+/// The keyspace event that a write is announced with.
+#[derive(Clone, Copy)]
+pub(super) enum Event {
+    Set,
+    Del,
+    Expire,
+}
+
+impl Event {
+    /// This runs other modules' code, so no key may be open.
+    #[inline]
+    pub(super) fn send(self, ctx: &Context, name: Arg) {
+        let (class, event) = match self {
+            Self::Set => (raw::REDISMODULE_NOTIFY_STRING, c"set"),
+            Self::Del => (raw::REDISMODULE_NOTIFY_GENERIC, c"del"),
+            Self::Expire => (raw::REDISMODULE_NOTIFY_GENERIC, c"expire"),
+        };
+        // SAFETY: the context and the name are live.
+        unsafe { api!(RedisModule_NotifyKeyspaceEvent)(ctx.raw, class, event.as_ptr(), name.raw) };
+    }
+}
+
+/// An open key that holds a string or nothing.
 pub struct Key<'a> {
     pub ctx: &'a Context,
     name: Arg<'a>,
     /// Null for a missing key that was opened to read.
     raw: *mut RedisModuleKey,
-    /// Also of a key whose time is up. It is lent out for no longer than `&self`.
-    found: Option<Stored<'a>>,
+    /// The value, also of a key whose time is up. It is no reference, since a write changes its bytes.
+    value: Option<NonNull<[u8]>>,
+    expires_at: Option<UnixMs>,
     now: UnixMs,
 }
 
 impl Context {
     #[inline(always)]
     pub fn open<'a>(&'a mut self, name: Arg<'a>, now: Now) -> Result<Key<'a>> {
-        Key::open(self, name, READ | WRITE, now)
+        Key::open_to_write(self, name, now)
     }
 
     /// Works on a replica too.
     pub fn open_to_read<'a>(&'a mut self, name: Arg<'a>, now: Now) -> Result<Key<'a>> {
         Key::open(self, name, READ, now)
     }
-
-    /// Two handles on one key would dangle, so the names must differ.
-    #[inline(always)]
-    pub fn open_all<'a>(
-        &'a mut self,
-        names: impl Iterator<Item = Arg<'a>>,
-        now: Now,
-    ) -> Result<Vec<Key<'a>>> {
-        let mut keys: Vec<Key> = Vec::with_capacity(names.size_hint().0);
-        for name in names {
-            let bytes = name.bytes();
-            if keys.iter().any(|key| key.name.bytes() == bytes) {
-                return Err(Error::invalid(format_args!("key {} is given twice", Quoted(bytes))));
-            }
-            keys.push(Key::open(self, name, READ | WRITE, now)?);
-        }
-        Ok(keys)
-    }
 }
 
 impl<'a> Key<'a> {
     #[inline(always)]
+    pub(super) fn open_to_write(ctx: &'a Context, name: Arg<'a>, now: Now) -> Result<Self> {
+        Self::open(ctx, name, READ | WRITE, now)
+    }
+
+    #[inline(always)]
     fn open(ctx: &'a Context, name: Arg<'a>, mode: c_int, now: Now) -> Result<Self> {
         // SAFETY: the context and the name outlive the handle, which `drop` closes.
         let raw = unsafe { api!(RedisModule_OpenKey)(ctx.raw, name.raw, mode) };
-        let mut key = Self { ctx, name, raw, found: None, now: now.ms };
+        let mut key = Self { ctx, name, raw, value: None, expires_at: None, now: now.ms };
         // SAFETY: it takes a null handle too.
         match unsafe { api!(RedisModule_KeyType)(raw) } as isize {
             raw::REDISMODULE_KEYTYPE_EMPTY => return Ok(key),
@@ -78,24 +90,29 @@ impl<'a> Key<'a> {
             _ => return Err(Error::Foreign),
         }
         let mut length = 0;
-        // SAFETY: the key holds a string, whose bytes stay put until `apply` consumes the only handle.
+        // SAFETY: the key holds a string, and these are its bytes.
         let value = unsafe {
             let start = api!(RedisModule_StringDMA)(raw, &mut length, READ);
             slice::from_raw_parts(start.cast(), length)
         };
-        let mut expires_at = None;
-        if length <= Stored::MOST_BYTES_WITH_TTL {
+        if Stored::needs_ttl(value) {
             // SAFETY: the handle is open.
-            expires_at = unsafe { api!(RedisModule_GetAbsExpire)(raw) }.try_into().ok().map(UnixMs);
+            key.expires_at = unsafe { api!(RedisModule_GetAbsExpire)(raw) }.try_into().ok().map(UnixMs);
         }
-        key.found = Some(Stored { value, expires_at });
+        key.value = Some(value.into());
         Ok(key)
+    }
+
+    pub(super) fn exists(&self) -> bool {
+        self.value.is_some()
     }
 
     /// The server judges expiry by an earlier clock reading than ours, so it can miss an ended key.
     #[inline]
     pub fn stored(&self) -> Option<Stored<'_>> {
-        self.found.filter(|found| found.expires_at.is_none_or(|expires_at| expires_at > self.now))
+        let value = self.value.filter(|_| self.expires_at.is_none_or(|expires_at| expires_at > self.now))?;
+        // SAFETY: the bytes stay put until a write consumes the only handle, which ends this borrow.
+        Some(Stored { value: unsafe { value.as_ref() }, expires_at: self.expires_at })
     }
 
     #[inline(always)]
@@ -105,35 +122,43 @@ impl<'a> Key<'a> {
 
     /// Writes, sets the TTL, replicates and notifies. `tail` is appended to a value that is put.
     #[inline(always)]
-    pub fn apply_appending(mut self, change: &Change, tail: Option<Arg>) -> Result<()> {
-        if matches!(change, Change::Keep) {
-            return Ok(());
-        }
-        let (class, event) = self.write(change, tail)?;
+    pub fn apply_appending(self, change: &Change, tail: Option<Arg>) -> Result<()> {
         let (ctx, name) = (self.ctx, self.name);
-        ctx.signal_on_close(true);
-        drop(self);
-        ctx.signal_on_close(false);
-        // SAFETY: the context and the name are live. The key is closed, so other modules may touch it.
-        unsafe { api!(RedisModule_NotifyKeyspaceEvent)(ctx.raw, class, event.as_ptr(), name.raw) };
+        self.write_and_close(change, tail)?.inspect(|event| event.send(ctx, name));
         Ok(())
     }
 
-    /// Gives the class and the name of the keyspace event.
     #[inline(always)]
-    fn write(&mut self, change: &Change, tail: Option<Arg>) -> Result<(c_int, &'static CStr)> {
+    pub(super) fn write_and_close(mut self, change: &Change, tail: Option<Arg>) -> Result<Option<Event>> {
+        let event = self.write(change, tail)?;
+        if event.is_some() {
+            let ctx = self.ctx;
+            ctx.signal_on_close(true);
+            drop(self);
+            ctx.signal_on_close(false);
+        }
+        Ok(event)
+    }
+
+    #[inline(always)]
+    fn write(&mut self, change: &Change, tail: Option<Arg>) -> Result<Option<Event>> {
         let replica = Replica::of(self.ctx, self.name);
-        let old_length = self.found.take().map_or(0, |found| found.value.len());
+        let old_length = self.value.take().map_or(0, NonNull::len);
         match *change {
-            Change::Keep | Change::Delete => {
+            Change::Keep => return Ok(None),
+            Change::Confirm => {
+                replica.confirm();
+                return Ok(None);
+            }
+            Change::Delete => {
                 self.delete();
                 replica.delete();
-                return Ok((raw::REDISMODULE_NOTIFY_GENERIC, c"del"));
+                return Ok(Some(Event::Del));
             }
             Change::Expire(expires_at) => {
                 self.expire(expires_at);
                 replica.expire(expires_at);
-                return Ok((raw::REDISMODULE_NOTIFY_GENERIC, c"expire"));
+                return Ok(Some(Event::Expire));
             }
             Change::Put { ref value, expires_at } => self.put(value, tail, expires_at, old_length)?,
             Change::Replace { ref value } => {
@@ -159,7 +184,7 @@ impl<'a> Key<'a> {
                 replica.increment((to as i64).saturating_sub_unsigned(from));
             }
         }
-        Ok((raw::REDISMODULE_NOTIFY_STRING, c"set"))
+        Ok(Some(Event::Set))
     }
 
     #[inline]
@@ -173,7 +198,7 @@ impl<'a> Key<'a> {
         let replica = Replica::of(self.ctx, self.name);
         let tail_bytes = tail.map_or(&[][..], Arg::bytes);
         let length = head.len().saturating_add(tail_bytes.len());
-        if length > RESIZED_VALUE_BYTES && length != old_length {
+        if tail.is_some() && length > RESIZED_VALUE_BYTES {
             self.delete();
             old_length = 0;
         }

@@ -14,7 +14,8 @@ use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx, RedisModuleStr
 use super::context::Context;
 use super::guard::guard;
 use super::string::Arg;
-use super::{ERR, OK, lock};
+use super::{ERR, OK, lock, timer};
+use crate::rule::time::Millis;
 
 /// Why a parked client went without our answer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +37,8 @@ unsafe impl Send for Handle {}
 enum Parked {
     /// The server frees a handle only after a callback that removes this entry.
     Waiting(Handle, OnDeparture),
+    /// Its answer waits for a timer, and the handle is as live as that of a waiting client.
+    Deferred(Handle, Reply),
     Answered(Reply),
     /// The server still counts the client as blocked, until it frees the handle.
     Replied {
@@ -67,12 +70,30 @@ pub fn park(ctx: &mut Context, key: Arg, token: usize, on_departure: OnDeparture
     lock(&PARKED).insert(token, Parked::Waiting(Handle(handle), on_departure));
 }
 
-pub fn answer(_main_thread: &Context, token: usize, reply: Reply) {
+/// Inside a script or a transaction the reply waits for a timer. A slow script lets the server write to
+/// its clients, and Redis 7.0 would then send a grant that is not yet in the AOF.
+pub fn answer(ctx: &Context, token: usize, reply: Reply) {
     let mut parked = lock(&PARKED);
     let Some(entry @ &mut Parked::Waiting(Handle(handle), _)) = parked.get_mut(&token) else { return };
-    *entry = Parked::Answered(reply);
+    *entry = Parked::Deferred(Handle(handle), reply);
     drop(parked);
-    // SAFETY: the entry was waiting, so the handle is live and has not been unblocked.
+    if ctx.is_in_transaction() {
+        timer::set(ctx, token, Millis::ZERO, |_, token| unblock(token));
+    } else {
+        unblock(token);
+    }
+}
+
+fn unblock(token: usize) {
+    let mut parked = lock(&PARKED);
+    let Some(entry) = parked.remove(&token) else { return };
+    let Parked::Deferred(Handle(handle), reply) = entry else {
+        parked.insert(token, entry);
+        return;
+    };
+    parked.insert(token, Parked::Answered(reply));
+    drop(parked);
+    // SAFETY: the entry was still there, so the handle is live and has not been unblocked.
     unsafe { api!(RedisModule_UnblockClient)(handle, ptr::null_mut()) };
 }
 
@@ -94,7 +115,7 @@ unsafe extern "C" fn on_unblock(raw: *mut RedisModuleCtx, _: *mut *mut RedisModu
     // SAFETY: the server passes a context that lives until this returns.
     let ctx = unsafe { Context::new(raw) };
     let replied = guard("answering a waiter", || match take(&ctx) {
-        Some(Parked::Answered(reply)) => {
+        Some(Parked::Answered(reply) | Parked::Deferred(_, reply)) => {
             // SAFETY: the context is live.
             let client_id = unsafe { api!(RedisModule_GetClientId)(raw) };
             lock(&PARKED).insert(token(&ctx), Parked::Replied { client_id });

@@ -138,6 +138,12 @@ impl<'a> Replica<'a> {
         unsafe { send!(self, c"PEXPIREAT", c"ss", expiry(expires_at)) };
     }
 
+    /// Sends a write that changes nothing: no TTL ends before 1970.
+    pub fn confirm(self) {
+        // SAFETY: the arguments are live and match the format, in which `c` is a C string.
+        unsafe { send!(self, c"PEXPIREAT", c"scc", c"0".as_ptr(), c"GT".as_ptr()) };
+    }
+
     pub fn delete(self) {
         // SAFETY: the key is live and matches the format.
         unsafe { send!(self, c"DEL", c"s") };

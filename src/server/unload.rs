@@ -9,12 +9,9 @@ pub(super) fn prepare(ctx: &mut Context) -> Result<(), String> {
     close_connections(ctx)
 }
 
-fn is_ours(command: &str) -> bool {
-    command.starts_with("rl.") || command.starts_with("cl.throttle")
-}
-
 /// Redis aborts on a rule whose command has gone: at once, or on 7.0 when it next lists the rule.
 fn check_acl(ctx: &mut Context) -> Result<(), String> {
+    let is_ours = |command: &str| command.starts_with("rl.") || command.starts_with("cl.throttle");
     let users = ctx.call(c"ACL", &[b"LIST"], Checks::None)?;
     match users.split_whitespace().find(|rule| rule.strip_prefix(['+', '-']).is_some_and(is_ours)) {
         Some(rule) => Err(format!("an ACL user has the rule {}; remove it first", Quoted(rule.as_bytes()))),
@@ -22,42 +19,31 @@ fn check_acl(ctx: &mut Context) -> Result<(), String> {
     }
 }
 
-#[derive(Debug, PartialEq, Eq)]
-enum Closing {
-    Now,
-    /// It may be the connection whose command is running.
-    AfterThisCommand,
+/// Reads a line of `CLIENT LIST`. Names and the like hold no spaces, so they cannot pose as fields.
+fn field<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+    line.split(' ').find_map(|field| field.strip_prefix(name))
 }
 
-/// Judges a line of `CLIENT LIST`. Names and the like hold no spaces, so they cannot pose as fields.
-fn closing(line: &str, threads_parse_ahead: bool) -> Option<(u64, Closing)> {
-    let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name));
-    let (id, flags, command) = (field("id=")?.parse().ok()?, field("flags=")?, field("cmd=")?);
-    if is_ours(command) {
-        return Some((id, Closing::Now));
-    }
-    let in_multi = field("multi=") != Some("-1");
-    let is_unloading = !flags.contains('b') && command == if in_multi { "exec" } else { "module|unload" };
-    let is_replication = flags.contains(['S', 'M']);
-    let has_commands_pending = in_multi || threads_parse_ahead || field("argv-mem=") != Some("0");
-    (has_commands_pending && !is_unloading && !is_replication).then_some((id, Closing::AfterThisCommand))
+/// The caller is in the middle of `MODULE UNLOAD`, or of the `EXEC` that holds it.
+fn could_be_the_caller(line: &str) -> bool {
+    let flags = field(line, "flags=").unwrap_or_default();
+    let command = if flags.contains('x') { "exec" } else { "module|unload" };
+    field(line, "cmd=") == Some(command) && !flags.contains('b') && field(line, "argv-mem=") != Some("0")
 }
 
-/// The server keeps a connection's last command, those queued in `MULTI` and those parsed ahead. It
-/// would run or print them from freed memory.
+/// The server keeps a connection's last command, those queued in `MULTI` and those parsed ahead, and
+/// would run or print them from freed memory. So every ordinary connection but the caller's is closed.
+///
+/// The server does not say which is the caller's. If two could be, the unload is refused.
 fn close_connections(ctx: &mut Context) -> Result<(), String> {
-    let threads_parse_ahead = ctx.info_field(c"server", c"io_threads_active").is_some_and(|on| on != "0");
-    let list = ctx.call(c"CLIENT", &[b"LIST"], Checks::None)?;
-    for (id, closing) in list.lines().filter_map(|line| closing(line, threads_parse_ahead)) {
-        match closing {
-            Closing::Now => {
-                drop(ctx.call(c"CLIENT", &[b"KILL", b"ID", id.to_string().as_bytes()], Checks::None)?)
-            }
-            // SAFETY: the context is live, and the server looks the id up.
-            Closing::AfterThisCommand => unsafe {
-                api!(RedisModule_DeauthenticateAndCloseClient)(ctx.raw, id);
-            },
-        }
+    let mut list = ctx.call(c"CLIENT", &[b"LIST", b"TYPE", b"normal"], Checks::None)?;
+    list += &ctx.call(c"CLIENT", &[b"LIST", b"TYPE", b"pubsub"], Checks::None)?;
+    let (callers, others): (Vec<&str>, _) = list.lines().partition(|line| could_be_the_caller(line));
+    if callers.len() != 1 {
+        return Err(format!("{} connections could have sent this unload; send it again", callers.len()));
+    }
+    for id in others.into_iter().filter_map(|line| field(line, "id=")) {
+        ctx.call(c"CLIENT", &[b"KILL", b"ID", id.as_bytes()], Checks::None)?;
     }
     Ok(())
 }

@@ -142,12 +142,16 @@ fn plan(token: usize, stored: Result<Option<Stored>>, now: Now) -> Turn {
 
 /// Only where the server allows a write: in a command, or after the timer's checks.
 fn serve_line(ctx: &mut Context, token: usize, name: Arg, now: Now) {
-    let turn = ctx.open(name, now).and_then(|key| {
-        let turn = plan(token, Ok(key.stored()), now);
-        key.apply(&turn.change)?;
-        Ok(turn)
+    // The waiters leave the queue before the write, whose event lets other modules call us.
+    let served = ctx.open(name, now).and_then(|key| {
+        let mut turn = plan(token, Ok(key.stored()), now);
+        let change = std::mem::replace(&mut turn.change, Change::Keep);
+        conclude(key.ctx, token, turn, now);
+        key.apply(&change)
     });
-    conclude(ctx, token, turn.unwrap_or_else(|error| plan(token, Err(error), now)), now);
+    if let Err(error) = served {
+        conclude(ctx, token, plan(token, Err(error), now), now);
+    }
     schedule(ctx, token, now, None);
 }
 

@@ -94,7 +94,7 @@ fn a_key_of_another_type_or_command_is_left_alone() {
     client.pipeline([
         "SET text hello",
         "SET empty ''",
-        "SET negative -3",
+        "SET negative -03",
         "SET padded 007",
         "RPUSH list a",
         "HSET hash a b",
@@ -158,4 +158,18 @@ fn names_and_results_are_binary_safe() {
         assert_eq!(client.run_bytes(&[b"RL.INFO", name]).0[7], name);
         client.expect("FLUSHALL", "OK");
     }
+}
+
+#[test]
+fn arguments_may_be_as_programs_print_them() {
+    start().1.script(
+        "RL.FIXED a 10.0 1m0s COST 2e0 => 1 10 8 0 60000
+        RL.FIXED b 1e3 PT1M => 1 1000 999 0 60000
+        RL.SLIDE c 5 '1 hour' => 1 5 4 0 3600000
+        RL.LOCK d ann 0.30000000000000004 WAIT 0s PERMITS 2.0 => 1 * 1 300
+        RL.ALL e 'FIXED 5.0 1h30m' f 'SLIDE 9 8.571428571428571' => 1 5 4 0 5400000 [ [ * * * * * ] [ 1 9 8 0 8572 ] ]
+        RL.FIXED k 1,000 1m => -ERR limit must be a whole number
+        RL.FIXED k 5 P1M => -ERR window can be a month only as 1mo
+        RL.LOCK k ann 1m WAIT 0.0001 => -ERR WAIT must be 0 or at least 1ms",
+    );
 }

@@ -1,66 +1,6 @@
 use std::fs;
 
-use crate::ONE_OF_EACH;
 use crate::support::*;
-
-#[test]
-fn state_outlives_an_unload_and_the_library_is_really_gone() {
-    let server = Server::without_module("");
-    let (mut client, load) = (server.client(), format!("MODULE LOAD '{}'", module_path()));
-    client.expect(&load, "OK");
-    client.script(ONE_OF_EACH);
-    client.script("RL.FIXED day 1 1d ALIGN Asia/Tokyo => 1 ...\n RL.LOCK lock b 1h WAIT 1ms => 0 ...");
-    let before = client.dump();
-    client.script("MODULE UNLOAD rl => OK\n RL.INFO lock => -ERR unknown command");
-    // Otherwise loading a new build from the same path would run the old code.
-    let mapped = fs::read_to_string(format!("/proc/{}/maps", server.pid())).unwrap_or_default();
-    assert!(!mapped.contains("libredis_rl"));
-    client.expect(&load, "OK");
-    assert_eq!(client.dump(), before);
-    client.script("RL.LOCK lock b 1h => 0 0 0 ~3600000\n RL.IDEM idem 1h => 0 done 1 -1 paid");
-}
-
-/// The server keeps pointers to the freed commands for them, and would crash on their next call.
-#[test]
-fn unloading_closes_the_connections_that_refer_to_its_commands() {
-    let (server, mut admin) = start();
-    let replica = server.replica(Server::without_module);
-    let [mut recent, mut queued, mut blocked, mut idle] = [(); 4].map(|()| server.client());
-    recent.expect("RL.FIXED k 9 1h", "1 ...");
-    queued.pipeline(["MULTI", "RL.FIXED k 9 1h", "PING"]);
-    blocked.send_all(&[vec!["BLPOP", "list", "0"], vec!["RL.FIXED", "k", "9", "1h"]]).unwrap();
-    let scripted = "EVAL \"return redis.call('RL.FIXED', KEYS[1], 9, '1h')\" 1 k";
-    idle.expect(scripted, "1 ...");
-    eventually("one is blocked", || admin.info("blocked_clients") == "1");
-
-    let load = format!("MODULE LOAD '{}'", module_path());
-    let swap = admin.pipeline(["MULTI", "MODULE UNLOAD rl", &load, "EXEC", "CLIENT LIST", "RPUSH list x"]);
-    assert!(swap[3].is("OK OK"), "{swap:?}");
-    assert!(recent.try_run("RL.FIXED k 9 1h").is_err() && queued.try_run("EXEC").is_err());
-    assert!(blocked.try_receive().is_err() || blocked.try_receive().is_err());
-    idle.expect(scripted, "1 9 6 ...");
-    server.assert_copied_to(&replica);
-    assert_eq!(admin.info("sync_partial_ok"), "0");
-}
-
-#[test]
-fn it_stays_loaded_where_it_could_not_close_those_connections() {
-    let (server, mut client) = start_with("rename-command CLIENT ''");
-    client.script("MODULE UNLOAD rl => -ERR\n RL.FIXED k 9 1h => 1 ...");
-    assert!(server.log().contains("not unloaded"));
-}
-
-/// Redis aborts on such a rule.
-#[test]
-fn it_stays_loaded_while_an_acl_rule_would_be_left_without_its_command() {
-    let (_server, mut client) = start();
-    for rules in ["+rl.fixed", "+@all -RL.LOCK", "'(~a +rl.info)'"] {
-        client.expect(&format!("ACL SETUSER api reset {rules}"), "OK");
-        client.expect("MODULE UNLOAD rl", "-ERR");
-    }
-    client.script("ACL SETUSER api reset ~rl.* +@write => OK\n MODULE UNLOAD rl => OK");
-    assert!(client.run("ACL LIST").to_string().contains("+@write"));
-}
 
 #[test]
 fn a_server_shuts_down_cleanly_with_a_waiter() {
@@ -79,11 +19,54 @@ fn refusal_log(program: &str, config: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs RL_OLD_SERVER, which `make test-servers` sets"]
-fn an_old_server_gets_a_clear_refusal() {
-    let log =
-        refusal_log(&std::env::var("RL_OLD_SERVER").unwrap(), &format!("loadmodule \"{}\"", module_path()));
-    assert!(log.contains("needs Redis 7.0 or later"), "{log}");
+#[ignore = "needs RL_REFUSED_SERVERS, which `make test-servers` sets"]
+fn a_server_that_lacks_a_function_gets_a_clear_refusal() {
+    let programs = std::env::var("RL_REFUSED_SERVERS").unwrap();
+    assert!(!programs.is_empty());
+    for program in programs.lines() {
+        let log = refusal_log(program, &format!("loadmodule \"{}\"", module_path()));
+        assert!(
+            log.contains("needs Redis 7.0.12 or later, or Valkey; this server has no RedisModule_"),
+            "{log}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs RL_WARNED_SERVER, which `make test-servers` sets"]
+fn a_server_whose_wait_misses_a_grant_gets_a_warning() {
+    let mut server = Server::stopped(&std::env::var("RL_WARNED_SERVER").unwrap());
+    server.configure(&format!("loadmodule \"{}\"", module_path()));
+    server.start();
+    server.client().script("RL.LOCK k a 20ms => 1 ...\n RL.LOCK k b 1h WAIT 1h => 1 ...");
+    assert!(server.log().contains("before Redis 7.0.12"));
+    assert!(!start().0.log().contains("before Redis 7.0.12"));
+}
+
+/// Sentinel sends `CONFIG REWRITE` by itself, and that copies an included `loadmodule` line.
+#[test]
+fn the_server_restarts_after_config_rewrite_wherever_the_module_was_named() {
+    let load = format!("loadmodule {} cl-throttle yes", module_path());
+    for line in [load.as_str(), "include rl.conf"] {
+        let mut server = Server::stopped(&server_program());
+        fs::write(server.path("rl.conf"), &load).unwrap();
+        server.configure(&format!("enable-module-command yes\n{line}"));
+        for _ in 0..3 {
+            server.kill();
+            server.start();
+            let mut client = server.client();
+            eventually("one module is left", || !client.run("MODULE LIST").to_string().contains("name rl-"));
+            client.script("CL.THROTTLE t 1 1 1 => 0 ...\n CONFIG SET rl.max-result-bytes 1mb => OK\n CONFIG REWRITE => OK");
+            assert_eq!(
+                fs::read_to_string(server.path("redis.conf")).unwrap().matches("loadmodule").count(),
+                1
+            );
+        }
+        assert_eq!(server.log().contains("a second loadmodule line is ignored"), line != load);
+        server.client().script(&format!("MODULE LOAD '{}' => -ERR\n MODULE UNLOAD rl => OK", module_path()));
+        let mapped = fs::read_to_string(format!("/proc/{}/maps", server.pid())).unwrap_or_default();
+        assert!(!mapped.contains("libredis_rl"));
+    }
 }
 
 #[test]

@@ -10,10 +10,13 @@ mod docs;
 mod limits;
 mod loading;
 mod operations;
+mod other_modules;
 mod persistence;
 mod quotas;
 mod recipes;
+mod replication;
 mod throttle;
+mod unloading;
 mod waiting;
 mod waiting_disrupted;
 

@@ -99,7 +99,10 @@ fn changes_are_announced_everywhere_and_refusals_nowhere() {
         let changes_before = client.info("rdb_changes_since_last_save");
 
         client.run(call);
-        assert_eq!(client.info("rdb_changes_since_last_save") != changes_before, event.is_some(), "{call}");
+        let is_resend =
+            ["RL.RESERVE receipt", "RL.COMMIT idem", "RL.EXTEND"].iter().any(|start| call.starts_with(start));
+        let is_replicated = client.info("rdb_changes_since_last_save") != changes_before;
+        assert_eq!(is_replicated, event.is_some() || is_resend, "{call}");
         watcher.expect("EXEC", if event.is_some() { "nil" } else { "PONG" });
         tracker.expect("PING", &event.map_or("PONG".into(), |_| format!("[ {key} ]")));
         client.run("PUBLISH __keyspace@0__:end end");

@@ -202,7 +202,7 @@ fn a_wrong_type_on_the_last_key_leaves_the_first_uncharged() {
 fn a_combined_charge_reaches_replicas_as_one_transaction() {
     let (server, mut client) = start();
     let mut link = TcpStream::connect(("127.0.0.1", server.port)).unwrap();
-    link.set_read_timeout(Some(PATIENCE)).unwrap();
+    link.set_read_timeout(Some(patience())).unwrap();
     link.write_all(b"SYNC\r\n").unwrap();
     eventually("the link is online", || client.info("slave0").contains("online"));
     client.script("RL.ALL a 'FIXED 9 1h' b 'FIXED 9 1h' => 1 ...\n RL.ALL a 'FIXED 9 1h' b 'FIXED 9 1h' => 1 ...\n SET end end => OK");

@@ -39,8 +39,16 @@ fn a_planned_failover_loses_nothing() {
 
 #[test]
 fn a_sentinel_failover_loses_nothing_that_a_replica_confirmed() {
-    let primary = Server::with_module("");
-    let replicas = [(); 2].map(|()| primary.replica(Server::with_module));
+    // Sentinel rewrites each node's configuration, which copies this line into the main file.
+    let start_included = |config: &str| {
+        let mut server = Server::stopped(&server_program());
+        std::fs::write(server.path("rl.conf"), format!("loadmodule {}", module_path())).unwrap();
+        server.configure(&format!("include rl.conf\nrepl-diskless-sync-delay 0\nappendonly yes\n{config}"));
+        server.start();
+        server
+    };
+    let mut primary = start_included("");
+    let mut replicas = [(); 2].map(|()| primary.replica(start_included));
     let mut sentinel = Server::stopped(&server_program());
     sentinel.configure(&format!(
         "sentinel monitor rl 127.0.0.1 {} 1\nsentinel down-after-milliseconds rl 1000\nsentinel failover-timeout rl 5000",
@@ -53,9 +61,15 @@ fn a_sentinel_failover_loses_nothing_that_a_replica_confirmed() {
     });
 
     let ports = [primary.port, replicas[0].port, replicas[1].port];
-    let mut primary = Some(primary);
-    Workload { confirm_with_replica: true, rounds: 1, ..Workload::on(&ports) }.run(|| drop(primary.take()));
-    assert!(sentinel.log().contains("+promoted-slave"));
+    Workload { confirm_with_replica: true, rounds: 1, ..Workload::on(&ports) }.run(|| primary.kill());
+    eventually("the failover has ended", || sentinel.log().contains("+switch-master"));
+    sentinel.kill();
+    for node in replicas.iter_mut().chain([&mut primary]) {
+        node.kill();
+        node.start();
+        node.client().until(&format!("RL.INFO {}count", workload::TAG), "kind fixed ...");
+    }
+    assert!(replicas.iter().all(|node| node.log().contains("CONFIG REWRITE executed with success")));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
 use crate::router::Router;
-use crate::support::{eventually, scale};
+use crate::support::{SetOnDrop, eventually, scale};
 
 /// All keys share a slot, so that moving it moves everything.
 pub const TAG: &str = "{w}";
@@ -34,15 +34,6 @@ pub struct Workload<'a> {
     pub wait: &'a str,
 }
 
-/// Stops the clients also when a fault or a check fails.
-struct StopOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for StopOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, SeqCst);
-    }
-}
-
 impl<'a> Workload<'a> {
     pub fn on(ports: &'a [u16]) -> Self {
         Self { ports, rounds: scale("RL_FAULT_ROUNDS", 3), confirm_with_replica: false, wait: "1s" }
@@ -58,11 +49,11 @@ impl<'a> Workload<'a> {
             });
         };
         thread::scope(|scope| {
-            let (history, stopped, _stop) = (&history, &stopped, StopOnDrop(&stopped));
+            let (history, stopped, _stop) = (&history, &stopped, SetOnDrop(&stopped));
             for client in 0..CLIENTS {
                 scope.spawn(move || {
                     let (mut router, _stop) =
-                        (Router::new(self.ports, self.confirm_with_replica), StopOnDrop(stopped));
+                        (Router::new(self.ports, self.confirm_with_replica), SetOnDrop(stopped));
                     for turn in (0..).take_while(|_| !stopped.load(SeqCst)) {
                         self.take_turn(&mut router, &format!("{client}.{turn}"), turn, history);
                     }

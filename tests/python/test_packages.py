@@ -32,12 +32,20 @@ def dist():
 
 def check_installation(directory, prefix):
     """`directory` is where what belongs in `prefix` has been put."""
-    snippet = (directory / "share/redis-rl/redis-rl.conf").read_text().replace(prefix, str(directory))
+    snippet = directory / "share/redis-rl/redis-rl.conf"
+    snippet.write_text(snippet.read_text().replace(prefix, str(directory)))
     exporter_script = (directory / "share/redis-rl/exporter.lua").read_text()
-    with servers.server(snippet, module=None) as server:
-        assert [server.run(*command.split())[0] for command in FIVE_COMMANDS] == [1] * 5
-        assert server.run("EVAL", exporter_script, 0)[:2] == [b"rl_fixed_allowed", b"1"]
-        assert Path(server.run("MODULE LIST")[0][b"path"].decode()).is_relative_to(directory)
+    manual = (directory / "share/doc/redis-rl/docs/operations.md").read_text()
+    documented = re.search(r"loadmodule /usr(/lib/\S+\.so)", manual)[1]
+    for line in [f"loadmodule {directory}{documented}", f"include {snippet}"]:
+        with servers.server(line, module=None) as server:
+            server.run("CONFIG", "REWRITE")
+            server.process.kill()
+            server.process.wait()
+            with servers.running(server.process.args, server.port, cwd=server.directory):
+                assert [server.run(*command.split())[0] for command in FIVE_COMMANDS] == [1] * 5
+                assert server.run("EVAL", exporter_script, 0)[:2] == [b"rl_fixed_allowed", b"1"]
+                assert Path(server.run("MODULE LIST")[0][b"path"].decode()).is_relative_to(directory)
     docs = directory / "share/doc/redis-rl"
     assert (docs / "README.md").exists() and (docs / "docs/operations.md").exists()
 

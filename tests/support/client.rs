@@ -3,7 +3,7 @@ use std::fmt;
 
 use redis::{Connection, RedisResult, Value};
 
-use super::{PATIENCE, eventually};
+use super::{eventually, patience};
 
 /// A reply as a list of words. Inner arrays and maps are in brackets, and an error starts with `-`.
 #[derive(Clone, PartialEq, Eq)]
@@ -100,8 +100,8 @@ impl Client {
 
     pub fn connect_as(port: u16, protocol: &str) -> RedisResult<Self> {
         let client = redis::Client::open(format!("redis://127.0.0.1:{port}/?protocol={protocol}"))?;
-        let connection = client.get_connection_with_timeout(PATIENCE)?;
-        connection.set_read_timeout(Some(PATIENCE))?;
+        let connection = client.get_connection_with_timeout(patience())?;
+        connection.set_read_timeout(Some(patience()))?;
         Ok(Self(connection))
     }
 

@@ -8,20 +8,23 @@ mod client;
 mod cluster;
 mod server;
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Reply};
 pub use cluster::Cluster;
-pub use server::{Server, module_path, server_program};
+pub use server::{Server, meddler_path, module_path, server_program};
 
 /// Far beyond what anything takes. It only keeps a failing test from hanging.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub fn patience() -> Duration {
+    Duration::from_secs(scale("RL_PATIENCE_S", 60))
+}
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(started.elapsed() < patience(), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
 }
@@ -40,4 +43,13 @@ pub fn start_with(config: &str) -> (Server, Client) {
 /// A size for a test, which the long forms raise through the environment.
 pub fn scale(variable: &str, quick: u64) -> u64 {
     std::env::var(variable).map_or(quick, |value| value.parse().expect(variable))
+}
+
+/// Stops a test's threads also when the test fails.
+pub struct SetOnDrop<'a>(pub &'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
 }

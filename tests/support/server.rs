@@ -18,6 +18,14 @@ pub fn module_path() -> String {
     path.into()
 }
 
+/// Builds `meddler.rs`, another module, and gives its path.
+pub fn meddler_path() -> String {
+    let root = env!("CARGO_MANIFEST_DIR");
+    let build = ["build", "--quiet", "--locked", "--example", "meddler", "--target-dir", "target"];
+    assert!(Command::new(env!("CARGO")).args(build).current_dir(root).status().unwrap().success());
+    format!("{root}/target/debug/examples/libmeddler{}", env::consts::DLL_SUFFIX)
+}
+
 /// Below the ephemeral range, so that no outgoing connection takes it during a restart.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);

@@ -1,72 +1,92 @@
-//! Durations as people type them: `10`, `0.5`, `250ms`, `1.5h`.
+//! Durations as people type them and programs print them: `10`, `0.5`, `250ms`, `1m0s`, `PT1M`, `2 hours`.
+
+use jiff::{Span, SpanRelativeTo};
 
 use super::expected;
-use crate::rule::codec::{digits, leading_digits};
+use super::number::Decimal;
+use crate::rule::codec::leading_digits;
 use crate::rule::error::{Error, Quoted, Result};
 use crate::rule::time::Millis;
 
-/// A week in milliseconds is divisible by 2^10 and no higher power, so no finer fraction is whole.
-const MAX_FRACTION_DIGITS: usize = 10;
+/// This is far longer than any duration that a program prints.
+const MAX_DURATION_BYTES: usize = 128;
+const NS_PER_MS: u128 = 1_000_000;
 
 #[inline(always)]
 pub fn parse(name: &str, word: &[u8], least: Millis) -> Result<Millis> {
-    let (whole, rest) = leading_digits(word);
-    let (fraction, unit) = rest.strip_prefix(b".").map_or((&[][..], rest), split_digits);
-    let has_number = rest.len() < word.len() || !fraction.is_empty();
-    let Some(unit_ms) = unit_ms(unit).filter(|_| has_number) else {
-        return Err(unreadable(name, word, has_number, unit));
-    };
-    let Some(fraction_ms) = fraction_ms(fraction, unit_ms) else {
-        return Err(expected(name, "a whole number of milliseconds", word));
-    };
-    let span = Millis(whole.saturating_mul(unit_ms).saturating_add(fraction_ms));
-    if !(least..=Millis::MAX).contains(&span) {
-        return Err(expected(name, format_args!("from {}ms to 3650d", least.0), word));
+    let (whole, unit) = leading_digits(word);
+    match short_unit_ms(unit).map(|unit_ms| Millis(whole.saturating_mul(unit_ms))) {
+        Some(span) if unit.len() < word.len() && (least..=Millis::MAX).contains(&span) => Ok(span),
+        _ => parse_any_form(name, word, least),
     }
-    Ok(span)
-}
-
-fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
-    let count = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    text.split_at_checked(count).unwrap_or_default()
 }
 
 #[inline]
-fn unit_ms(unit: &[u8]) -> Option<u64> {
+fn short_unit_ms(unit: &[u8]) -> Option<u64> {
     match unit {
-        [b'm' | b'M', b's' | b'S'] => Some(1),
-        [] | [b's' | b'S'] => Some(1_000),
-        [b'm'] => Some(60_000),
-        [b'h' | b'H'] => Some(3_600_000),
-        [b'd' | b'D'] => Some(Millis::DAY.0),
-        [b'w' | b'W'] => Some(Millis::WEEK.0),
+        b"ms" => Some(1),
+        b"" | b"s" => Some(1_000),
+        b"m" => Some(60_000),
+        b"h" => Some(3_600_000),
+        b"d" => Some(Millis::DAY.0),
+        b"w" => Some(Millis::WEEK.0),
         _ => None,
     }
 }
 
-#[inline]
-fn fraction_ms(mut fraction: &[u8], unit_ms: u64) -> Option<u64> {
-    while let [significant @ .., b'0'] = fraction {
-        fraction = significant;
+#[inline(never)]
+fn parse_any_form(name: &str, word: &[u8], least: Millis) -> Result<Millis> {
+    let unreadable = || expected(name, "a duration such as 10, 500ms or 1h", word);
+    if word.len() > MAX_DURATION_BYTES {
+        return Err(unreadable());
     }
-    if fraction.is_empty() {
-        return Some(0);
-    }
-    let places = Some(fraction.len()).filter(|places| *places <= MAX_FRACTION_DIGITS)?;
-    let (scaled, scale) = (digits(fraction)?.checked_mul(unit_ms)?, 10u64.checked_pow(places as u32)?);
-    scaled.checked_div(scale).filter(|_| scaled.is_multiple_of(scale))
-}
-
-#[cold]
-fn unreadable(name: &str, word: &[u8], has_number: bool, unit: &[u8]) -> Error {
-    if has_number && unit == b"M" {
-        Error::invalid(format_args!(
+    let is_iso = matches!(word, [b'P' | b'p', ..]);
+    if !is_iso && word.split(|byte| !byte.is_ascii_alphabetic()).any(|unit| unit == b"M") {
+        return Err(Error::invalid(format_args!(
             "{name} {} is ambiguous; write m for minutes, or 1mo with ALIGN for a month",
             Quoted(word)
-        ))
-    } else if has_number && unit.eq_ignore_ascii_case(b"mo") {
-        Error::invalid(format_args!("{name} can be a month only as 1mo, in RL.FIXED with ALIGN"))
-    } else {
-        expected(name, "a duration such as 10, 500ms or 1h", word)
+        )));
     }
+    let ns = match length_ns(&word.to_ascii_lowercase()) {
+        Ok(ns) => ns,
+        Err(Unreadable::Text) => return Err(unreadable()),
+        Err(Unreadable::MonthsOrYears) => {
+            return Err(Error::invalid(format_args!(
+                "{name} can be a month only as 1mo, in RL.FIXED with ALIGN; months and years vary in length"
+            )));
+        }
+    };
+    // Rounding to the microsecond first keeps 0.1 + 0.2 from becoming 301 ms.
+    let us = u64::try_from(ns.saturating_add(500) / 1_000).unwrap_or(u64::MAX);
+    let span = Millis::covering_us(us);
+    if ns > 0 && us < 1_000 {
+        Err(expected(name, if least == Millis::ZERO { "0 or at least 1ms" } else { "at least 1ms" }, word))
+    } else if (least..=Millis::MAX).contains(&span) {
+        Ok(span)
+    } else {
+        Err(expected(name, format_args!("from {}ms to 3650d", least.0), word))
+    }
+}
+
+enum Unreadable {
+    Text,
+    MonthsOrYears,
+}
+
+/// One number with a unit is scaled here, because jiff takes only nine decimals, and none on days.
+fn length_ns(text: &[u8]) -> std::result::Result<u128, Unreadable> {
+    match Decimal::split(text) {
+        Some((number, unit)) if !unit.iter().any(u8::is_ascii_digit) => {
+            let short_ns = short_unit_ms(unit).map(|ms| u128::from(ms).saturating_mul(NS_PER_MS));
+            Ok(number.times(short_ns.map_or_else(|| span_ns(&[b"1", unit].concat()), Ok)?))
+        }
+        _ => span_ns(text),
+    }
+}
+
+fn span_ns(text: &[u8]) -> std::result::Result<u128, Unreadable> {
+    let span: Span = str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or(Unreadable::Text)?;
+    let length =
+        span.to_duration(SpanRelativeTo::days_are_24_hours()).map_err(|_| Unreadable::MonthsOrYears)?;
+    length.as_nanos().try_into().map_err(|_| Unreadable::Text)
 }

@@ -1,6 +1,7 @@
 //! Reading a command's arguments, one word at a time. Pure.
 
 mod duration;
+mod number;
 pub mod rule;
 
 #[cfg(test)]
@@ -29,7 +30,8 @@ pub fn needs_owner(option: &str) -> Error {
 
 #[inline(always)]
 pub fn count(name: &str, word: &[u8], least: u64, most: u64) -> Result<u64> {
-    let count = digits(word).filter(|count| (least..=most).contains(count));
+    let count =
+        digits(word).or_else(|| number::whole_number(word)).filter(|count| (least..=most).contains(count));
     count.ok_or_else(|| expected(name, format_args!("a whole number from {least} to {most}"), word))
 }
 

@@ -26,6 +26,28 @@ fn durations_as_people_type_them() {
         ("2w", 1_209_600_000),
         ("0.0009765625w", 590_625),
         ("3650d", 315_360_000_000),
+        ("1h30m", 5_400_000),
+        ("1m0s", 60_000),
+        ("1h0m0.5s", 3_600_500),
+        ("PT1M", 60_000),
+        ("pt0.25s", 250),
+        ("P1DT1H", 90_000_000),
+        ("30sec", 30_000),
+        ("1min", 60_000),
+        ("1MIN", 60_000),
+        ("2 Hours", 7_200_000),
+        ("1.5 days", 129_600_000),
+        ("1day", 86_400_000),
+        ("0:01:30", 90_000),
+        ("1 day, 0:00:01", 86_401_000),
+        ("1500µs", 2),
+        ("1.5ms", 2),
+        ("1.0004ms", 1),
+        ("1.0005ms", 2),
+        ("0.0009999999999999998", 1),
+        ("0.30000000000000004", 300),
+        ("0.30000000000000004 seconds", 300),
+        ("8.571428571428571", 8_572),
     ] {
         assert_eq!(duration_of(text), Ok(ms), "{text}");
     }
@@ -35,13 +57,16 @@ fn durations_as_people_type_them() {
 fn a_bad_duration_names_its_cause() {
     for (texts, cause) in [
         (
-            &["", ".", "ms", "-1", "+1", "inf", "nan", "1e3", "1 s", " 1", "1h30m", "1,5", "10秒"][..],
+            &[
+                "", ".", "ms", "-1", "+1", "inf", "nan", "1e3", "-1h", "1h ago", " 1", "30m1h", "1:30",
+                "1,5", "10秒",
+            ][..],
             "such as 10",
         ),
         (&["0", "0ms", "3650.5d", "315360000001ms", "99999999999999999999999w"], "from 1ms to 3650d"),
-        (&["0.0005", "1.5ms", "0.30000000000000004"], "whole number of milliseconds"),
-        (&["1M"], "ambiguous"),
-        (&["1mo", "2MO"], "with ALIGN"),
+        (&["0.0005", "0.9ms", "999us", "1ns", "0.000000000000001", "PT0.0001S"], "at least 1ms"),
+        (&["1M", "1 M", "1h30M"], "ambiguous"),
+        (&["1mo", "2MO", "P1M", "P1Y", "1 month", "1year"], "with ALIGN"),
     ] {
         for text in texts {
             let error = duration_of(text).unwrap_err();
@@ -54,7 +79,32 @@ fn a_bad_duration_names_its_cause() {
 fn counts_end_at_the_largest_exact_double() {
     assert_eq!(count("limit", b"9007199254740991", 0, MAX_COUNT), Ok(MAX_COUNT));
     assert_eq!(count("limit", b"007", 0, MAX_COUNT), Ok(7));
-    for word in ["9007199254740992", "18446744073709551617", "-1", "1.0", "", "1:", "/"] {
+    for (word, number) in [
+        ("10.0", 10),
+        ("1e3", 1_000),
+        ("1.5E+3", 1_500),
+        ("100e-2", 1),
+        ("0e-9", 0),
+        ("9.007199254740991e15", MAX_COUNT),
+    ] {
+        assert_eq!(count("limit", word.as_bytes(), 0, MAX_COUNT), Ok(number), "{word}");
+    }
+    for word in [
+        "9007199254740992",
+        "18446744073709551617",
+        "-1",
+        "2.5",
+        "1,000",
+        "1e-1",
+        "5e-9",
+        "1e16",
+        "1e",
+        "e3",
+        "1.0000000000000000001",
+        "",
+        "1:",
+        "/",
+    ] {
         assert!(count("limit", word.as_bytes(), 0, MAX_COUNT).is_err(), "{word}");
     }
 }

@@ -70,15 +70,13 @@ impl FakeKey {
         if !self.never_expires && self.expires_at.is_some_and(|expires_at| expires_at <= now.ms) {
             self.apply(Change::Delete);
         }
-        let expires_at = self
-            .expires_at
-            .filter(|_| !self.never_expires && self.value.len() <= Stored::MOST_BYTES_WITH_TTL);
+        let expires_at = self.expires_at.filter(|_| !self.never_expires && Stored::needs_ttl(&self.value));
         (!self.value.is_empty()).then_some(Stored { value: &self.value, expires_at })
     }
 
     pub fn apply(&mut self, change: Change) {
         match change {
-            Change::Keep => {}
+            Change::Keep | Change::Confirm => {}
             Change::Delete => (self.value, self.expires_at) = (Vec::new(), None),
             Change::Expire(expires_at) => self.expires_at = Some(expires_at),
             Change::Put { value, expires_at } => (self.value, self.expires_at) = (value, Some(expires_at)),

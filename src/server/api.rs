@@ -1,0 +1,33 @@
+//! The functions of the module API that this crate calls, and the check that the server has them.
+
+use linkme::distributed_slice;
+
+/// One entry for each use of `api!`. It gives the function's name if the server lacks it.
+#[distributed_slice]
+pub(super) static REQUIRED: [fn() -> Option<&'static str>];
+
+/// Gives a function of the module API, and adds it to those without which the module will not load.
+macro_rules! api {
+    ($name:ident) => {{
+        #[linkme::distributed_slice($crate::server::api::REQUIRED)]
+        static ENTRY: fn() -> Option<&'static str> = || {
+            // SAFETY: the API table is not written after loading has started.
+            unsafe { redis_module::raw::$name }.is_none().then_some(stringify!($name))
+        };
+        match redis_module::raw::$name {
+            Some(function) => function,
+            None => $crate::server::api::unchecked(stringify!($name)),
+        }
+    }};
+}
+
+/// Names a function that this crate calls and the server lacks.
+pub(super) fn missing_function() -> Option<&'static str> {
+    REQUIRED.iter().filter_map(|if_missing| if_missing()).min()
+}
+
+#[cold]
+#[allow(clippy::panic, reason = "loading has ruled this out, and the guard would make it an error reply")]
+pub(super) fn unchecked(function: &str) -> ! {
+    panic!("the server has no {function}")
+}

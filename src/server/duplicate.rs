@@ -1,0 +1,75 @@
+//! Survives a configuration that names this file in two `loadmodule` lines.
+//!
+//! `CONFIG REWRITE` copies the line of an included file into the main file. A server does not start
+//! if a load fails, so the second load succeeds as an empty module with another name. The real module
+//! then unloads the empty one, which the next rewrite would otherwise write down as well.
+
+use std::ffi::{CString, c_int, c_void};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent};
+
+use super::context::{Checks, Context, warn};
+use super::guard::guard;
+use super::timer;
+use crate::rule::time::Millis;
+
+/// No queue has this timer.
+const TIMER: usize = usize::MAX;
+
+/// Two loads of one file share these.
+static COUNT: AtomicU32 = AtomicU32::new(0);
+static IS_UNLOADING: AtomicBool = AtomicBool::new(false);
+
+fn name(number: u32) -> String {
+    format!("rl-duplicate-{number}")
+}
+
+/// Registers the empty module. `MODULE LOAD` on a running server stays an error.
+pub(super) fn load(ctx: &Context, version: c_int) -> Result<(), String> {
+    if ctx.info_field(c"clients", c"connected_clients").is_none_or(|count| count != "0") {
+        return Err("it is loaded already".into());
+    }
+    let name = CString::new(name(COUNT.fetch_add(1, Relaxed))).unwrap_or_default();
+    // SAFETY: the context is that of a load, and the server copies the name.
+    unsafe {
+        api!(RedisModule_SetModuleAttribs)(
+            ctx.raw,
+            name.as_ptr(),
+            version,
+            raw::REDISMODULE_APIVER_1 as c_int,
+        )
+    };
+    warn("a second loadmodule line is ignored, with its arguments; keep the one in the main file");
+    Ok(())
+}
+
+/// Whether the module that the server is unloading is an empty one.
+pub(super) fn is_unloading() -> bool {
+    IS_UNLOADING.load(Relaxed)
+}
+
+pub(super) fn watch(ctx: &Context) {
+    let event = RedisModuleEvent { id: raw::REDISMODULE_EVENT_MODULE_CHANGE, dataver: 1 };
+    // SAFETY: the context is live, and the server ends the subscription when it unloads the module.
+    unsafe { api!(RedisModule_SubscribeToServerEvent)(ctx.raw, event, Some(on_module_change)) };
+}
+
+/// A module cannot be unloaded from inside its own load, so a timer does it.
+unsafe extern "C" fn on_module_change(raw: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
+    // SAFETY: the server passes a context that lives until this returns.
+    let ctx = unsafe { Context::new(raw) };
+    if COUNT.load(Relaxed) > 0 {
+        guard("another module's load", || timer::set(&ctx, TIMER, Millis::ZERO, unload_all));
+    }
+}
+
+fn unload_all(ctx: &mut Context, _timer: usize) {
+    IS_UNLOADING.store(true, Relaxed);
+    for name in (0..COUNT.swap(0, Relaxed)).map(name) {
+        if let Err(cause) = ctx.call(c"MODULE", &[b"UNLOAD", name.as_bytes()], Checks::None) {
+            warn(&format!("the empty module {name} stays loaded: {cause}"));
+        }
+    }
+    IS_UNLOADING.store(false, Relaxed);
+}
