@@ -4,12 +4,12 @@ import signal
 import socket
 import socketserver
 import threading
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 
 import redis.asyncio
 import servers
 
-from redis_rl import AsyncRL
+from redis_rl import RL, AsyncRL
 
 
 @asynccontextmanager
@@ -20,6 +20,21 @@ async def async_rl(server):
 
 async def result(value):
     return await value if inspect.isawaitable(value) else value
+
+
+@asynccontextmanager
+async def either_rl(library, client):
+    """The RL or AsyncRL of a client from `library`, which is closed afterwards."""
+    try:
+        yield (RL if library is redis else AsyncRL)(client, when_down="refuse")
+    finally:
+        await result(client.close() if library is redis else client.aclose())
+
+
+@asynccontextmanager
+async def inside(library, block):
+    async with AsyncExitStack() as stack:
+        yield await result((stack.enter_context if library is redis else stack.enter_async_context)(block))
 
 
 async def soon(what, holds):
@@ -36,8 +51,8 @@ def frozen(server):
 
 
 @contextmanager
-def losing_first_replies(server):
-    """Gives the port of a proxy that loses the reply to each RL command once, and a list of those."""
+def losing_first_replies(server, command=b"RL."):
+    """Gives the port of a proxy that loses the reply to each such command once, and a list of those."""
     lost = []
 
     class Handler(socketserver.BaseRequestHandler):
@@ -45,8 +60,10 @@ def losing_first_replies(server):
             with socket.create_connection(("127.0.0.1", server.port)) as upstream, suppress(OSError):
                 threading.Thread(target=self.pass_replies, args=(upstream,), daemon=True).start()
                 while request := self.request.recv(1 << 16):
-                    self.loses = b"RL." in request and request not in lost
-                    lost.extend([request] * self.loses)
+                    # A waiting call is sent again with the time that is left.
+                    call = request.partition(b"WAIT")[0]
+                    self.loses = command in request and b"GETKEYS" not in request and call not in lost
+                    lost.extend([call] * self.loses)
                     upstream.sendall(request)
 
         def pass_replies(self, upstream):

@@ -149,7 +149,7 @@ def test_slow_work_keeps_its_claim(rl):
 def test_a_worker_hears_that_its_result_was_not_recorded(rl, server, caplog):
     with rl.once("k", 60) as once:
         server.run("DEL", "k")
-    assert not once.recorded and "done but not recorded" in caplog.text
+    assert once.lost and not once.recorded and "done but not recorded" in caplog.text
     with pytest.raises(LeaseLost), rl.page("p", 1, 0, 60, max_limit=1, lease=0.6) as page:
         server.run("DEL", "p")
         eventually("it is lost", lambda: page.lost)
@@ -181,3 +181,27 @@ def test_a_reservation_settles_what_was_reported_and_otherwise_stands(rl):
     with pytest.raises(RateLimited), rl.reserve(rules):
         pytest.fail("it ran")
     assert rl.info("tokens")["used"] == 700
+
+
+def test_a_page_whose_loss_only_the_commit_finds_is_reported(rl, server):
+    with pytest.raises(LeaseLost), rl.page("p", 10, 0, 60, max_limit=10) as page:
+        server.run("DEL", "p")
+        assert rl.try_page("p", 10, 0, 60, max_limit=10, owner="rival")
+    assert page.lost
+
+
+def test_a_repeated_page_is_no_loss(rl):
+    for _ in range(2):
+        with rl.page("p", 10, 0, 60, max_limit=10, repeats=1) as page:
+            pass
+        assert not page.lost
+
+
+@pytest.mark.parametrize(
+    "key", ["a", "a{t}", "a{}b", "a{b", "a}b", "}{", "{}{t}", "{{t}}", "", "é}", b"a", b"a}"]
+)
+def test_a_receipt_lands_in_its_keys_slot(cluster, key):
+    with redis.RedisCluster.from_url(cluster[0].url) as client:
+        with RL(client, when_down="refuse").reserve({key: "FIXED 9 1h COST 5"}) as reservation:
+            reservation.report(key, 2)
+        assert client.get(key) == b"2"

@@ -1,11 +1,16 @@
 import asyncio
 import contextvars
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 import redis
-from helpers import async_rl, frozen, losing_first_replies, soon
+import redis.asyncio
+import servers
+from helpers import async_rl, either_rl, frozen, inside, losing_first_replies, result, soon
+from redis.backoff import ConstantBackoff
 from servers import eventually
 
 from redis_rl import RL, LeaseLost, Refused
@@ -154,6 +159,25 @@ def test_a_waiter_keeps_its_place_past_the_sockets_timeout(own_server, wait_in_l
         assert 0 < fence < second.result()[1]
 
 
+def test_a_waiter_keeps_its_place_when_its_connection_is_cut(rl, server):
+    def waiting_ids():
+        return {client["id"] for client in server.run("CLIENT LIST") if "b" in client["flags"]}
+
+    server.run("RL.LOCK", "k", "holder", "1h")
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(rl.try_lock, "k", "first", "1h", id="1", wait=60)
+        eventually("the first waits", waiting_ids)
+        [cut] = waiting_ids()
+        second = pool.submit(server.run, "RL.LOCK", "k", "second", "1h", "WAIT", 60)
+        eventually("both wait", lambda: len(waiting_ids()) == 2)
+        server.run("CLIENT", "KILL", "ID", cut)
+        eventually("the first is back", lambda: first.done() or len(waiting_ids() - {cut}) == 2)
+        server.run("RL.RELEASE", "k", "holder")
+        holder = rl.info("k")["holders"][0]["owner"]
+        server.run("RL.RELEASE", "k", holder)
+        assert holder == "first" and first.result().fence < second.result()[1]
+
+
 async def test_each_task_is_an_owner_and_its_lease_is_renewed(server):
     async with async_rl(server) as rl:
 
@@ -202,3 +226,72 @@ async def test_a_task_cancelled_at_any_point_leaves_no_lock(server, contended):
             await (handing_over or rl.release("k", "holder"))
             await asyncio.gather(*rl._io._tasks)
             assert await rl.info("k") is None, steps
+
+
+@pytest.mark.parametrize("client_class", ["Redis", "RedisCluster"])
+@pytest.mark.parametrize("library", [redis, redis.asyncio])
+async def test_a_loss_that_only_the_release_finds_is_reported(server, cluster, library, client_class):
+    client = getattr(library, client_class).from_url((server if client_class == "Redis" else cluster[0]).url)
+    async with either_rl(library, client) as rl:
+        told = []
+        with pytest.raises(LeaseLost):
+            async with inside(library, rl.lock("k", on_lost=lambda: told.append("lost"))) as lock:
+                await result(client.delete("k"))
+                assert await result(rl.try_lock("k", "rival", 60, id="1"))
+        await soon("the holder is told", lambda: told)
+        assert lock.lost and told == ["lost"]
+        assert (await result(rl.info("k")))["holders"][0]["owner"] == "rival"
+
+
+@pytest.mark.parametrize("client_class", ["Redis", "RedisCluster"])
+@pytest.mark.parametrize("library", [redis, redis.asyncio])
+async def test_a_release_that_any_client_resends_is_no_loss(library, client_class):
+    config = ["cluster-enabled yes", f"cluster-port {servers.free_port()}", "cluster-announce-ip 127.0.0.1"]
+    with servers.server(*config) as node, losing_first_replies(node, b"RL.RELEASE") as (port, lost):
+        node.run("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        await soon("the cluster is up", lambda: node.run("CLUSTER INFO")["cluster_state"] == "ok")
+        options = {} if client_class == "Redis" else {"address_remap": lambda _: ("127.0.0.1", port)}
+        client = getattr(library, client_class)(host="127.0.0.1", port=port, **options)
+        async with either_rl(library, client) as rl, inside(library, rl.lock("k")) as lock:
+            pass
+        assert (lock.lost, len(lost), node.run("EXISTS", "k")) == (False, 1, 0)
+
+
+@pytest.mark.parametrize("wait", [math.inf, timedelta.max])
+def test_an_endless_wait_waits(rl, wait):
+    rl.try_lock("k", "holder", "1h", id="1")
+    with ThreadPoolExecutor() as pool:
+        waiter = pool.submit(rl.try_lock, "k", "waiter", 60, id="1", wait=wait)
+        eventually("it waits", lambda: waiter.done() or rl.info("k")["waiting"])
+        rl.release("k", "holder")
+        assert waiter.result()
+
+
+class CountedBackoff(ConstantBackoff):
+    """redis-py asks it for the pause before each retry."""
+
+    def __init__(self, pauses):
+        super().__init__(0.01)
+        self.compute = lambda failures: pauses.append(failures) or 0.01
+
+
+@pytest.mark.parametrize("client_class", ["Redis", "RedisCluster"])
+@pytest.mark.parametrize("library", [redis, redis.asyncio])
+async def test_the_clients_retries_do_not_prolong_a_wait(server, cluster, library, client_class):
+    pauses = []
+    retry = library.retry.Retry(CountedBackoff(pauses), 3)
+    port = (server if client_class == "Redis" else cluster[0]).port
+    client = getattr(library, client_class)(host="127.0.0.1", port=port, socket_timeout=0.5, retry=retry)
+    async with either_rl(library, client) as rl:
+        await result(rl.try_lock("k", "holder", "1h", id="1"))
+        assert not await result(rl.try_lock("k", "waiter", 60, id="1", wait=1.5))
+    assert pauses == []
+
+
+def test_a_client_that_rewrites_commands_sees_the_waiting_ones_too(rl, server):
+    class Prefixing(redis.Redis):
+        def execute_command(self, command, key, *words, **options):
+            return super().execute_command(command, f"app:{key}", *words, **options)
+
+    with RL(Prefixing(port=server.port), when_down="refuse").lock("k", wait=1):
+        assert server.run("KEYS", "*") == [b"app:k"]

@@ -1,10 +1,12 @@
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
 import redis.asyncio
 import servers
-from helpers import frozen, result
+from helpers import frozen, inside, result, soon
 
 from redis_rl import RL, AsyncRL, ModuleMissing, Unavailable
 
@@ -117,3 +119,34 @@ def test_finished_work_is_returned_though_it_cannot_be_recorded(own_server, capl
 
     assert pay() == "paid"
     assert "done but not recorded" in caplog.text
+
+
+@pytest.mark.parametrize("library", [redis, redis.asyncio])
+async def test_an_uncovered_slot_is_an_outage_that_a_lease_outlasts(library):
+    with servers.cluster() as nodes:
+        client = library.RedisCluster.from_url(nodes[0].url)
+        rl = (RL if library is redis else AsyncRL)(client, when_down="allow")
+        slot = nodes[0].run("CLUSTER", "KEYSLOT", "b")
+
+        def renewals(outcome):
+            return (nodes[0].info("cmdstat_rl.extend") or {}).get(outcome, 0)
+
+        async with inside(library, rl.lock("b", lease=9)) as lock:
+            for node in nodes:
+                node.run("CLUSTER", "DELSLOTS", slot)
+            await soon("a renewal is refused", lambda: renewals("rejected_calls"))
+            assert (await result(rl.fixed("{b}rate", 0, 1))).unchecked
+            nodes[0].run("CLUSTER", "ADDSLOTS", slot)
+            await soon("the lease is renewed", lambda: renewals("calls") or lock.lost)
+            assert not lock.lost
+
+
+def test_a_pool_is_freed_after_an_outage(own_server):
+    client = redis.Redis.from_url(own_server.url)
+    pool = weakref.ref(client.connection_pool)
+    stop(own_server)
+    with pytest.raises(Unavailable):
+        RL(client, when_down="refuse").fixed("k", 1, 1)
+    del client
+    gc.collect()
+    assert pool() is None

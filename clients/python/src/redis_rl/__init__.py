@@ -1,8 +1,8 @@
 """Rate limits, idempotency, export paging and locks, decided by the redis-rl module."""
 
-from ._arguments import Duration
 from ._claims import Once, PageClaim
 from ._client import RL, AsyncRL
+from ._durations import Duration
 from ._errors import (
     LeaseLost,
     LockRefused,

@@ -1,34 +1,31 @@
 """Python values as the words of a command."""
 
-import math
-import re
-from datetime import timedelta
+from contextlib import suppress
+from decimal import Decimal
+from numbers import Real
+from typing import Any
 
-# Seconds, a timedelta, or text as the module takes it: "250ms", "1.5h".
-Duration = float | timedelta | str
 Name = str | bytes
 Word = str | bytes | int
+# A whole number of any numeric type, or text as the module takes it: 10, 10.0, "1e3".
+Count = float | Decimal | str
 
-_UNIT_S = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
-
-
-def seconds(span: Duration) -> float:
-    if isinstance(span, timedelta):
-        return span.total_seconds()
-    if not isinstance(span, str):
-        return span
-    # As in the module, 1M could be a minute or a month.
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)((?i:ms|[shdw])|m|)", span)
-    if found is None:
-        raise ValueError(f"a duration is written like 10, 500ms or 1h, not {span!r}")
-    return float(found[1]) * _UNIT_S[found[2].lower()]
+MAX_COUNT = 2**53 - 1
 
 
-def duration(span: Duration | None) -> str | None:
-    if span is None or isinstance(span, str):
-        return span
-    # Rounding first keeps 0.1 + 0.2 from becoming 301 ms.
-    return f"{math.ceil(round(seconds(span) * 1_000, 3))}ms"
+def as_sent(name: Name) -> bytes:
+    return name.encode() if isinstance(name, str) else name
+
+
+def whole(number: Count | None) -> Any:
+    """The word to send. What is not a count is left for the module to name in its error."""
+    if isinstance(number, bool) or not isinstance(number, Real | Decimal):
+        return number
+    # A Decimal that is huge or infinite raises here.
+    with suppress(ArithmeticError):
+        if number % 1 == 0:
+            return int(number)
+    return str(number)
 
 
 def options(**values: Word | bool | None) -> list[Word]:
@@ -38,3 +35,21 @@ def options(**values: Word | bool | None) -> list[Word]:
         if value is not None and value is not False:
             words += [name] if value is True else [name, value]
     return words
+
+
+class CountedCommand(str):
+    """A command's name that tells whether redis-py sent the command more than once.
+
+    redis-py retries in silence. But each of its clients starts every sending with `name.encode()`,
+    whereas it passes an encoding for any other word.
+    """
+
+    _sendings = 0
+
+    def encode(self, *args: Any, **kwargs: Any) -> bytes:
+        self._sendings += not (args or kwargs)
+        return super().encode(*args, **kwargs)
+
+    @property
+    def was_resent(self) -> bool:
+        return self._sendings > 1

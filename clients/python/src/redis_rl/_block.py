@@ -1,5 +1,6 @@
 """What every `with` block shares: one logic behind `with` and `async with`."""
 
+import os
 from abc import ABC, abstractmethod
 from typing import TypeVar
 
@@ -16,6 +17,8 @@ class Block(ABC):
         self._commands = commands
         self._io = commands._io
         self._was_entered = False
+        # The process that made the block, and later the one that entered it. No other acts for it.
+        self._pid = os.getpid()
 
     @abstractmethod
     async def _enter(self) -> None: ...
@@ -23,26 +26,38 @@ class Block(ABC):
     @abstractmethod
     async def _exit(self, error_type: ErrorType) -> None: ...
 
-    def _check_use(self, blocks: bool) -> None:
+    def _take_new_names(self) -> None:  # noqa: B027
+        """Replaces the random names, which every child of the process that made the block has too."""
+
+    @property
+    def _is_inherited(self) -> bool:
+        return self._pid != os.getpid()
+
+    def _begin(self, blocks: bool) -> None:
         if blocks != isinstance(self._io, Blocking):
             raise TypeError("use `with` on RL, and `async with` on AsyncRL")
         # Shared between threads or tasks, one owner would let them all in.
         if self._was_entered:
             raise RuntimeError("a block is entered once; call the method again for another")
         self._was_entered = True
+        if self._is_inherited:
+            self._pid = os.getpid()
+            self._take_new_names()
 
     def __enter__(self: B) -> B:
-        self._check_use(blocks=True)
+        self._begin(blocks=True)
         finish(self._enter())
         return self
 
     def __exit__(self, error_type: ErrorType, *_: object) -> None:
-        finish(self._exit(error_type))
+        if not self._is_inherited:
+            finish(self._exit(error_type))
 
     async def __aenter__(self: B) -> B:
-        self._check_use(blocks=False)
+        self._begin(blocks=False)
         await self._enter()
         return self
 
     async def __aexit__(self, error_type: ErrorType, *_: object) -> None:
-        await self._io.despite_cancellation(self._exit(error_type))
+        if not self._is_inherited:
+            await self._io.despite_cancellation(self._exit(error_type))

@@ -6,9 +6,10 @@ from typing import Generic, TypeVar
 
 from redis.exceptions import DataError, ResponseError
 
-from ._arguments import Duration, Name
+from ._arguments import Name
 from ._block import ErrorType
 from ._commands import Commands, log
+from ._durations import Duration
 from ._errors import LeaseLost, ModuleMissing, PageRefused, Refused, RequestRefused, Unavailable
 from ._io import Job
 from ._lease import Lease
@@ -31,14 +32,21 @@ class Claim(Lease, Generic[R]):
             raise self._refusal(self.reply)
         return bool(self.reply)
 
-    async def _commit(self, result: bytes | None = None) -> bool:
-        """The work is done, so this outlasts a restart, a failover or a reload for as long as the lease."""
+    async def _commit(self, result: bytes | None = None) -> bool | None:
+        """Whether the claim still stood, or None if that is not known.
+
+        The work is done, so this outlasts a restart, a failover or a reload for as long as the lease.
+        """
+        words: list[Name] = [] if result is None else ["RESULT", result]
+        is_resent = False
         while True:
             try:
-                return await self._commands.commit(self.key, self.owner, result)
+                was_held = await self._commands._finish("RL.COMMIT", self.key, self.owner, *words)
+                return None if is_resent and not was_held else was_held
             except (Unavailable, ModuleMissing):
                 if self.lost:
                     raise
+                is_resent = True
                 await self._pause()
 
 
@@ -69,14 +77,15 @@ class Once(Claim[IdemReply]):
             return
         cause: object = "the claim was taken over, or its key is gone"
         try:
-            self.recorded = await self._commit_what_fits()
+            self.recorded = bool(await self._commit_what_fits())
+            self._is_known_lost |= not self.recorded
         except (Unavailable, ModuleMissing) as outage:
             cause = outage
         # Raising would make the caller, who has the result, try again.
         if not self.recorded:
             log.error("%r is done but not recorded: %s", self.key, cause)
 
-    async def _commit_what_fits(self) -> bool:
+    async def _commit_what_fits(self) -> bool | None:
         try:
             return await self._commit(self.result)
         except (DataError, ResponseError) as error:
@@ -100,6 +109,10 @@ class PageClaim(Claim[PageReply]):
         self._over.set()
         if error_type:
             await self._release()
-        # A 0 also answers a commit that was resent, or whose window has ended.
-        elif not await self._commit() and was_in_doubt and time.monotonic() < self._window_ends_at:
+            return
+        was_held = await self._commit()
+        is_lost = was_in_doubt if was_held is None else not was_held
+        # A claim also ends with its window, which is no loss.
+        if is_lost and time.monotonic() < self._window_ends_at:
+            self._lose()
             raise LeaseLost(self.key)

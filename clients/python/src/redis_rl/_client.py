@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import inspect
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -11,14 +10,16 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import redis
 import redis.asyncio
 
-from ._arguments import Duration, Name
+from ._arguments import Count, Name
 from ._claims import Once, PageClaim
 from ._commands import Commands, Rules, WhenDown
-from ._decorators import Charge, F, Render, Template, guard
-from ._io import Asyncio, Blocking, Job, as_job, finish, in_threads
+from ._decorators import Charge, F, guard
+from ._durations import Duration
+from ._io import Asyncio, Blocking, Job, as_job, finish
+from ._link import link_to
 from ._lock import Lock
-from ._pool import shares_of
 from ._reservation import Reservation
+from ._templates import Call, Template
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class Blocks:
         lease: Duration = 30,
         wait: Duration = 30,
         shared: bool = False,
-        permits: int | None = None,
+        permits: Count | None = None,
         on_lost: Callable[[], object] | None = None,
     ) -> Lock:
         """Holds a lock, and renews it. Raises LockRefused after `wait`, and LeaseLost if it ended early."""
@@ -59,14 +60,14 @@ class Blocks:
     def page(
         self,
         key: Name,
-        limit: int,
-        offset: int,
+        limit: Count,
+        offset: Count,
         window: Duration,
         *,
-        max_limit: int,
+        max_limit: Count,
         lease: Duration = 30,
         any_order: bool = False,
-        repeats: int | None = None,
+        repeats: Count | None = None,
     ) -> PageClaim:
         """Claims a page of an export, which counts only if the block succeeds. Raises PageRefused."""
         ask = partial(
@@ -90,7 +91,9 @@ class Blocks:
 
         def decorate(function: F) -> F:
             commands = self._suited_to(function)._commands
-            return guard(function, lambda render: Charge(commands, render(key), render(rule)))
+            return guard(
+                function, lambda call: Charge(commands, call.key(key), call.rule(rule), call.function_name)
+            )
 
         return decorate
 
@@ -109,10 +112,10 @@ class Blocks:
         def decorate(function: F) -> F:
             once = partial(self._suited_to(function).once, ttl=ttl, lease=lease, wait=wait, takeover=takeover)
 
-            def claim(render: Render) -> Once:
-                text = render(fingerprint)
+            def claim(call: Call) -> Once:
+                text = call.key(fingerprint)
                 return once(
-                    render(key, needs_values=True),
+                    call.idempotency_key(key),
                     fingerprint=text and hashlib.sha256(text.encode()).digest(),
                 )
 
@@ -127,8 +130,9 @@ class Blocks:
         if isinstance(io, Asyncio):
             raise TypeError("AsyncRL decorates async functions; use RL for a plain one")
         off_the_loop = Blocks()
-        call, when_down = in_threads(self._commands._call), self._commands._when_down
-        off_the_loop._commands = Commands(Asyncio(), call, when_down, threading.Semaphore(0))
+        off_the_loop._commands = Commands(
+            Asyncio(), self._commands._link.off_the_loop(), self._commands._when_down
+        )
         return off_the_loop
 
 
@@ -141,8 +145,7 @@ class AsyncRL(Commands, Blocks):
         if not inspect.iscoroutinefunction(client.execute_command):
             raise TypeError("AsyncRL takes a client from redis.asyncio; use RL for this one")
         io = Asyncio()
-        shares = shares_of(io, client)
-        super().__init__(io, partial(shares.send, client.execute_command), when_down, shares.seats)
+        super().__init__(io, link_to(client, io, client.execute_command), when_down)
         self._commands = self
 
 
@@ -161,9 +164,7 @@ class RL(Blocks):
         if inspect.iscoroutinefunction(client.execute_command):
             raise TypeError("RL takes a blocking client; use AsyncRL for this one")
         io = Blocking()
-        shares = shares_of(io, client)
-        call = partial(shares.send, as_job(client.execute_command))
-        self._commands = Commands(io, call, when_down, shares.seats)
+        self._commands = Commands(io, link_to(client, io, as_job(client.execute_command)), when_down)
 
     fixed = _blocking(Commands.fixed)
     slide = _blocking(Commands.slide)

@@ -2,15 +2,16 @@
 
 import logging
 import random
-import threading
 import time
 from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any, Literal, get_args
 
-from ._arguments import Duration, Name, Word, duration, options, seconds
-from ._errors import Unavailable, is_passing, is_pool_full
-from ._io import IO, Send
+from ._arguments import Count, CountedCommand, Name, Word, options, whole
+from ._durations import Duration, duration, wait_seconds
+from ._errors import PoolFull, TimedOut, Unavailable
+from ._io import IO
+from ._link import Link
 from ._replies import IdemReply, LimitReply, LockReply, PageReply, ThrottleReply
 
 log = logging.getLogger("redis_rl")
@@ -42,14 +43,13 @@ def _field(value: Any) -> Any:
 
 
 class Commands:
-    def __init__(self, io: IO, call: Send, when_down: WhenDown, seats: threading.Semaphore) -> None:
-        """A call may block on the server only while it has one of the `seats`."""
+    def __init__(self, io: IO, link: Link, when_down: WhenDown) -> None:
         if when_down not in get_args(WhenDown):
             raise ValueError(f"when_down must be 'allow' or 'refuse', not {when_down!r}")
         self._io = io
-        self._call = call
+        self._link = link
+        self._call = link.call
         self._when_down = when_down
-        self._seats = seats
 
     async def _call_limiter(self, command: str, *words: Word | None) -> Any:
         """None if the call goes through unchecked."""
@@ -57,7 +57,7 @@ class Commands:
             return await self._call(command, *words)
         except Unavailable as outage:
             # Any caller can fill a pool, so that must not lift the limit.
-            if self._when_down == "refuse" or is_pool_full(outage):
+            if self._when_down == "refuse" or isinstance(outage, PoolFull):
                 raise
             log.warning("%s goes through unchecked: %s", command, outage)
             return None
@@ -70,74 +70,93 @@ class Commands:
         self, wait: Duration | None, is_held_up: Callable[[Any], bool], command: str, *words: Word | None
     ) -> Any:
         """Blocks on the server if there is a seat, and polls if not."""
-        wait_s = seconds(wait or 0)
+        wait_s = wait_seconds(wait)
         give_up_at = time.monotonic() + wait_s
+        outages_in_a_row = 0
         while wait_s != 0:
-            is_seated = self._seats.acquire(blocking=False)
+            # One outage may be only a cut connection. After two, the client's own retries must decide.
+            is_seated = outages_in_a_row < 2 and self._link.seats().acquire(blocking=False)
             try:
-                reply = await self._call(command, *words, *options(WAIT=is_seated and duration(wait_s)))
-                if is_seated or not is_held_up(reply):
+                if is_seated:
+                    return await self._link.call_blocking(command, *words, "WAIT", duration(wait_s))
+                if not is_held_up(reply := await self._call(command, *words)):
                     return reply
-            except Unavailable as outage:
-                if not is_passing(outage):
+                outages_in_a_row = 0
+            except (TimedOut, PoolFull):
+                outages_in_a_row = 0
+            except Unavailable:
+                if not is_seated:
                     raise
+                outages_in_a_row += 1
             finally:
                 if is_seated:
-                    self._seats.release()
-            # Sent again this soon, a call whose socket timed out keeps its place.
-            await self._io.sleep(min(random.uniform(*POLL_EVERY_S), max(give_up_at - time.monotonic(), 0)))
+                    self._link.seats().release()
+            # Sent again this soon, a call that lost its connection keeps its place.
+            pause_s = 0 if outages_in_a_row else random.uniform(*POLL_EVERY_S)
+            await self._io.sleep(min(pause_s, max(give_up_at - time.monotonic(), 0)))
             wait_s = max(give_up_at - time.monotonic(), 0)
         return await self._call(command, *words)
+
+    async def _finish(self, command: str, *words: Word) -> bool | None:
+        """Whether the owner held its lease. None if that is not known, since a resent call gets a 0."""
+        counted = CountedCommand(command)
+        had_lease = bool(await self._call(counted, *words))
+        return None if counted.was_resent and not had_lease else had_lease
 
     async def fixed(
         self,
         key: Name,
-        limit: int,
+        limit: Count,
         window: Duration,
         *,
-        cost: int | None = None,
+        cost: Count | None = None,
         peek: bool = False,
         force: bool = False,
         ban: Duration | None = None,
         align: str | None = None,
     ) -> LimitReply:
         """RL.FIXED: up to `limit` in a window from the first call, or by the calendar of `align`."""
-        extra = options(COST=cost, PEEK=peek, FORCE=force, BAN=duration(ban), ALIGN=align)
-        return await self._limit("RL.FIXED", key, limit, duration(window), *extra)
+        extra = options(COST=whole(cost), PEEK=peek, FORCE=force, BAN=duration(ban), ALIGN=align)
+        return await self._limit("RL.FIXED", key, whole(limit), duration(window), *extra)
 
     async def slide(
         self,
         key: Name,
-        limit: int,
+        limit: Count,
         window: Duration,
         *,
-        cost: int | None = None,
+        cost: Count | None = None,
         peek: bool = False,
         force: bool = False,
         ban: Duration | None = None,
     ) -> LimitReply:
         """RL.SLIDE: up to `limit` in any span of `window`."""
-        extra = options(COST=cost, PEEK=peek, FORCE=force, BAN=duration(ban))
-        return await self._limit("RL.SLIDE", key, limit, duration(window), *extra)
+        extra = options(COST=whole(cost), PEEK=peek, FORCE=force, BAN=duration(ban))
+        return await self._limit("RL.SLIDE", key, whole(limit), duration(window), *extra)
 
     async def bucket(
         self,
         key: Name,
-        limit: int,
+        limit: Count,
         window: Duration,
         *,
-        cost: int | None = None,
+        cost: Count | None = None,
         peek: bool = False,
         force: bool = False,
         ban: Duration | None = None,
-        burst: int | None = None,
+        burst: Count | None = None,
         max_delay: Duration | None = None,
     ) -> LimitReply:
         """RL.BUCKET: a token bucket. With `max_delay`, sleep for `retry_after_ms` before going on."""
         extra = options(
-            COST=cost, PEEK=peek, FORCE=force, BAN=duration(ban), BURST=burst, MAXDELAY=duration(max_delay)
+            COST=whole(cost),
+            PEEK=peek,
+            FORCE=force,
+            BAN=duration(ban),
+            BURST=whole(burst),
+            MAXDELAY=duration(max_delay),
         )
-        return await self._limit("RL.BUCKET", key, limit, duration(window), *extra)
+        return await self._limit("RL.BUCKET", key, whole(limit), duration(window), *extra)
 
     async def all(self, rules: Rules) -> LimitReply:
         """RL.ALL: charges every rule, or none."""
@@ -147,17 +166,17 @@ class Commands:
         """RL.RESERVE: as `all`, with a receipt that makes it safe to resend and lets it be settled."""
         return await self._limit("RL.RESERVE", receipt, duration(ttl), *chain(*rules.items()))
 
-    async def settle(self, receipt: Name, costs: Mapping[str, int]) -> bool:
+    async def settle(self, receipt: Name, costs: Mapping[str, Count]) -> bool:
         """RL.SETTLE: replaces reserved costs with real ones. False if there is no such receipt."""
-        return bool(
-            await self._call("RL.SETTLE", receipt, *(word for pair in costs.items() for word in pair))
-        )
+        words = chain(*((key, whole(cost)) for key, cost in costs.items()))
+        return bool(await self._call("RL.SETTLE", receipt, *words))
 
     async def throttle(
-        self, key: Name, max_burst: int, count: int, period_s: int, quantity: int = 1
+        self, key: Name, max_burst: Count, count: Count, period_s: Count, quantity: Count = 1
     ) -> ThrottleReply:
         """CL.THROTTLE. Unlike its raw reply, this one is true when the call is allowed."""
-        reply = await self._call_limiter("CL.THROTTLE", key, max_burst, count, period_s, quantity)
+        numbers = map(whole, (max_burst, count, period_s, quantity))
+        reply = await self._call_limiter("CL.THROTTLE", key, *numbers)
         return (
             ThrottleReply(True, 0, 0, 0, 0, unchecked=True)
             if reply is None
@@ -173,10 +192,10 @@ class Commands:
         id: Name,
         wait: Duration | None = None,
         shared: bool = False,
-        permits: int | None = None,
+        permits: Count | None = None,
     ) -> LockReply:
         """RL.LOCK. `id` names the hold, so that a resent call adds no second one."""
-        extra = options(ID=id, SHARED=shared, PERMITS=permits)
+        extra = options(ID=id, SHARED=shared, PERMITS=whole(permits))
         granted, fence, holds, ms = await self._call_waiting(
             wait, lambda reply: reply[0] == 0, "RL.LOCK", key, owner, duration(lease), *extra
         )
@@ -206,27 +225,29 @@ class Commands:
     async def try_page(
         self,
         key: Name,
-        limit: int,
-        offset: int,
+        limit: Count,
+        offset: Count,
         window: Duration,
         *,
-        max_limit: int,
+        max_limit: Count,
         peek: bool = False,
         owner: Name | None = None,
         lease: Duration | None = None,
         any_order: bool = False,
-        repeats: int | None = None,
+        repeats: Count | None = None,
     ) -> PageReply:
         """RL.PAGE. `max_limit` is required because the remote caller picks `limit`."""
         extra = options(
-            MAXLIMIT=max_limit,
+            MAXLIMIT=whole(max_limit),
             PEEK=peek,
             OWNER=owner,
             LEASE=duration(lease),
             ANYORDER=any_order,
-            REPEATS=repeats,
+            REPEATS=whole(repeats),
         )
-        allowed, status, *rest = await self._call("RL.PAGE", key, limit, offset, duration(window), *extra)
+        allowed, status, *rest = await self._call(
+            "RL.PAGE", key, whole(limit), whole(offset), duration(window), *extra
+        )
         return PageReply(allowed == 1, status.decode(), *rest)
 
     async def extend(self, key: Name, owner: Name, lease: Duration) -> int:

@@ -41,6 +41,14 @@ class Unavailable(exceptions.ConnectionError):
     """Redis could not be reached, or cannot decide now."""
 
 
+class TimedOut(Unavailable):
+    """The socket's timeout passed before the reply came."""
+
+
+class PoolFull(Unavailable):
+    """The client has no connection to spare."""
+
+
 class ModuleMissing(exceptions.RedisError):
     def __init__(self, command: str) -> None:
         super().__init__(command)
@@ -63,7 +71,17 @@ _OUTAGES = (
     exceptions.SlotNotCoveredError,
 )
 # redis-py has no class of its own for these.
-_OUTAGE_TEXTS = ("NOREPLICAS", "MISCONF", "UNBLOCKED", "BUSY ", "Redis Cluster cannot be connected")
+_OUTAGE_TEXTS = (
+    "NOREPLICAS",
+    "MISCONF",
+    "UNBLOCKED",
+    "BUSY ",
+    "Redis Cluster cannot be connected",
+    "All slots are not covered",
+    "startup_nodes could not agree",
+    "No targets were found",
+    "The cluster has no default node",
+)
 _POOL_FULL_TEXTS = ("Too many connections", "No connection available.")
 # A wrong password must not let every call through in silence.
 _MISTAKES = (exceptions.AuthenticationError, exceptions.AuthorizationError)
@@ -75,15 +93,8 @@ def translated(error: Exception, command: str) -> Exception | None:
         return ModuleMissing(command)
     is_outage = isinstance(error, _OUTAGES) or text.startswith(_OUTAGE_TEXTS)
     # A cluster client wraps the cause.
-    if is_outage and not any(isinstance(cause, _MISTAKES) for cause in (error, error.__cause__)):
-        return Unavailable(text)
-    return None
-
-
-def is_pool_full(outage: Unavailable) -> bool:
-    return isinstance(outage.__cause__, exceptions.MaxConnectionsError) or str(outage) in _POOL_FULL_TEXTS
-
-
-def is_passing(outage: Unavailable) -> bool:
-    """Whether only the socket's patience or the pool ran out."""
-    return isinstance(outage.__cause__, exceptions.TimeoutError) or is_pool_full(outage)
+    if not is_outage or any(isinstance(cause, _MISTAKES) for cause in (error, error.__cause__)):
+        return None
+    if isinstance(error, exceptions.MaxConnectionsError) or text in _POOL_FULL_TEXTS:
+        return PoolFull(text)
+    return TimedOut(text) if isinstance(error, exceptions.TimeoutError) else Unavailable(text)

@@ -12,6 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from ._fork import PerProcess
+
 T = TypeVar("T")
 Job = Coroutine[Any, Any, T]
 # Sends a command, and gives its reply.
@@ -84,10 +86,10 @@ class Asyncio:
 
 def in_threads(blocking: Send) -> Send:
     """Lets async functions use a blocking client, on threads that the program's own work cannot fill."""
-    threads = ThreadPoolExecutor(thread_name_prefix="redis-rl")
+    threads = PerProcess(lambda: ThreadPoolExecutor(thread_name_prefix="redis-rl"))
 
     async def send(*words: object) -> Any:
-        reply = asyncio.wrap_future(threads.submit(finish, blocking(*words)))
+        reply = asyncio.wrap_future(threads.get().submit(finish, blocking(*words)))
         try:
             return await asyncio.shield(reply)
         finally:

@@ -6,19 +6,19 @@ import uuid
 from abc import abstractmethod
 from contextlib import suppress
 
-from redis.exceptions import RedisError
-
-from ._arguments import Duration, Name, seconds
+from ._arguments import Name, options
 from ._block import Block
 from ._commands import Commands, log
+from ._durations import Duration, lease_seconds
 from ._errors import LeaseLost, ModuleMissing, Unavailable
+from ._fork import PerProcess
 
 RENEWALS_PER_LEASE = 3
 RETRIES_PER_LEASE = 20
 LONGEST_PAUSE_S = 0.25
 
 # Of calls that may have been granted. So that an outage under load does not start a thread for each.
-_doubtful_releases = threading.Semaphore(128)
+_doubtful_releases = PerProcess(lambda: threading.Semaphore(128))
 
 
 class Lease(Block):
@@ -27,7 +27,7 @@ class Lease(Block):
         self.key = key
         self.owner = uuid.uuid4().hex
         self._hold_id: str | None = None
-        self._lease_s = seconds(lease)
+        self._lease_s = lease_seconds(lease)
         # On this machine's clock, counted from before the call that confirmed it was sent.
         self._confirmed_until = 0.0
         self._was_granted = False
@@ -43,6 +43,9 @@ class Lease(Block):
         """Raises LeaseLost if the lease is lost."""
         if self.lost:
             raise LeaseLost(self.key)
+
+    def _take_new_names(self) -> None:
+        self.owner = uuid.uuid4().hex
 
     @abstractmethod
     async def _acquire(self) -> bool:
@@ -93,22 +96,26 @@ class Lease(Block):
 
     async def _keep_renewing(self) -> None:
         parts = RENEWALS_PER_LEASE
-        while not await self._over.comes_within(self._lease_s / parts):
+        while not await self._over.comes_within(self._lease_s / parts) and not self._is_inherited:
             parts = RETRIES_PER_LEASE
-            with suppress(RedisError):
+            # A cluster client also raises errors that are not redis-py's, and none may end the renewing.
+            with suppress(Exception):
                 await self._renew()
                 parts = RENEWALS_PER_LEASE
 
-    async def _release(self) -> bool:
+    async def _release(self) -> bool | None:
+        """Whether the lease was still held, or None if that is not known."""
         try:
-            return await self._commands.release(self.key, self.owner, id=self._hold_id)
+            return await self._commands._finish(
+                "RL.RELEASE", self.key, self.owner, *options(ID=self._hold_id)
+            )
         except (Unavailable, ModuleMissing) as outage:
             log.warning("%r is not released yet: %s", self.key, outage)
             self._release_later()
-            return False
+            return None
 
     def _release_later(self) -> None:
-        if self._was_granted or _doubtful_releases.acquire(blocking=False):
+        if self._was_granted or _doubtful_releases.get().acquire(blocking=False):
             self._io.spawn(self._keep_releasing())
 
     async def _keep_releasing(self) -> None:
@@ -117,9 +124,9 @@ class Lease(Block):
         try:
             while answers < 2 and time.monotonic() < give_up_at:
                 await self._pause()
-                with suppress(RedisError):
+                with suppress(Exception):
                     await self._commands.release(self.key, self.owner, id=self._hold_id)
                     answers += 1
         finally:
             if not self._was_granted:
-                _doubtful_releases.release()
+                _doubtful_releases.get().release()

@@ -9,9 +9,10 @@ import uuid
 from collections.abc import Callable
 from contextvars import ContextVar
 
-from ._arguments import Duration, Name
+from ._arguments import Count, Name, as_sent
 from ._block import ErrorType
 from ._commands import Commands
+from ._durations import Duration
 from ._errors import LeaseLost, LockRefused
 from ._io import Blocking
 from ._lease import Lease
@@ -29,10 +30,6 @@ def _runner() -> object:
     return os.getpid(), task or threading.current_thread()
 
 
-def _as_sent(key: Name) -> bytes:
-    return key.encode() if isinstance(key, str) else key
-
-
 class Lock(Lease):
     # Above every earlier fence of this key. Pass it to whatever the lock guards.
     fence: int
@@ -44,7 +41,7 @@ class Lock(Lease):
         lease: Duration,
         wait: Duration,
         shared: bool,
-        permits: int | None,
+        permits: Count | None,
         on_lost: Callable[[], object] | None,
     ) -> None:
         super().__init__(commands, key, lease)
@@ -53,10 +50,11 @@ class Lock(Lease):
         self._hold_id: str = uuid.uuid4().hex
         self._wait, self._shared, self._permits, self._on_lost = wait, shared, permits, on_lost
         self._held_by: object = None
+        self._reports_left = threading.Semaphore(1)
 
     async def _acquire(self) -> bool:
         held = [lock for lock in _enclosing.get() if lock._held_by == _runner()]
-        outer = [lock for lock in held if _as_sent(lock.key) == _as_sent(self.key)]
+        outer = [lock for lock in held if as_sent(lock.key) == as_sent(self.key)]
         if outer:
             self.owner = outer[0].owner
         reply = await self._commands.try_lock(
@@ -82,21 +80,30 @@ class Lock(Lease):
         await super()._enter()
         self._held_by = _runner()
         if self._on_lost:
-            self._io.spawn(self._watch(self._on_lost))
+            self._io.spawn(self._watch())
 
-    async def _watch(self, on_lost: Callable[[], object]) -> None:
+    async def _watch(self) -> None:
         """Apart from the renewals, which may hang in a call just when it matters."""
         while not self.lost and not await self._over.comes_within(self._confirmed_until - time.monotonic()):
             pass
         if self._is_known_lost or not self._over.is_set():
             self._lose()
-            if inspect.isawaitable(stopping := on_lost()):
+            await self._report_loss()
+
+    async def _report_loss(self) -> None:
+        """Once only, although the watcher and the release may both find the loss."""
+        if self._on_lost and not self._is_inherited and self._reports_left.acquire(blocking=False):
+            stopping = self._on_lost()
+            if inspect.isawaitable(stopping):
                 await stopping
 
     async def _exit(self, error_type: ErrorType) -> None:
         was_in_doubt, self._held_by = self.lost, None
         self._over.set()
-        # While the lease is confirmed, a 0 means only that the release was sent twice.
-        released = await self._release()
-        if not error_type and (self._is_known_lost or (was_in_doubt and not released)):
+        was_held = await self._release()
+        is_lost = was_in_doubt if was_held is None else not was_held
+        if is_lost:
+            self._lose()
+            self._io.spawn(self._report_loss())
+        if self._is_known_lost and not error_type:
             raise LeaseLost(self.key)

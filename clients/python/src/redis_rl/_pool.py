@@ -2,6 +2,8 @@
 
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,6 +11,7 @@ from redis import exceptions
 from redis.client import NEVER_DECODE
 
 from ._errors import Unavailable, translated
+from ._fork import PerProcess, reconnect_after_fork
 from ._io import IO, Job, Send
 
 DEFAULT_POOL_SIZE = 100
@@ -26,8 +29,9 @@ class Shares:
         self._finishing = io.Gate(pool_size - for_new_calls) if pool_size > 1 else self._starting
         # For calls that block on the server, which must leave other new calls a connection.
         self.seats = threading.Semaphore(min(pool_size // 2, for_new_calls - 1))
-        # How the latest call ended, if by an outage.
-        self._outage: Unavailable | None = None
+        # Makes the error of the latest call anew, if that was an outage. The error itself would keep
+        # the pool alive through its traceback.
+        self._outage: Callable[[], Unavailable] | None = None
 
     def send(self, execute: Send, command: str, *words: object) -> Job[Any]:
         # Timed from here, since the job may queue for a thread before it starts.
@@ -36,13 +40,13 @@ class Shares:
     async def _send(self, queued_at: float, execute: Send, command: str, *words: object) -> Any:
         async with self._finishing if command in FINISHING_COMMANDS else self._starting:
             if (outage := self._outage) and time.monotonic() - queued_at > QUEUE_PATIENCE_S:
-                raise Unavailable(str(outage)) from outage.__cause__
+                raise outage()
             try:
                 # Results are bytes, whatever decode_responses says.
                 reply = await execute(command, *words, **{NEVER_DECODE: True})
             except (exceptions.RedisError, exceptions.RedisClusterException) as error:
                 ours = translated(error, command)
-                self._outage = ours if isinstance(ours, Unavailable) else None
+                self._outage = partial(type(ours), str(ours)) if isinstance(ours, Unavailable) else None
                 if ours:
                     raise ours from error
                 raise
@@ -50,15 +54,17 @@ class Shares:
             return reply
 
 
-_shares: WeakKeyDictionary[Any, Shares] = WeakKeyDictionary()
+_shares: WeakKeyDictionary[Any, PerProcess[Shares]] = WeakKeyDictionary()
 
 
-def shares_of(io: IO, client: Any) -> Shares:
-    """The same for all who use the same connections."""
+def shares_of(io: IO, client: Any) -> PerProcess[Shares]:
+    """The same for all in one process who use the same connections."""
+    reconnect_after_fork(client)
     # redis-py names this one way on its blocking client, and another on its asyncio one.
     if getattr(client, "connection", None) or getattr(client, "single_connection_client", False):
-        return _shares.setdefault(client, Shares(io, 1))
-    if pool := getattr(client, "connection_pool", None):
-        return _shares.setdefault(pool, Shares(io, pool.max_connections))
-    per_node = client.get_connection_kwargs().get("max_connections") or DEFAULT_POOL_SIZE
-    return _shares.setdefault(client, Shares(io, per_node))
+        holder, pool_size = client, 1
+    elif pool := getattr(client, "connection_pool", None):
+        holder, pool_size = pool, pool.max_connections
+    else:
+        holder, pool_size = client, client.get_connection_kwargs().get("max_connections") or DEFAULT_POOL_SIZE
+    return _shares.setdefault(holder, PerProcess(partial(Shares, io, pool_size)))

@@ -1,11 +1,11 @@
 """`with rl.reserve(...)`."""
 
-import uuid
-
-from ._arguments import Duration, Name
+from ._arguments import Count, Name
 from ._block import Block, ErrorType
 from ._commands import Commands, Rules, log
+from ._durations import Duration
 from ._errors import RateLimited, Unavailable
+from ._receipts import new_receipt
 from ._replies import LimitReply
 
 
@@ -16,13 +16,14 @@ class Reservation(Block):
         super().__init__(commands)
         if not rules:
             raise ValueError("a reservation needs at least one rule")
-        first = next(iter(rules))
-        # In the first key's cluster slot, whether or not that has a hash tag.
-        self.receipt = receipt or f"{first}:{{{first}}}:{uuid.uuid4().hex}"
-        self._rules, self._ttl = rules, ttl
-        self._real_costs: dict[str, int] = {}
+        self._rules, self._ttl, self._given_receipt = rules, ttl, receipt
+        self._real_costs: dict[str, Count] = {}
+        self._take_new_names()
 
-    def report(self, key: str, real_cost: int) -> None:
+    def _take_new_names(self) -> None:
+        self.receipt = self._given_receipt or new_receipt(next(iter(self._rules)))
+
+    def report(self, key: str, real_cost: Count) -> None:
         """Notes what was really used. It is settled when the block ends, also by an exception."""
         if key not in self._rules:
             raise KeyError(f"{key!r} is not in the reservation")

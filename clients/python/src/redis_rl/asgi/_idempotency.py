@@ -5,8 +5,8 @@ import json
 from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass
 
-from .._arguments import Duration
 from .._client import AsyncRL
+from .._durations import Duration
 from .._errors import LeaseLost, RequestRefused, Unavailable
 from ._http import UNAVAILABLE, App, Receive, Scope, Send, refuse, respond, retry_after
 from ._recording import Recording, decode
