@@ -5,10 +5,23 @@ import json
 from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass
 
+from .._claims import Once
 from .._client import AsyncRL
 from .._durations import Duration
 from .._errors import LeaseLost, RequestRefused, Unavailable
-from ._http import UNAVAILABLE, App, Receive, Scope, Send, refuse, respond, retry_after
+from ._fingerprint import fingerprints
+from ._http import (
+    UNAVAILABLE,
+    App,
+    Receive,
+    Scope,
+    Send,
+    header_values,
+    keep_headers_readable,
+    refuse,
+    respond,
+    retry_after,
+)
 from ._recording import Recording, decode
 
 MAX_KEY_BYTES = 255
@@ -39,11 +52,11 @@ class IdempotencyMiddleware:
     max_response_bytes: int = 8 << 20
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        applies = scope["type"] == "http" and scope["method"] in self.methods
+        if scope["type"] != "http" or scope["method"] not in self.methods:
+            return await self.app(scope, receive, send)
+        keep_headers_readable(scope)
         # The header's standard form is in quotes, and most clients leave them out.
-        tokens = applies and {
-            value.strip(b'"') for name, value in scope["headers"] if name == b"idempotency-key"
-        }
+        tokens = {value.strip(b'"') for value in header_values(scope["headers"], b"idempotency-key")}
         if not tokens:
             return await self.app(scope, receive, send)
         token = tokens.pop()
@@ -65,15 +78,22 @@ class IdempotencyMiddleware:
                 )
         await self._run_once(scope, token, bytes(body), receive, send)
 
-    async def _run_once(self, scope: Scope, token: bytes, body: bytes, receive: Receive, send: Send) -> None:
-        names = json.dumps([self.caller(scope), scope["method"], scope["path"], token.decode("latin-1")])
-        key = self.prefix + hashlib.sha256(names.encode()).hexdigest()
-        fingerprint = hashlib.sha256(scope["query_string"]).digest() + hashlib.sha256(body).digest()
+    async def _claim(self, key: str, fingerprint: bytes, *earlier_fingerprints: bytes) -> Once:
         once = self.rl.once(
             key, self.ttl, fingerprint=fingerprint, lease=self.lease, wait=self.wait, takeover=self.takeover
         )
         try:
-            await once.__aenter__()
+            return await once.__aenter__()
+        except RequestRefused as refusal:
+            if refusal.reply.status != "mismatch" or not earlier_fingerprints:
+                raise
+        return await self._claim(key, *earlier_fingerprints)
+
+    async def _run_once(self, scope: Scope, token: bytes, body: bytes, receive: Receive, send: Send) -> None:
+        names = json.dumps([self.caller(scope), scope["method"], scope["path"], token.decode("latin-1")])
+        key = self.prefix + hashlib.sha256(names.encode()).hexdigest()
+        try:
+            once = await self._claim(key, *fingerprints(scope, body))
         except (Unavailable, LeaseLost):
             return await refuse(send, 503, UNAVAILABLE)
         except RequestRefused as refusal:

@@ -8,6 +8,8 @@ from .._claims import Once
 from ._http import App, Header, Message, Receive, Scope, Send
 
 FORMAT_VERSION = 1
+# These send a body that the middleware never sees, and so cannot store.
+FILE_MESSAGES = ("http.response.pathsend", "http.response.zerocopysend")
 
 
 def encode(status: int, headers: list[Header], body: bytes) -> bytes:
@@ -25,6 +27,16 @@ def decode(stored: bytes) -> tuple[int, list[Header], bytes]:
     return head["status"], headers, body
 
 
+def _snapshot(message: Message) -> Message:
+    """An app may reuse a message or a buffer once it is sent, and its headers may be read only once."""
+    kept = dict(message)
+    if "headers" in kept:
+        kept["headers"] = [(bytes(name), bytes(value)) for name, value in kept["headers"]]
+    if "body" in kept:
+        kept["body"] = bytes(kept["body"])
+    return kept
+
+
 class Recording:
     """Runs a claimed request. Until the claim is finished the app is cut off from its client,
     whose going away is the very case that the stored response is for."""
@@ -40,9 +52,10 @@ class Recording:
     ) -> None:
         self._once, self._receive, self._send = once, receive, send
         self._most_bytes, self._retry_statuses = most_bytes, retry_statuses
-        self._request: list[Message] = [{"type": "http.request", "body": request_body}]
+        self._request: list[Message] = [{"type": "http.request", "body": request_body, "more_body": False}]
         self._held: list[Message] = []
         self._held_bytes = 0
+        self._start: Message = {}
         self._finished = asyncio.Event()
 
     async def run(self, app: App, scope: Scope) -> None:
@@ -50,12 +63,13 @@ class Recording:
             # Extensions would let the app send a response in ways that cannot be stored.
             extensions = {
                 name: on
-                for name, on in scope.get("extensions", {}).items()
+                for name, on in (scope.get("extensions") or {}).items()
                 if not name.startswith("http.response.")
             }
             await app({**scope, "extensions": extensions}, self._app_receives, self._app_sends)
         except BaseException as error:
-            await self._finish(type(error))
+            # Half a response would keep the framework from sending its 500.
+            await self._finish(type(error), is_answer=self._once.result is not None)
             raise
         await self._finish()
 
@@ -68,26 +82,27 @@ class Recording:
     async def _app_sends(self, message: Message) -> None:
         if self._finished.is_set():
             return await self._send(message)
-        self._held.append(message)
+        self._held.append(message := _snapshot(message))
         self._held_bytes += len(message.get("body", b""))
-        if self._held_bytes > self._most_bytes:
+        if message["type"] == "http.response.start":
+            self._start = message
+            if message["status"] in self._retry_statuses:
+                await self._finish(Exception)
+        elif self._held_bytes > self._most_bytes or message["type"] in FILE_MESSAGES:
             await self._finish()
         elif message["type"] == "http.response.body" and not message.get("more_body"):
-            start, *parts = self._held
-            body = b"".join(part.get("body", b"") for part in parts)
-            self._once.result = encode(start["status"], start.get("headers", []), body)
-            if start["status"] in self._retry_statuses:
-                await self._finish(Exception)
+            body = b"".join(part.get("body", b"") for part in self._held)
+            self._once.result = encode(self._start["status"], self._start.get("headers", []), body)
             # A framework sends a 500 and then raises. After any other response, only background tasks can.
-            elif start["status"] != 500:
+            if self._start["status"] != 500:
                 await self._finish()
 
-    async def _finish(self, error_type: type[BaseException] | None = None) -> None:
+    async def _finish(self, error_type: type[BaseException] | None = None, is_answer: bool = True) -> None:
+        """`is_answer` says whether the client gets what has been held back."""
         if self._finished.is_set():
             return
         self._finished.set()
         await self._once.__aexit__(error_type)
-        # After an exception, half a response would keep the framework from sending its 500.
-        if error_type is None or self._once.result is not None:
+        if is_answer:
             for message in self._held:
                 await self._send(message)

@@ -1,0 +1,31 @@
+"""What tells a retry from another request under the same Idempotency-Key."""
+
+import email.message
+import hashlib
+
+from ._http import Scope, header_values
+
+
+def fingerprints(scope: Scope, body: bytes) -> list[bytes]:
+    """The one to store, and then any other under which an earlier version stored the same request."""
+    query = hashlib.sha256(scope.get("query_string", b"")).digest()
+    of_bytes = query + hashlib.sha256(body).digest()
+    if not (boundary := _multipart_boundary(scope)):
+        return [of_bytes]
+    return [query + hashlib.sha256(_without_boundary(body, boundary)).digest() + b"multipart", of_bytes]
+
+
+def _multipart_boundary(scope: Scope) -> bytes:
+    content_type = next(iter(header_values(scope["headers"], b"content-type")), b"")
+    if not content_type.lstrip().lower().startswith(b"multipart/"):
+        return b""
+    parsed = email.message.Message()
+    parsed["content-type"] = content_type.decode("latin-1")
+    return parsed.get_boundary("").encode("latin-1", "replace")
+
+
+def _without_boundary(body: bytes, boundary: bytes) -> bytes:
+    """Clients choose a new boundary for each try. A marker that no content can imitate takes its place."""
+    escaped = b"\r\n" + body.replace(b"\0", b"\0\1")
+    delimiter = b"\r\n--" + boundary
+    return escaped.replace(delimiter + b"\r\n", b"\0\2").replace(delimiter + b"--", b"\0\3")
