@@ -4,6 +4,7 @@ import flask
 import flask_limiter
 import limits
 import pytest
+import servers
 import slowapi
 from fastapi import FastAPI, Request, Response
 from fastapi.testclient import TestClient
@@ -56,11 +57,23 @@ def test_a_framework_limits_through_the_module(own_server, make_site, strategy):
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
-def test_it_answers_as_the_lua_storage_does(server, strategy):
+@pytest.mark.parametrize(
+    ("limit", "costs"),
+    [
+        ("5/hour", [2, 2, 2, 1, 9, 1]),
+        ("5/hour", [4.0, 1.0, 1.0]),
+        ("5/hour", [4, -2, 0, 3, 1]),
+        ("5/hour", [1, 2**53 + 2, 1]),
+        ("0/hour", [1, 0]),
+        ("2 per 20 years", [1, 1, 1]),
+        (f"{2**54}/hour", [1, 2]),
+    ],
+)
+def test_it_answers_as_the_lua_storage_does(server, strategy, limit, costs):
     def story(url, who):
         limiter = limits.strategies.STRATEGIES[strategy](limits.storage.storage_from_string(url))
-        item, seen = limits.parse("5/hour"), []
-        for cost in [2, 2, 2, 1, 9, 1]:
+        item, seen = limits.parse(limit), []
+        for cost in costs:
             seen += [limiter.test(item, who, cost=cost), limiter.hit(item, who, cost=cost)]
             reset_at, remaining = limiter.get_window_stats(item, who)
             seen += [remaining, round((reset_at - time.time()) / 100)]
@@ -81,3 +94,13 @@ def test_switching_over_live_keys(server, strategy, left):
     assert new.get_window_stats(item, "ann").remaining == left
     new.storage.reset()
     assert server.run("DBSIZE") == 0
+
+
+@pytest.mark.parametrize("scheme", ["redis+rl+unix", "redis+unix+rl"])
+def test_over_a_unix_socket(scheme):
+    with servers.server("unixsocket socket") as server:
+        servers.eventually("the socket is there", (server.directory / "socket").exists)
+        storage = limits.storage.storage_from_string(f"{scheme}://{server.directory}/socket")
+        limiter, item = limits.strategies.MovingWindowRateLimiter(storage), limits.parse("1/hour")
+        assert [limiter.hit(item), limiter.hit(item)] == [True, False]
+        assert server.info("cmdstat_rl.slide")["calls"] == 2

@@ -1,23 +1,28 @@
 """Importing this gives the `limits` library, and so Flask-Limiter and slowapi, the scheme redis+rl://."""
 
+import math
 import time
 from typing import Any, cast
 
 import redis
 from limits.storage import RedisStorage
 
+from ._arguments import MAX_COUNT
 from ._client import RL
+from ._durations import LONGEST_S
 
-_MAX_COUNT = 2**53 - 1
+
+def _fits_the_module(limit: int, expiry: int) -> bool:
+    return 0 <= limit <= MAX_COUNT and 0 < expiry <= LONGEST_S
 
 
 class RLStorage(RedisStorage):
     """Fixed windows use the keys that redis:// uses, so their counts carry over."""
 
-    STORAGE_SCHEME = ["redis+rl", "rediss+rl"]  # noqa: RUF012
+    STORAGE_SCHEME = ["redis+rl", "rediss+rl", "redis+rl+unix", "redis+unix+rl"]  # noqa: RUF012
 
     def __init__(self, uri: str, **options: Any) -> None:
-        super().__init__(uri.replace("+rl://", "://", 1), **options)
+        super().__init__(uri.replace("+rl", "", 1), **options)
         # Flask-Limiter and slowapi have their own settings for an outage.
         self._rl = RL(cast(redis.Redis, self.storage), when_down="refuse")
 
@@ -26,17 +31,25 @@ class RLStorage(RedisStorage):
         return self.prefixed_key(f"rl:{key}")
 
     def incr(self, key: str, expiry: int, amount: int = 1) -> int:
-        # `limits` passes no limit here, and compares the count itself.
-        return (
-            _MAX_COUNT
-            - self._rl.fixed(self.prefixed_key(key), _MAX_COUNT, expiry, cost=amount, force=True).remaining
-        )
+        try:
+            # `limits` passes no limit here, and compares the count itself.
+            reply = self._rl.fixed(self.prefixed_key(key), MAX_COUNT, expiry, cost=amount, force=True)
+        except redis.ResponseError:
+            # The error changed nothing. Lua also takes a refund, or a window of decades, on the same key.
+            return super().incr(key, expiry, amount)
+        return MAX_COUNT - reply.remaining
 
     def acquire_entry(self, key: str, limit: int, expiry: int, amount: int = 1) -> bool:
-        return bool(self._rl.slide(self._log_key(key), limit, expiry, cost=amount))
+        if not _fits_the_module(limit, expiry):
+            return super().acquire_entry(key, limit, expiry, amount)
+        # As on redis://, a cost may be text, and one below 0 passes and gives nothing back.
+        cost = max(float(amount), 0)
+        return cost <= limit and bool(self._rl.slide(self._log_key(key), limit, expiry, cost=math.ceil(cost)))
 
     def get_moving_window(self, key: str, limit: int, expiry: int) -> tuple[float, int]:
         """When the oldest hit came, and how many count."""
+        if not _fits_the_module(limit, expiry):
+            return super().get_moving_window(key, limit, expiry)
         reply = self._rl.slide(self._log_key(key), limit, expiry, peek=True)
         used = limit - reply.remaining
         if used == 0:
