@@ -121,6 +121,21 @@ def test_a_value_without_a_stable_text_is_a_type_error(rl, server, template):
     assert server.run("DBSIZE") == 0
 
 
+def test_a_hidden_field_counts_but_is_not_shown_in_the_key(rl, server):
+    @dataclass
+    class Card:
+        number: str = field(repr=False)
+
+    class CardModel(pydantic.BaseModel):
+        number: str = pydantic.Field(repr=False)
+
+    cards = [
+        kind(number=number) for kind in (Card, CardModel) for number in ("secret1", "secret2", "secret1")
+    ]
+    assert runs_for(rl, "{body}", cards) == 4
+    assert server.run("KEYS", "*secret*") == []
+
+
 def test_none_is_refused_behind_a_conversion_too(rl):
     with pytest.raises(ValueError, match="other calls would share it"):
         runs_for(rl, "{body!s}", [None])

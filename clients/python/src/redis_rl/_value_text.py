@@ -4,6 +4,7 @@ It is what `str` or `repr` gives wherever that is stable, because stored keys ar
 """
 
 import dataclasses
+import hashlib
 from collections import UserList, deque
 from collections.abc import Mapping, Set, ValuesView
 from datetime import datetime, timezone
@@ -57,7 +58,8 @@ def stable_repr(value: object) -> str:
         items = sorted(f"{stable_repr(name)}: {stable_repr(look_up(name))}" for name in value)
         return f"{{{', '.join(items)}}}"
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.compare}
+        compared = [each for each in dataclasses.fields(value) if each.compare]
+        fields = {each.name: _field_value(value, each.name, each.repr) for each in compared}
         return f"{type(value).__qualname__}({_fields_text(fields)})"
     if _is_model(value):
         return f"{type(value).__name__}({_fields_text(_model_fields(value))})"
@@ -103,8 +105,14 @@ def _is_model(value: object) -> bool:
 
 
 def _model_fields(model: Any) -> dict[str, object]:
-    declared = {name: getattr(model, name) for name in type(model).model_fields}
+    declared = {name: _field_value(model, name, each.repr) for name, each in type(model).model_fields.items()}
     return declared | dict(sorted((model.model_extra or {}).items()))
+
+
+def _field_value(record: object, name: str, is_shown: bool) -> object:
+    """A field with `repr=False` tells two records apart, but may be a secret that no key should show."""
+    value = getattr(record, name)
+    return value if is_shown else hashlib.sha256(stable_repr(value).encode()).hexdigest()
 
 
 def _fields_text(fields: dict[str, object], separator: str = ", ") -> str:
