@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Generic, TypeVar
 
 from redis.exceptions import DataError, ResponseError
@@ -57,6 +58,20 @@ class Once(Claim[IdemReply]):
     result: bytes | None = None
     # After the block has done the work: whether duplicates will hear of it.
     recorded = False
+
+    def __init__(
+        self,
+        commands: Commands,
+        key: Name,
+        ttl: Duration,
+        *,
+        fingerprint: Name | None,
+        lease: Duration,
+        wait: Duration,
+        takeover: bool,
+    ) -> None:
+        ask = partial(commands.idem, key, ttl, fingerprint=fingerprint, wait=wait, takeover=takeover)
+        super().__init__(commands, key, lease, ask)
 
     def __bool__(self) -> bool:
         return bool(self.reply)

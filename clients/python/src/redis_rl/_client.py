@@ -1,11 +1,10 @@
 """The two clients."""
 
 import functools
-import hashlib
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import redis
 import redis.asyncio
@@ -13,13 +12,15 @@ import redis.asyncio
 from ._arguments import Count, Name
 from ._claims import Once, PageClaim
 from ._commands import Commands, Rules, WhenDown
-from ._decorators import Charge, F, guard
+from ._decorators import F, commands_for, guarded
 from ._durations import Duration
+from ._idempotent import IdempotentGuard
 from ._io import Asyncio, Blocking, Job, as_job, finish
+from ._limit import LimitGuard
 from ._link import link_to
 from ._lock import Lock
 from ._reservation import Reservation
-from ._templates import Call, Template
+from ._templates import Template
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -54,8 +55,9 @@ class Blocks:
         takeover: bool = True,
     ) -> Once:
         """Claims a request. Raises RequestRefused if it is `busy`, a `mismatch` or `unknown`."""
-        ask = partial(self._commands.idem, key, ttl, fingerprint=fingerprint, wait=wait, takeover=takeover)
-        return Once(self._commands, key, lease, ask)
+        return Once(
+            self._commands, key, ttl, fingerprint=fingerprint, lease=lease, wait=wait, takeover=takeover
+        )
 
     def page(
         self,
@@ -90,10 +92,7 @@ class Blocks:
         """Charges `rule`, such as "SLIDE 10 1m", before each call. Raises RateLimited."""
 
         def decorate(function: F) -> F:
-            commands = self._suited_to(function)._commands
-            return guard(
-                function, lambda call: Charge(commands, call.key(key), call.rule(rule), call.function_name)
-            )
+            return guarded(function, LimitGuard(commands_for(function, self._commands), key, rule))
 
         return decorate
 
@@ -110,30 +109,11 @@ class Blocks:
         """Runs the function once for each key. Later calls get what it returned, by way of JSON."""
 
         def decorate(function: F) -> F:
-            once = partial(self._suited_to(function).once, ttl=ttl, lease=lease, wait=wait, takeover=takeover)
-
-            def claim(call: Call) -> Once:
-                text = call.key(fingerprint)
-                return once(
-                    call.idempotency_key(key),
-                    fingerprint=text and hashlib.sha256(text.encode()).digest(),
-                )
-
-            return guard(function, claim)
+            commands = commands_for(function, self._commands)
+            make_once = partial(Once, commands, ttl=ttl, lease=lease, wait=wait, takeover=takeover)
+            return guarded(function, IdempotentGuard(make_once, key, fingerprint))
 
         return decorate
-
-    def _suited_to(self, function: Callable[..., Any]) -> "Blocks":
-        io, is_async = self._commands._io, inspect.iscoroutinefunction(function)
-        if is_async == isinstance(io, Asyncio):
-            return self
-        if isinstance(io, Asyncio):
-            raise TypeError("AsyncRL decorates async functions; use RL for a plain one")
-        off_the_loop = Blocks()
-        off_the_loop._commands = Commands(
-            Asyncio(), self._commands._link.off_the_loop(), self._commands._when_down
-        )
-        return off_the_loop
 
 
 class AsyncRL(Commands, Blocks):

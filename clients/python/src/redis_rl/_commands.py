@@ -69,15 +69,15 @@ class Commands:
     async def _call_waiting(
         self, wait: Duration | None, is_held_up: Callable[[Any], bool], command: str, *words: Word | None
     ) -> Any:
-        """Blocks on the server if there is a seat, and polls if not."""
+        """Blocks on the server if a connection is free for that, and polls if not."""
         wait_s = wait_seconds(wait)
         give_up_at = time.monotonic() + wait_s
-        outages_in_a_row = 0
+        connections, outages_in_a_row = self._link.waiting_connections(), 0
         while wait_s != 0:
             # One outage may be only a cut connection. After two, the client's own retries must decide.
-            is_seated = outages_in_a_row < 2 and self._link.seats().acquire(blocking=False)
+            may_block = outages_in_a_row < 2 and connections.acquire(blocking=False)
             try:
-                if is_seated:
+                if may_block:
                     return await self._link.call_blocking(command, *words, "WAIT", duration(wait_s))
                 if not is_held_up(reply := await self._call(command, *words)):
                     return reply
@@ -85,12 +85,12 @@ class Commands:
             except (TimedOut, PoolFull):
                 outages_in_a_row = 0
             except Unavailable:
-                if not is_seated:
+                if not may_block:
                     raise
                 outages_in_a_row += 1
             finally:
-                if is_seated:
-                    self._link.seats().release()
+                if may_block:
+                    connections.release()
             # Sent again this soon, a call that lost its connection keeps its place.
             pause_s = 0 if outages_in_a_row else random.uniform(*POLL_EVERY_S)
             await self._io.sleep(min(pause_s, max(give_up_at - time.monotonic(), 0)))

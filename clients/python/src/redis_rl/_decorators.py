@@ -1,79 +1,46 @@
-"""Running a plain or an async function inside a block that is made from its arguments."""
+"""What the decorators share: wrapping a plain or an async function alike."""
 
 import functools
 import inspect
-import json
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
-from redis.exceptions import ResponseError
-
-from ._block import Block, ErrorType
-from ._claims import Once
-from ._commands import Commands, log
-from ._errors import RateLimited, ResultNotKept
+from ._commands import Commands
+from ._io import Asyncio
 from ._templates import Call
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Charge(Block):
-    def __init__(self, commands: Commands, key: str, rule: str, function_name: str) -> None:
-        super().__init__(commands)
-        self._key, self._rule, self._function_name = key, rule, function_name
+class Guard(Protocol):
+    """Decides whether a call runs, and gives what its caller gets."""
 
-    async def _enter(self) -> None:
-        try:
-            reply = await self._commands.all({self._key: self._rule})
-        except ResponseError as error:
-            # The module knows it only as "rule 1".
-            error.args = (f"{error} (in the limit {self._rule!r} of {self._function_name})",)
-            raise
-        if not reply:
-            raise RateLimited(reply)
+    def run(self, call: Call) -> Any: ...
 
-    async def _exit(self, error_type: ErrorType) -> None:
-        """A charge stands."""
+    async def run_async(self, call: Call) -> Any: ...
 
 
-def _has_run(block: Block) -> bool:
-    return isinstance(block, Once) and not block
+def commands_for(function: Callable[..., Any], commands: Commands) -> Commands:
+    """An async function must not block its event loop, even with a blocking client."""
+    is_async = inspect.iscoroutinefunction(function)
+    if is_async == isinstance(commands._io, Asyncio):
+        return commands
+    if not is_async:
+        raise TypeError("AsyncRL decorates async functions; use RL for a plain one")
+    return Commands(Asyncio(), commands._link.off_the_loop(), commands._when_down)
 
 
-def _replay(once: Once) -> Any:
-    if once.result is None:
-        raise ResultNotKept(once.key)
-    return json.loads(once.result)
-
-
-def _keep(block: Block, value: Any) -> Any:
-    if isinstance(block, Once):
-        if inspect.iscoroutine(value):
-            value.close()
-            raise TypeError("the function gave a coroutine; put `idempotent` directly on the `async def`")
-        try:
-            block.result = json.dumps(value).encode()
-        except Exception as error:
-            # Raising would release the claim, and let the work be done again.
-            log.warning("%r is recorded without its result: %s", block.key, error)
-    return value
-
-
-def guard(function: F, make_block: Callable[[Call], Block]) -> F:
+def guarded(function: F, guard: Guard) -> F:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError("a generator does its work after the call; use a `with` block inside it")
     signature = inspect.signature(function)
 
     @functools.wraps(function)
     def plain(*args: Any, **kwargs: Any) -> Any:
-        with make_block(Call(function, signature, args, kwargs)) as block:
-            return _replay(cast(Once, block)) if _has_run(block) else _keep(block, function(*args, **kwargs))
+        return guard.run(Call(function, signature, args, kwargs))
 
     @functools.wraps(function)
     async def awaited(*args: Any, **kwargs: Any) -> Any:
-        async with make_block(Call(function, signature, args, kwargs)) as block:
-            if _has_run(block):
-                return _replay(cast(Once, block))
-            return _keep(block, await function(*args, **kwargs))
+        return await guard.run_async(Call(function, signature, args, kwargs))
 
     return cast(F, awaited if inspect.iscoroutinefunction(function) else plain)

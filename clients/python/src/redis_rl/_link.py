@@ -13,9 +13,9 @@ from ._single_try import single_try
 @dataclass(frozen=True)
 class Link:
     call: Send
-    # For a call that blocks on the server. It must have one of the `seats`, and is not retried.
+    # For a call that blocks on the server. It takes one of the `waiting_connections`, and is not retried.
     call_blocking: Send
-    seats: Callable[[], threading.Semaphore]
+    waiting_connections: Callable[[], threading.Semaphore]
 
     def off_the_loop(self) -> "Link":
         """A blocking client's link for async functions. Their waits poll, so that none holds a thread."""
@@ -29,4 +29,6 @@ def link_to(client: Any, io: IO, execute: Send) -> Link:
     def in_turn(send: Send) -> Send:
         return lambda *words: shares.get().send(send, *words)
 
-    return Link(in_turn(execute), in_turn(single_try(client, execute)), lambda: shares.get().seats)
+    return Link(
+        in_turn(execute), in_turn(single_try(client, execute)), lambda: shares.get().waiting_connections
+    )

@@ -28,7 +28,7 @@ class Shares:
         self._starting = io.Gate(for_new_calls)
         self._finishing = io.Gate(pool_size - for_new_calls) if pool_size > 1 else self._starting
         # For calls that block on the server, which must leave other new calls a connection.
-        self.seats = threading.Semaphore(min(pool_size // 2, for_new_calls - 1))
+        self.waiting_connections = threading.Semaphore(min(pool_size // 2, for_new_calls - 1))
         # Makes the error of the latest call anew, if that was an outage. The error itself would keep
         # the pool alive through its traceback.
         self._outage: Callable[[], Unavailable] | None = None

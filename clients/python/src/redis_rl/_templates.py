@@ -48,10 +48,6 @@ class _RuleFormatter(string.Formatter):
         return re.sub(r"\s", lambda space: quote(space[0]), text)
 
 
-def name_of(function: Callable[..., Any]) -> str:
-    return getattr(function, "__qualname__", repr(function))
-
-
 class Call:
     """One call of a decorated function, whose arguments fill templates."""
 
@@ -62,9 +58,13 @@ class Call:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> None:
-        self.function_name = name_of(function)
+        self.function_name = getattr(function, "__qualname__", repr(function))
+        self._function = function
         self._args, self._kwargs, self._bound = args, kwargs, signature.bind(*args, **kwargs)
         self._bound.apply_defaults()
+
+    def run(self) -> Any:
+        return self._function(*self._args, **self._kwargs)
 
     def key(self, template: Template) -> str:
         return self._fill(template, _KeyFormatter())
