@@ -1,21 +1,27 @@
 //! What the fuzz targets run. The tests below run the same on seeded input.
 
-use crate::rule::bucket::Rate;
-use crate::rule::change::{Change, Stored};
-use crate::rule::codec::{Kind, Writer};
-use crate::rule::describe::describe;
-use crate::rule::error::Result;
-use crate::rule::fixed::Window;
-use crate::rule::limiter::{Limiter, Mode, Rule};
-use crate::rule::receipt::Receipt;
-use crate::rule::throttle::Throttle;
-use crate::rule::time::{Millis, Now};
-use crate::rule::{MAX_COUNT, idem, lease, lock, page};
+use strum::VariantArray;
+
+use crate::core::MAX_COUNT;
+use crate::core::change::{Change, Stored};
+use crate::core::codec::{Kind, Writer};
+use crate::core::error::Result;
+use crate::core::time::{Millis, Now};
+use crate::decide::claim::finish;
+use crate::decide::claim::idem;
+use crate::decide::claim::lock;
+use crate::decide::claim::page;
+use crate::decide::combined::receipt::Receipt;
+use crate::decide::describe::describe;
+use crate::decide::limit::bucket::Rate;
+use crate::decide::limit::fixed::Window;
+use crate::decide::limit::rule::{Check, Limiter, Mode, Rule};
+use crate::decide::limit::throttle::Throttle;
 
 const NOW_US: u64 = 1_800_000_000_000_000;
 const SPAN: Millis = Millis(1_000);
 
-/// Each line is an argument. Every error must be short, printable ASCII.
+/// Each entry is an argument. Every error must be short, printable ASCII.
 pub fn arguments(data: &[u8]) {
     let args: Vec<&[u8]> = data.split(|byte| *byte == b'\n').collect();
     for error in crate::command::parse_every_way(&args) {
@@ -29,10 +35,8 @@ pub fn arguments(data: &[u8]) {
 pub fn stored_value(data: &[u8]) {
     use_every_way(data);
     if let [kind, tail_bytes, rest @ ..] = data {
-        use Kind::{Ban, Bucket, Idem, Lock, Page, Receipt, Slide};
         let (fields, tail) = rest.split_at(rest.len().saturating_sub(usize::from(*tail_bytes)));
-        let mut writer =
-            Writer::new([Slide, Bucket, Ban, Receipt, Page, Idem, Lock][usize::from(kind % 7)], 0);
+        let mut writer = Writer::new(Kind::VARIANTS[usize::from(*kind) % Kind::VARIANTS.len()], 0);
         for byte in fields {
             writer.u8(*byte);
         }
@@ -58,18 +62,25 @@ fn use_every_way(value: &[u8]) {
 
 fn changes(stored: Option<Stored>, now: Now) -> Vec<Result<Change>> {
     let mode = page::Mode::Claim { owner: b"a", lease: SPAN };
-    let request =
-        page::Request { limit: 2, offset: 4, window: SPAN, mode, max_limit: 2, any_order: true, repeats: 1 };
+    let request = page::PageRequest {
+        limit: 2,
+        offset: 4,
+        window: SPAN,
+        mode,
+        max_limit: 2,
+        any_order: true,
+        repeats: 1,
+    };
     let mut changes = vec![
-        lease::extend(stored, b"a", SPAN, now).map(|done| done.1),
-        lease::release(stored, b"a", None, now).map(|done| done.1),
-        lease::commit(stored, b"a", None, now).map(|done| done.1),
+        finish::extend(stored, b"a", SPAN, now).map(|done| done.1),
+        finish::release(stored, b"a", None, now).map(|done| done.1),
+        finish::commit(stored, b"a", None, now).map(|done| done.1),
         Throttle::new(5, 1, 1).and_then(|throttle| throttle.decide(1, stored, now)).map(|done| done.1),
         Receipt::read(stored, now.ms).map(|receipt| receipt.map_or(Change::Keep, |receipt| receipt.write())),
         page::Guard::read(stored, now.ms)
             .and_then(|mut guard| guard.request(&request).map(|_| guard.change())),
         lock::Lock::read(stored, now).and_then(|mut lock| {
-            lock.acquire(b"a", b"", lock::Terms { lease: SPAN, permits: 2 }, &mut lock::LastFence(0))?;
+            lock.acquire(b"a", b"", lock::Terms { lease: SPAN, permits: 2 }, &lock::LastFence::new(0))?;
             Ok(lock.change())
         }),
         idem::Idem::read(stored, now.ms).map(|mut idem| {
@@ -89,11 +100,12 @@ fn changes(stored: Option<Stored>, now: Now) -> Vec<Result<Change>> {
                 mode,
                 ban: Some(SPAN),
                 max_delay: Millis::ZERO,
+                wait: Millis::ZERO,
             };
-            let decision = rule.decide(stored, now);
-            let mark = decision.as_ref().map(|decision| decision.mark).unwrap_or_default();
+            let decision = rule.check(Check { charges: true, ..Check::default() }, stored, now);
+            let charge_id = decision.as_ref().map(|decision| decision.charge_id).unwrap_or_default();
             changes.push(decision.map(|decision| decision.change));
-            changes.push(rule.settle(mark, 1, stored, now));
+            changes.push(rule.settle(charge_id, 1, stored, now));
         }
     }
     changes
@@ -123,7 +135,9 @@ mod tests {
         for change in written {
             let Change::Put { value, .. } = change else { continue };
             stored_value(&value);
-            let Some(kind) = b"SBXRPIL".iter().position(|kind| value.get(3) == Some(kind)) else { continue };
+            let Some(kind) = Kind::VARIANTS.iter().position(|kind| Kind::of(&value) == Some(*kind)) else {
+                continue;
+            };
             let tail_bytes = value.len() - 13 - usize::from(value[9]);
             for _ in 0..200 {
                 let mut data = [&[kind as u8, tail_bytes as u8], &value[13..]].concat();

@@ -15,39 +15,28 @@
 )]
 
 mod command;
+mod core;
+mod decide;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod reply;
-mod rule;
 #[allow(unsafe_code)]
 mod server;
-mod stats;
 mod wait;
 
-use server::{Registrar, settings};
+use server::{Module, Registrar};
 
-fn register(registrar: &Registrar) -> Result<(), String> {
-    registrar.command::<command::Fixed>()?;
-    registrar.command::<command::Slide>()?;
-    registrar.command::<command::Bucket>()?;
-    registrar.command::<command::All>()?;
-    registrar.command::<command::Reserve>()?;
-    registrar.command::<command::Settle>()?;
-    registrar.command::<command::Lock>()?;
-    registrar.command::<command::Idem>()?;
-    registrar.command::<command::Page>()?;
-    registrar.command::<command::Extend>()?;
-    registrar.command::<command::Release>()?;
-    registrar.command::<command::Commit>()?;
-    registrar.command::<command::Info>()?;
-    if settings::cl_throttle() {
-        registrar.command::<command::Throttle>()?;
+/// This is the module as the server loads it.
+struct RedisRl;
+
+impl Module for RedisRl {
+    fn register(registrar: &Registrar) -> Result<(), String> {
+        command::enabled().try_for_each(|command| registrar.add(command))
     }
-    Ok(())
+
+    fn free_statics() {
+        wait::forget_all();
+        jiff::tz::db().reset();
+    }
 }
 
-/// The server frees nothing that a module's statics own.
-fn unload() {
-    wait::forget_all();
-    jiff::tz::db().reset();
-}
+server::entry_points!(RedisRl);

@@ -1,9 +1,9 @@
 //! `RL.EXTEND`.
 
-use super::words;
-use crate::rule::error::Result;
-use crate::rule::lease;
-use crate::server::spec::{Effect, Keys, Param, Spec};
+use super::arguments::key_and_words;
+use crate::core::error::Result;
+use crate::decide::claim::finish;
+use crate::server::spec::{Effect, Keys, Param, Release, Spec};
 use crate::server::{Arg, Command, Context};
 
 pub struct Extend;
@@ -13,18 +13,19 @@ impl Command for Extend {
         name: c"rl.extend",
         summary: c"Lengthens the lease of a lock, an idempotency claim or a page claim.",
         complexity: c"O(N) for N holds or claims",
+        since: Release::V0_1,
         effect: Effect::Finishes,
         keys: Keys::First,
         arity: 4,
         params: &[Param::KEY, Param::text(c"owner"), Param::text(c"lease")],
     };
 
-    fn run(ctx: &mut Context, key: Arg, args: &[Arg]) -> Result<()> {
-        let mut words = words(args);
+    fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
+        let (key, mut words) = key_and_words(args)?;
         let (owner, lease) = (words.name("owner")?, words.duration("lease")?);
         let now = ctx.now();
         let key = ctx.open(key, now)?;
-        let (lease_left, change) = lease::extend(key.stored(), owner, lease, now)?;
+        let (lease_left, change) = finish::extend(key.stored(), owner, lease, now)?;
         key.apply(&change.confirmed_if(lease_left.is_some()))?;
         ctx.reply_count(lease_left.unwrap_or_default().0);
         Ok(())

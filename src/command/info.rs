@@ -1,8 +1,9 @@
 //! `RL.INFO`.
 
-use crate::rule::describe::{Field, Value, describe};
-use crate::rule::error::Result;
-use crate::server::spec::{Effect, Keys, Param, Spec};
+use super::arguments::key_and_words;
+use crate::core::error::Result;
+use crate::decide::describe::{Field, Value, describe};
+use crate::server::spec::{Effect, Keys, Param, Release, Spec};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
 
@@ -13,14 +14,17 @@ impl Command for Info {
         name: c"rl.info",
         summary: c"Describes what a key of redis-rl holds, for people.",
         complexity: c"O(N) for N holds, claims or rules",
+        since: Release::V0_1,
         effect: Effect::Reads,
         keys: Keys::First,
         arity: 2,
         params: &[Param::KEY],
     };
 
-    fn run(ctx: &mut Context, name: Arg, _args: &[Arg]) -> Result<()> {
-        let (now, waiting) = (ctx.now(), wait::waiting_for(ctx, name));
+    fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
+        let (name, _) = key_and_words(args)?;
+        let now = ctx.now();
+        let waiting = wait::waiters_at(ctx, name, now).count;
         let key = ctx.open_to_read(name, now)?;
         match key.stored().map_or(Ok(None), |stored| describe(stored, waiting, now))? {
             Some(fields) => reply_fields(key.ctx, &fields),

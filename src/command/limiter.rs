@@ -1,12 +1,15 @@
 //! `RL.FIXED`, `RL.SLIDE` and `RL.BUCKET`.
 
-use super::syntax::rule::{self, Family};
-use super::words;
-use crate::reply;
-use crate::rule::error::Result;
-use crate::server::spec::{Effect, Keys, Param, Shape, Spec};
+use std::convert::identity;
+
+use super::arguments::key_and_words;
+use super::{reply, stats};
+use crate::core::error::Result;
+use crate::decide::limit::rule::Verdict;
+use crate::decide::limit::text::{self, Family};
+use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
 use crate::server::{Arg, Command, Context};
-use crate::stats::{self, Verdicts};
+use crate::wait::{self, Replying};
 
 const LIMIT: Param = Param::integer(c"limit");
 const WINDOW: Param = Param::text(c"window");
@@ -15,16 +18,12 @@ const MODE: Param =
     Param::new(c"mode", Shape::OneOf(&[Param::flag(c"peek", c"PEEK"), Param::flag(c"force", c"FORCE")]))
         .optional();
 const BAN: Param = Param::text(c"duration").after(c"BAN").optional();
+const WAIT: Param = Param::text(c"wait").after(c"WAIT").optional().since(Release::V0_2);
 
 #[inline(always)]
-fn run(family: Family, counts: &Verdicts, ctx: &mut Context, key: Arg, args: &[Arg]) -> Result<()> {
-    let rule = rule::parse(family, words(args))?;
-    let now = ctx.now();
-    let key = ctx.open(key, now)?;
-    let decision = rule.decide(key.stored(), now)?;
-    key.apply(&decision.change)?;
-    reply::verdict(ctx, counts, &decision.verdict);
-    Ok(())
+fn run(family: Family, ctx: &mut Context, args: &[Arg], reply: fn(Replying, &Verdict)) -> Result<()> {
+    let (key, words) = key_and_words(args)?;
+    wait::admit(ctx, &[key], text::parse(family, words)?, identity, reply)
 }
 
 pub struct Fixed;
@@ -35,6 +34,7 @@ impl Command for Fixed {
         summary:
             c"Admits up to a limit in a window that starts with the first call, or follows the calendar.",
         complexity: c"O(1)",
+        since: Release::V0_1,
         effect: Effect::Grants,
         keys: Keys::First,
         arity: -4,
@@ -46,11 +46,12 @@ impl Command for Fixed {
             MODE,
             BAN,
             Param::text(c"zone").after(c"ALIGN").optional(),
+            WAIT,
         ],
     };
 
-    fn run(ctx: &mut Context, key: Arg, args: &[Arg]) -> Result<()> {
-        run(Family::Fixed, &stats::FIXED, ctx, key, args)
+    fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
+        run(Family::Fixed, ctx, args, |to, verdict| reply::verdict(to, &stats::FIXED, verdict))
     }
 }
 
@@ -61,12 +62,12 @@ impl Command for Slide {
         name: c"rl.slide",
         summary: c"Admits up to a limit in any span of the window's length.",
         complexity: c"O(log N) amortized, for N hits in the window",
-        params: &[Param::KEY, LIMIT, WINDOW, COST, MODE, BAN],
+        params: &[Param::KEY, LIMIT, WINDOW, COST, MODE, BAN, WAIT],
         ..Fixed::SPEC
     };
 
-    fn run(ctx: &mut Context, key: Arg, args: &[Arg]) -> Result<()> {
-        run(Family::Slide, &stats::SLIDE, ctx, key, args)
+    fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
+        run(Family::Slide, ctx, args, |to, verdict| reply::verdict(to, &stats::SLIDE, verdict))
     }
 }
 
@@ -85,11 +86,12 @@ impl Command for Bucket {
             BAN,
             Param::integer(c"capacity").after(c"BURST").optional(),
             Param::text(c"delay").after(c"MAXDELAY").optional(),
+            WAIT,
         ],
         ..Fixed::SPEC
     };
 
-    fn run(ctx: &mut Context, key: Arg, args: &[Arg]) -> Result<()> {
-        run(Family::Bucket, &stats::BUCKET, ctx, key, args)
+    fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
+        run(Family::Bucket, ctx, args, |to, verdict| reply::verdict(to, &stats::BUCKET, verdict))
     }
 }

@@ -1,13 +1,16 @@
 //! `RL.LOCK`.
 
-use super::syntax::{Words, contradiction};
-use super::words;
-use crate::rule::error::Result;
-use crate::rule::lock::{self, MAX_PERMITS, Terms};
-use crate::rule::time::Millis;
-use crate::server::spec::{Effect, Keys, Param, Shape, Spec};
+use super::arguments::key_and_words;
+use super::stats;
+use crate::core::error::Result;
+use crate::decide::claim::lock::{LastFence, Outcome};
+use crate::decide::claim::lock_request::LockRequest;
+use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
 use crate::server::{Arg, Command, Context};
-use crate::wait::{self, Answer, Caller};
+use crate::wait::{self, Replying};
+
+/// `RL.LOCK` and the `LOCK` rule share this.
+pub static LAST_FENCE: LastFence = LastFence::new(0);
 
 pub struct Lock;
 
@@ -16,6 +19,7 @@ impl Command for Lock {
         name: c"rl.lock",
         summary: c"Takes a reentrant, fair, fenced lock, a permit of a semaphore or a read lock.",
         complexity: c"O(N) for N holds",
+        since: Release::V0_1,
         effect: Effect::GrantsOrWaits,
         keys: Keys::First,
         arity: -4,
@@ -36,36 +40,21 @@ impl Command for Lock {
         ],
     };
 
-    fn run(ctx: &mut Context, name: Arg, args: &[Arg]) -> Result<()> {
-        let (caller, terms) = parse(words(args))?;
-        let now = ctx.now();
-        let arrival = wait::arrive(ctx, name, &caller, now);
-        let key = ctx.open(name, now)?;
-        let mut lock = lock::Lock::read(key.stored(), now)?;
-        let outcome = wait::with_last_fence(|last| {
-            lock.acquire_behind(arrival.queued_for, caller.owner, caller.tag, terms, last)
-        })?;
-        let change = lock.change();
-        drop(lock);
-        key.apply(&change)?;
-        arrival.answer_or_wait(ctx, name, &caller, &Answer::Lock(outcome), now);
-        Ok(())
+    fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
+        let (key, words) = key_and_words(args)?;
+        wait::admit(ctx, &[key], LockRequest::parse(words, &LAST_FENCE)?, LockRequest::into_owned, reply)
     }
 }
 
 #[inline]
-pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<(Caller<'a>, Terms)> {
-    let (owner, lease) = (words.name("owner")?, words.duration("lease")?);
-    let (mut id, mut wait, mut permits) = (&[][..], Millis::ZERO, None);
-    while let Some(option) = words.option(&["ID", "WAIT", "SHARED", "PERMITS"])? {
-        match option {
-            "ID" => id = words.name(option)?,
-            "WAIT" => wait = words.duration_or_zero(option)?,
-            _ if permits.is_some() => return Err(contradiction("SHARED", "PERMITS")),
-            "SHARED" => permits = Some(MAX_PERMITS),
-            _ => permits = Some(words.count_within(option, 1, MAX_PERMITS.into())? as u16),
-        }
+fn reply(to: Replying, outcome: &Outcome) {
+    let elements = match *outcome {
+        Outcome::Granted { fence, holds, lease_left } => [1, fence, holds as u64, lease_left.0],
+        Outcome::Refused { retry_after } => [0, 0, 0, retry_after.0],
+    };
+    stats::LOCK.count(elements[0] == 1);
+    to.ctx.reply_array(elements.len());
+    for element in elements {
+        to.ctx.reply_count(element);
     }
-    let terms = Terms { lease, permits: permits.unwrap_or(1) };
-    Ok((Caller { owner, tag: id, terms: wait::Terms::Lock(terms), wait }, terms))
 }

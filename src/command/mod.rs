@@ -1,6 +1,7 @@
-//! A file for each command: its description, then parse, decide, apply and reply.
+//! Each command has a file here, which describes it, parses its arguments and writes its reply.
 
 mod all;
+mod arguments;
 mod commit;
 mod extend;
 mod idem;
@@ -9,46 +10,52 @@ mod limiter;
 mod lock;
 mod page;
 mod release;
+mod reply;
 mod reserve;
 mod settle;
-mod syntax;
+mod stats;
 mod throttle;
 
-pub use all::All;
-pub use commit::Commit;
-pub use extend::Extend;
-pub use idem::Idem;
-pub use info::Info;
-pub use limiter::{Bucket, Fixed, Slide};
-pub use lock::Lock;
-pub use page::Page;
-pub use release::Release;
-pub use reserve::Reserve;
-pub use settle::Settle;
-pub use throttle::Throttle;
+use crate::server::{Registration, settings};
 
-use self::syntax::Words;
-use crate::server::Arg;
+const ALWAYS: &[Registration] = &[
+    Registration::of::<limiter::Fixed>(),
+    Registration::of::<limiter::Slide>(),
+    Registration::of::<limiter::Bucket>(),
+    Registration::of::<all::All>(),
+    Registration::of::<reserve::Reserve>(),
+    Registration::of::<settle::Settle>(),
+    Registration::of::<page::Page>(),
+    Registration::of::<idem::Idem>(),
+    Registration::of::<lock::Lock>(),
+    Registration::of::<extend::Extend>(),
+    Registration::of::<release::Release>(),
+    Registration::of::<commit::Commit>(),
+    Registration::of::<info::Info>(),
+];
 
-#[inline]
-fn words<'a>(args: &[Arg<'a>]) -> Words<impl Iterator<Item = &'a [u8]>> {
-    Words::new(args.iter().map(|arg| arg.bytes()))
+/// Lists the commands that the module has under its settings.
+pub fn enabled() -> impl Iterator<Item = Registration> {
+    ALWAYS.iter().copied().chain(settings::cl_throttle().then_some(Registration::of::<throttle::Throttle>()))
 }
 
 /// Gives the same arguments to every parser, and collects their errors.
 #[cfg(any(test, fuzzing))]
-pub fn parse_every_way(args: &[&[u8]]) -> Vec<crate::rule::error::Error> {
-    use syntax::rule::{self, Family};
-    let words = || Words::new(args.iter().copied());
+pub fn parse_every_way(args: &[&[u8]]) -> Vec<crate::core::error::Error> {
+    use strum::VariantArray;
+
+    use crate::decide::claim::{idem_request::IdemRequest, lock_request::LockRequest};
+    use crate::decide::combined::rules::AnyRule;
+    use crate::decide::limit::text::{self, Family};
+
+    let words = || crate::core::words::Words::new(args.iter().copied());
     let mut errors = vec![
-        lock::parse(words()).err(),
-        idem::parse(words()).err(),
+        LockRequest::parse(words(), &lock::LAST_FENCE).err(),
+        IdemRequest::parse(words()).err(),
         page::parse(words()).err(),
         throttle::parse(words()).err(),
-        rule::parse_text(&args.join(&b' ')).err(),
+        AnyRule::parse(&args.join(&b' ')).err(),
     ];
-    errors.extend(
-        [Family::Fixed, Family::Slide, Family::Bucket].map(|family| rule::parse(family, words()).err()),
-    );
+    errors.extend(Family::VARIANTS.iter().map(|family| text::parse(*family, words()).err()));
     errors.into_iter().flatten().collect()
 }

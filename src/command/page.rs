@@ -1,19 +1,33 @@
 //! `RL.PAGE`.
 
-use super::syntax::{Words, contradiction, needs_owner};
-use super::words;
-use crate::rule::MAX_COUNT;
-use crate::rule::error::Result;
-use crate::rule::lease::DEFAULT_LEASE;
-use crate::rule::page::{Guard, Mode, Request, Status};
-use crate::server::spec::{Effect, Keys, Param, Shape, Spec};
+use strum::{IntoStaticStr, VariantArray};
+
+use super::arguments::key_and_words;
+use super::{reply, stats};
+use crate::core::MAX_COUNT;
+use crate::core::error::Result;
+use crate::core::words::mistake::{contradiction, needs_owner};
+use crate::core::words::{Keyword, Words};
+use crate::decide::claim::lease::DEFAULT_LEASE;
+use crate::decide::claim::page::{Guard, Mode, PageRequest, Status};
+use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
 use crate::server::{Arg, Command, Context};
-use crate::{reply, stats};
 
 const CLAIM: Param = Param::new(
     c"claim",
     Shape::Block(&[Param::text(c"owner").after(c"OWNER"), Param::text(c"lease").after(c"LEASE").optional()]),
 );
+
+#[derive(Clone, Copy, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "UPPERCASE")]
+enum Opt {
+    Owner,
+    MaxLimit,
+    Peek,
+    Lease,
+    AnyOrder,
+    Repeats,
+}
 
 pub struct Page;
 
@@ -22,6 +36,7 @@ impl Command for Page {
         name: c"rl.page",
         summary: c"Guards a paginated export, so that a caller gets each row once per window.",
         complexity: c"O(N) for N separate ranges and claims",
+        since: Release::V0_1,
         effect: Effect::Grants,
         keys: Keys::First,
         arity: -5,
@@ -37,8 +52,9 @@ impl Command for Page {
         ],
     };
 
-    fn run(ctx: &mut Context, key: Arg, args: &[Arg]) -> Result<()> {
-        let request = parse(words(args))?;
+    fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
+        let (key, words) = key_and_words(args)?;
+        let request = parse(words)?;
         let now = ctx.now();
         let key = ctx.open(key, now)?;
         let mut guard = Guard::read(key.stored(), now.ms)?;
@@ -61,8 +77,8 @@ impl Command for Page {
 }
 
 #[inline]
-pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Request<'a>> {
-    let mut request = Request {
+pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<PageRequest<'a>> {
+    let mut request = PageRequest {
         limit: words.count_within("limit", 1, MAX_COUNT)?,
         offset: words.count("offset")?,
         window: words.duration("window")?,
@@ -72,20 +88,20 @@ pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Req
         repeats: 0,
     };
     let (mut owner, mut lease) = (None, None);
-    while let Some(option) = words.option(&["OWNER", "MAXLIMIT", "PEEK", "LEASE", "ANYORDER", "REPEATS"])? {
+    while let Some(option) = words.option::<Opt>()? {
         match option {
-            "OWNER" => owner = Some(words.name(option)?),
-            "MAXLIMIT" => request.max_limit = words.count(option)?,
-            "PEEK" => request.mode = Mode::Peek,
-            "LEASE" => lease = Some(words.duration(option)?),
-            "ANYORDER" => request.any_order = true,
-            _ => request.repeats = words.count(option)?,
+            Opt::Owner => owner = Some(words.name(option.name())?),
+            Opt::MaxLimit => request.max_limit = words.count(option.name())?,
+            Opt::Peek => request.mode = Mode::Peek,
+            Opt::Lease => lease = Some(words.duration(option.name())?),
+            Opt::AnyOrder => request.any_order = true,
+            Opt::Repeats => request.repeats = words.count(option.name())?,
         }
     }
     match owner {
         Some(_) if request.mode == Mode::Peek => Err(contradiction("PEEK", "OWNER")),
         Some(owner) => {
-            Ok(Request { mode: Mode::Claim { owner, lease: lease.unwrap_or(DEFAULT_LEASE) }, ..request })
+            Ok(PageRequest { mode: Mode::Claim { owner, lease: lease.unwrap_or(DEFAULT_LEASE) }, ..request })
         }
         None if lease.is_some() => Err(needs_owner("LEASE")),
         None => Ok(request),

@@ -1,11 +1,19 @@
 //! `RL.RELEASE`.
 
-use super::words;
-use crate::rule::error::Result;
-use crate::rule::lease;
-use crate::server::spec::{Effect, Keys, Param, Spec};
+use strum::{IntoStaticStr, VariantArray};
+
+use super::arguments::key_and_words;
+use crate::core::error::Result;
+use crate::decide::claim::finish;
+use crate::server::spec::{self, Effect, Keys, Param, Spec};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
+
+#[derive(Clone, Copy, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "UPPERCASE")]
+enum Opt {
+    Id,
+}
 
 pub struct Release;
 
@@ -14,24 +22,25 @@ impl Command for Release {
         name: c"rl.release",
         summary: c"Gives up a hold on a lock, an idempotency claim or a page claim.",
         complexity: c"O(N) for N holds or claims",
+        since: spec::Release::V0_1,
         effect: Effect::Finishes,
         keys: Keys::First,
         arity: -3,
         params: &[Param::KEY, Param::text(c"owner"), Param::text(c"id").after(c"ID").optional()],
     };
 
-    fn run(ctx: &mut Context, name: Arg, args: &[Arg]) -> Result<()> {
-        let mut words = words(args);
+    fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
+        let (name, mut words) = key_and_words(args)?;
         let (owner, mut id) = (words.name("owner")?, None);
-        while let Some(option) = words.option(&["ID"])? {
-            id = Some(words.name(option)?);
+        while let Some(Opt::Id) = words.option()? {
+            id = Some(words.name("ID")?);
         }
         let now = ctx.now();
         let key = ctx.open(name, now)?;
-        let (released, change) = lease::release(key.stored(), owner, id, now)?;
+        let (released, change) = finish::release(key.stored(), owner, id, now)?;
         key.apply(&change)?;
         if released {
-            wait::serve(ctx, name, now);
+            wait::wake(ctx, &[name], false, now);
         }
         ctx.reply_integer(released.into());
         Ok(())

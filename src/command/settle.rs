@@ -1,15 +1,11 @@
 //! `RL.SETTLE`.
 
-use std::iter;
-
-use super::all::check_pairs;
-use super::syntax::rule::parse_text;
-use super::words;
-use crate::rule::change::Change;
-use crate::rule::error::{Error, Result};
-use crate::rule::receipt::Receipt;
-use crate::server::spec::{Effect, Keys, Param, Shape, Spec};
-use crate::server::{Arg, Command, Context};
+use super::arguments::{key_and_words, pairs, receipt_and_keys};
+use crate::core::error::Result;
+use crate::decide::combined::settlement::Settlement;
+use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
+use crate::server::{Arg, Command, Context, OpenKeys};
+use crate::wait;
 
 pub struct Settle;
 
@@ -18,6 +14,7 @@ impl Command for Settle {
         name: c"rl.settle",
         summary: c"Replaces the reserved costs on a receipt with the real ones, once.",
         complexity: c"O(N) for N keys, plus the later hits of a sliding window that is refunded",
+        since: Release::V0_1,
         effect: Effect::Finishes,
         keys: Keys::FirstThenEveryOther,
         arity: -4,
@@ -31,29 +28,19 @@ impl Command for Settle {
         ],
     };
 
-    fn run(ctx: &mut Context, receipt_name: Arg, args: &[Arg]) -> Result<()> {
-        check_pairs("cost", args.len())?;
-        let names = args.iter().copied().step_by(2);
-        let mut words = words(args);
-        let real_costs: Vec<_> =
-            names.clone().map(|_| Ok((words.word("key")?, words.count("cost")?))).collect::<Result<_>>()?;
+    fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
+        let (receipt, mut words) = key_and_words(args)?;
+        let pairs = pairs("cost", args.get(1..).unwrap_or_default())?;
+        let real_costs =
+            pairs.iter().map(|_| Ok((words.word("key")?, words.count("cost")?))).collect::<Result<_>>()?;
+        let settlement = Settlement { receipt_name: receipt.bytes(), real_costs };
 
-        let now = ctx.now();
-        let keys = ctx.open_all(iter::once(receipt_name).chain(names), now)?;
-        let Some(mut receipt) = Receipt::read(keys.stored().next().flatten(), now.ms)? else {
-            keys.ctx.reply_integer(0);
-            return Ok(());
-        };
-        let mut changes = vec![Change::Confirm];
-        if let Some(lines) = receipt.settle(&real_costs)? {
-            changes = vec![receipt.write()];
-            for ((line, stored), (_, real_cost)) in lines.iter().zip(keys.stored().skip(1)).zip(real_costs) {
-                let rule = parse_text(line.rule_text).map_err(|_| Error::Damaged)?;
-                changes.push(rule.settle(line.mark, real_cost, stored, now)?);
-            }
-        }
-        keys.apply(changes.iter().chain(iter::repeat(&Change::Keep)))?;
-        ctx.reply_integer(1);
+        let (now, names) = (ctx.now(), receipt_and_keys(receipt, pairs));
+        let keys = ctx.open_all(names.iter().copied(), now)?;
+        let (has_receipt, changes) = keys.with_stored(|stored| settlement.decide(stored, now))?;
+        keys.apply_all(&changes)?;
+        wait::wake(ctx, &names, false, now);
+        ctx.reply_integer(has_receipt.into());
         Ok(())
     }
 }

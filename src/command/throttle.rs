@@ -1,13 +1,14 @@
 //! `CL.THROTTLE`, with redis-cell's arguments and reply.
 
-use super::syntax::{self, Words};
-use super::words;
-use crate::rule::error::Result;
-use crate::rule::time::Millis;
-use crate::rule::{MAX_COUNT, throttle};
-use crate::server::spec::{Effect, Keys, Param, Spec};
+use super::arguments::key_and_words;
+use super::stats;
+use crate::core::MAX_COUNT;
+use crate::core::error::Result;
+use crate::core::time::Millis;
+use crate::core::words::{self, Words};
+use crate::decide::limit::throttle;
+use crate::server::spec::{Effect, Keys, Param, Release, Spec};
 use crate::server::{Arg, Command, Context};
-use crate::stats;
 
 pub struct Throttle;
 
@@ -16,6 +17,7 @@ impl Command for Throttle {
         name: c"cl.throttle",
         summary: c"redis-cell's rate limiter. The first element of its reply is 1 when the call is refused.",
         complexity: c"O(1)",
+        since: Release::V0_1,
         effect: Effect::Grants,
         keys: Keys::First,
         arity: -5,
@@ -28,8 +30,9 @@ impl Command for Throttle {
         ],
     };
 
-    fn run(ctx: &mut Context, key: Arg, args: &[Arg]) -> Result<()> {
-        let (throttle, quantity) = parse(words(args))?;
+    fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
+        let (key, words) = key_and_words(args)?;
+        let (throttle, quantity) = parse(words)?;
         let now = ctx.now();
         let key = ctx.open(key, now)?;
         let (outcome, change) = throttle.decide(quantity, key.stored(), now)?;
@@ -51,12 +54,12 @@ pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<(th
     // Callers pass a limit less one, so -1 is how they shut a key.
     let limit = match words.word("max_burst")? {
         b"-1" => 0,
-        word => syntax::count("max_burst", word, 0, MAX_COUNT - 1)?.saturating_add(1),
+        word => words::count("max_burst", word, 0, MAX_COUNT - 1)?.saturating_add(1),
     };
     let count = words.count_within("count", 1, MAX_COUNT)?;
     let period_s = words.count_within("period", 1, Millis::MAX.0 / 1_000)?;
     let quantity =
-        words.optional_word().map_or(Ok(1), |word| syntax::count("quantity", word, 0, MAX_COUNT))?;
+        words.optional_word().map_or(Ok(1), |word| words::count("quantity", word, 0, MAX_COUNT))?;
     words.finish()?;
     Ok((throttle::Throttle::new(limit, count, period_s)?, quantity))
 }

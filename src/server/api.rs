@@ -1,6 +1,11 @@
 //! The functions of the module API that this crate calls, and the check that the server has them.
 
+use std::ffi::c_int;
+
 use linkme::distributed_slice;
+
+pub(super) const OK: c_int = redis_module::raw::REDISMODULE_OK as c_int;
+pub(super) const ERR: c_int = redis_module::raw::REDISMODULE_ERR as c_int;
 
 /// One entry for each use of `api!`. It gives the function's name if the server lacks it.
 #[distributed_slice]

@@ -1,13 +1,11 @@
 //! What the server knows about the call in progress.
 
-use std::ffi::{CStr, CString, c_int};
-use std::{ptr, slice};
+use std::ffi::{CString, c_int};
+use std::ptr;
 
 use redis_module::raw::{self, RedisModuleCtx};
 
-use super::string::{Arg, OwnedArg};
-use crate::rule::error::{Error, Result};
-use crate::rule::time::Now;
+use crate::core::time::Now;
 
 /// Without this option Valkey refuses `CLUSTER MIGRATESLOTS`. The crate has no name for it.
 const HANDLES_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
@@ -26,6 +24,15 @@ impl Context {
         Self { raw }
     }
 
+    /// Gives our form of a context that `redis-module` has passed to an event handler.
+    pub(super) fn of(ctx: &redis_module::Context) -> Self {
+        Self { raw: ctx.ctx }
+    }
+
+    pub(super) fn for_the_crate(&self) -> redis_module::Context {
+        redis_module::Context::new(self.raw)
+    }
+
     /// Read once a call. The API's own microsecond clock needs Redis 7.2.
     #[inline]
     pub fn now(&self) -> Now {
@@ -41,7 +48,18 @@ impl Context {
         unsafe { api!(RedisModule_GetSelectedDb)(self.raw) }
     }
 
-    fn has_flag(&self, flag: u32) -> bool {
+    /// Only a timer may call this, since a command would move its client to that database.
+    pub fn select_db(&mut self, db: i32) {
+        // SAFETY: the context is live, and the server checks the number.
+        unsafe { api!(RedisModule_SelectDb)(self.raw, db) };
+    }
+
+    pub fn client_id(&self) -> u64 {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_GetClientId)(self.raw) }
+    }
+
+    pub(super) fn has_flag(&self, flag: u32) -> bool {
         // SAFETY: the context is live.
         unsafe { api!(RedisModule_GetContextFlags)(self.raw) as u32 & flag != 0 }
     }
@@ -69,73 +87,15 @@ impl Context {
         self.has_flag(raw::REDISMODULE_CTX_FLAGS_MULTI | raw::REDISMODULE_CTX_FLAGS_LUA)
     }
 
-    pub fn is_primary(&self) -> bool {
-        self.has_flag(raw::REDISMODULE_CTX_FLAGS_MASTER)
-    }
-
     /// Replicating anything while this holds fails one of the server's assertions.
     pub fn writes_are_paused(&self) -> bool {
         // SAFETY: it takes no argument, and the context shows that we are on the main thread.
         unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 }
     }
 
-    /// Whether a client could write `key` here now. The server checks that for commands, not timers.
-    ///
-    /// This sends a write that can change nothing through the checks that a script's writes get:
-    /// the slot's owner, `min-replicas-to-write` and disk errors.
-    pub fn check_writable(&mut self, key: Arg) -> Result<()> {
-        match self.call(c"PEXPIREAT", &[key.bytes(), b"0", b"GT"], Checks::OfScripts) {
-            Ok(_) => Ok(()),
-            Err(text) if text.starts_with("NOREPLICAS") || text.starts_with("MISCONF") => {
-                Err(Error::Unavailable(text.into()))
-            }
-            Err(_) => {
-                Err(Error::Unavailable("TRYAGAIN this node no longer serves the key; ask again".into()))
-            }
-        }
+    pub(super) fn info_field(&self, section: &str, name: &str) -> Option<String> {
+        Some(self.for_the_crate().server_info(section).field(name)?.to_string_lossy())
     }
-
-    /// Runs a command without replicating it. Gives an error's text, or else the reply in RESP.
-    pub(super) fn call(
-        &mut self,
-        command: &CStr,
-        args: &[&[u8]],
-        checks: Checks,
-    ) -> std::result::Result<String, String> {
-        let format = if checks == Checks::OfScripts { c"SEv" } else { c"Ev" };
-        let args: Vec<OwnedArg> = args.iter().map(|arg| OwnedArg::new(arg)).collect();
-        // SAFETY: `OwnedArg` is a transparent pointer, so the arguments match the format. With `E` there
-        // is always a reply, whose text is copied before it is freed.
-        unsafe {
-            let call = api!(RedisModule_Call);
-            let reply = call(self.raw, command.as_ptr(), format.as_ptr(), args.as_ptr(), args.len());
-            let mut length = 0;
-            let failed = api!(RedisModule_CallReplyType)(reply) == raw::REDISMODULE_REPLY_ERROR as c_int;
-            let read =
-                if failed { api!(RedisModule_CallReplyStringPtr) } else { api!(RedisModule_CallReplyProto) };
-            let start = read(reply, &mut length);
-            let text = String::from_utf8_lossy(slice::from_raw_parts(start.cast(), length)).into_owned();
-            api!(RedisModule_FreeCallReply)(reply);
-            if failed { Err(text) } else { Ok(text) }
-        }
-    }
-
-    pub(super) fn info_field(&self, section: &CStr, name: &CStr) -> Option<String> {
-        // SAFETY: the context is live, and the field is copied, if there is one, before the report is freed.
-        unsafe {
-            let report = api!(RedisModule_GetServerInfo)(self.raw, section.as_ptr());
-            let field = api!(RedisModule_ServerInfoGetFieldC)(report, name.as_ptr());
-            let text = (!field.is_null()).then(|| CStr::from_ptr(field).to_string_lossy().into_owned());
-            api!(RedisModule_FreeServerInfo)(self.raw, report);
-            text
-        }
-    }
-}
-
-#[derive(PartialEq, Eq)]
-pub(super) enum Checks {
-    None,
-    OfScripts,
 }
 
 /// Writes a line to the server's log.

@@ -4,18 +4,18 @@
 //! if a load fails, so the second load succeeds as an empty module with another name. The real module
 //! then unloads the empty one, which the next rewrite would otherwise write down as well.
 
-use std::ffi::{CString, c_int, c_void};
+use std::ffi::{CString, c_int};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent};
+use redis_module::raw;
+use redis_module::server_events::ModuleChangeSubevent;
+use redis_module_macros::module_changed_event_handler;
 
-use super::context::{Checks, Context, warn};
+use super::call::Checks;
+use super::context::{Context, warn};
 use super::guard::guard;
-use super::timer;
-use crate::rule::time::Millis;
-
-/// No queue has this timer.
-const TIMER: usize = usize::MAX;
+use super::timer::{self, Purpose};
+use crate::core::time::Millis;
 
 /// Two loads of one file share these.
 static COUNT: AtomicU32 = AtomicU32::new(0);
@@ -27,7 +27,7 @@ fn name(number: u32) -> String {
 
 /// Registers the empty module. `MODULE LOAD` on a running server stays an error.
 pub(super) fn load(ctx: &Context, version: c_int) -> Result<(), String> {
-    if ctx.info_field(c"clients", c"connected_clients").is_none_or(|count| count != "0") {
+    if ctx.info_field("clients", "connected_clients").is_none_or(|count| count != "0") {
         return Err("it is loaded already".into());
     }
     let name = CString::new(name(COUNT.fetch_add(1, Relaxed))).unwrap_or_default();
@@ -49,18 +49,12 @@ pub(super) fn is_unloading() -> bool {
     IS_UNLOADING.load(Relaxed)
 }
 
-pub(super) fn watch(ctx: &Context) {
-    let event = RedisModuleEvent { id: raw::REDISMODULE_EVENT_MODULE_CHANGE, dataver: 1 };
-    // SAFETY: the context is live, and the server ends the subscription when it unloads the module.
-    unsafe { api!(RedisModule_SubscribeToServerEvent)(ctx.raw, event, Some(on_module_change)) };
-}
-
 /// A module cannot be unloaded from inside its own load, so a timer does it.
-unsafe extern "C" fn on_module_change(raw: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
-    // SAFETY: the server passes a context that lives until this returns.
-    let ctx = unsafe { Context::new(raw) };
+#[module_changed_event_handler]
+fn on_module_change(ctx: &redis_module::Context, _: ModuleChangeSubevent) {
     if COUNT.load(Relaxed) > 0 {
-        guard("another module's load", || timer::set(&ctx, TIMER, Millis::ZERO, unload_all));
+        let set_timer = || timer::set(&Context::of(ctx), Purpose::DuplicateLoad, 0, Millis::ZERO, unload_all);
+        guard("another module's load", set_timer);
     }
 }
 

@@ -6,13 +6,13 @@ use std::slice;
 
 use redis_module::raw::{self, RedisModuleKey};
 
-use super::OK;
+use super::api::OK;
 use super::context::Context;
 use super::replicate::Replica;
 use super::string::Arg;
-use crate::rule::change::{Change, Stored};
-use crate::rule::error::{Error, Result};
-use crate::rule::time::{Now, UnixMs};
+use crate::core::change::{Change, Stored};
+use crate::core::error::{Error, Result};
+use crate::core::time::{Now, UnixMs};
 
 const READ: c_int = raw::REDISMODULE_READ as c_int;
 const WRITE: c_int = raw::REDISMODULE_WRITE as c_int;
@@ -48,6 +48,33 @@ impl Event {
     }
 }
 
+/// These are the open keys of one call, whether it has one or several.
+pub trait OpenKeys<'a> {
+    fn ctx(&self) -> &'a Context;
+
+    /// Gives `read` the value of each key, in the order of the names.
+    fn with_stored<'s, T>(&'s self, read: impl FnOnce(&[Option<Stored<'s>>]) -> T) -> T;
+
+    /// Applies one change to each key. Keys beyond the last change stay as they are.
+    fn apply_all(self, changes: &[Change]) -> Result<()>;
+}
+
+impl<'a> OpenKeys<'a> for Key<'a> {
+    fn ctx(&self) -> &'a Context {
+        self.ctx
+    }
+
+    #[inline(always)]
+    fn with_stored<'s, T>(&'s self, read: impl FnOnce(&[Option<Stored<'s>>]) -> T) -> T {
+        read(&[self.stored()])
+    }
+
+    #[inline(always)]
+    fn apply_all(self, changes: &[Change]) -> Result<()> {
+        changes.first().map_or(Ok(()), |change| self.apply(change))
+    }
+}
+
 /// An open key that holds a string or nothing.
 pub struct Key<'a> {
     pub ctx: &'a Context,
@@ -69,6 +96,15 @@ impl Context {
     /// Works on a replica too.
     pub fn open_to_read<'a>(&'a mut self, name: Arg<'a>, now: Now) -> Result<Key<'a>> {
         Key::open(self, name, READ, now)
+    }
+
+    /// Opens a key to read without counting as a use of it. Redis 7.0 knows only the first of these modes.
+    pub fn open_unnoticed<'a>(&'a mut self, name: Arg<'a>, now: Now) -> Result<Key<'a>> {
+        let modes = raw::REDISMODULE_OPEN_KEY_NOTOUCH
+            | raw::REDISMODULE_OPEN_KEY_NONOTIFY
+            | raw::REDISMODULE_OPEN_KEY_NOSTATS
+            | raw::REDISMODULE_OPEN_KEY_NOEXPIRE;
+        Key::open(self, name, READ | modes as c_int, now)
     }
 }
 

@@ -3,12 +3,14 @@
 //! A keyspace event runs other modules' code, which may write or delete any key. The server sends one
 //! when a lookup misses and when a key is created, so no value may be held open across either.
 
+use smallvec::SmallVec;
+
 use super::context::Context;
-use super::key::{Event, Key};
+use super::key::{Event, Key, OpenKeys};
 use super::string::Arg;
-use crate::rule::change::{Change, Stored};
-use crate::rule::error::{Error, Quoted, Result};
-use crate::rule::time::Now;
+use crate::core::change::{Change, Stored};
+use crate::core::error::{Error, Quoted, Result};
+use crate::core::time::Now;
 
 struct Member<'a> {
     name: Arg<'a>,
@@ -19,7 +21,7 @@ struct Member<'a> {
 }
 
 pub struct KeySet<'a> {
-    pub ctx: &'a Context,
+    ctx: &'a Context,
     members: Vec<Member<'a>>,
     now: Now,
 }
@@ -65,24 +67,29 @@ impl<'a> KeySet<'a> {
         }
         Ok(true)
     }
+}
 
-    /// The value of each key, in the order of the names.
-    #[inline]
-    pub fn stored(&self) -> impl ExactSizeIterator<Item = Option<Stored<'_>>> + Clone {
-        self.members.iter().map(|member| member.key.as_ref().and_then(Key::stored))
+impl<'a> OpenKeys<'a> for KeySet<'a> {
+    fn ctx(&self) -> &'a Context {
+        self.ctx
+    }
+
+    #[inline(always)]
+    fn with_stored<'s, T>(&'s self, read: impl FnOnce(&[Option<Stored<'s>>]) -> T) -> T {
+        let stored = self.members.iter().map(|member| member.key.as_ref().and_then(Key::stored));
+        read(&stored.collect::<SmallVec<[_; 4]>>())
     }
 
     /// Writes and closes the keys that exist, then creates the others, and only then sends the events.
     #[inline(always)]
-    pub fn apply<'c>(mut self, changes: impl Iterator<Item = &'c Change> + Clone) -> Result<()> {
-        for (member, change) in self.members.iter_mut().zip(changes.clone()) {
-            if let Some(key) = member.key.take() {
+    fn apply_all(mut self, changes: &[Change]) -> Result<()> {
+        for (index, member) in self.members.iter_mut().enumerate() {
+            if let (Some(key), Some(change)) = (member.key.take(), changes.get(index)) {
                 member.event = key.write_and_close(change, None)?;
             }
         }
-        debug_assert!(self.members.iter().all(|member| member.key.is_none()), "a key has no change");
         for (member, change) in self.members.iter_mut().zip(changes) {
-            if member.is_missing && *change != Change::Keep {
+            if member.is_missing && !matches!(change, Change::Keep) {
                 member.event =
                     Key::open_to_write(self.ctx, member.name, self.now)?.write_and_close(change, None)?;
             }

@@ -5,35 +5,79 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleInfoCtx, RedisModuleString};
 
+use super::api::{self, ERR, OK};
 use super::context::{Context, warn};
 use super::guard::guard;
 use super::register::Registrar;
 use super::string::Arg;
-use super::{ERR, OK, api, duplicate, eviction, park, replicate, settings, timer, unload};
+use super::{duplicate, eviction, park, replicate, settings, timer, unload};
 
-/// 0.1.0, as `MODULE LIST` shows it.
-const VERSION: c_int = 100;
+/// A module is what the crate root gives this layer to load.
+pub trait Module {
+    fn register(registrar: &Registrar) -> Result<(), String>;
+
+    /// The server frees nothing that a module's statics own, so this runs before an unload.
+    fn free_statics();
+}
+
+/// Exports the two functions through which the server loads and unloads a `Module`.
+macro_rules! entry_points {
+    ($module:ty) => {
+        #[allow(unsafe_code)]
+        const _: () = {
+            use redis_module::raw::{RedisModuleCtx, RedisModuleString};
+
+            #[unsafe(export_name = "RedisModule_OnLoad")]
+            unsafe extern "C" fn on_load(
+                raw: *mut RedisModuleCtx,
+                argv: *mut *mut RedisModuleString,
+                argc: i32,
+            ) -> i32 {
+                // SAFETY: these are the server's own arguments.
+                unsafe { $crate::server::load::on_load::<$module>(raw, argv, argc) }
+            }
+
+            #[unsafe(export_name = "RedisModule_OnUnload")]
+            unsafe extern "C" fn on_unload(raw: *mut RedisModuleCtx) -> i32 {
+                // SAFETY: this is the server's own argument.
+                unsafe { $crate::server::load::on_unload::<$module>(raw) }
+            }
+        };
+    };
+}
+pub(crate) use entry_points;
+
+/// Gives the crate's version as `MODULE LIST` shows it, where 1.2.3 is 10203.
+fn version() -> c_int {
+    let parts =
+        [env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR"), env!("CARGO_PKG_VERSION_PATCH")];
+    parts
+        .into_iter()
+        .fold(0, |version: c_int, part| version.saturating_mul(100).saturating_add(part.parse().unwrap_or(0)))
+}
+
 /// Redis 7.0.12, as `RedisModule_GetServerVersion` gives it.
 const FIRST_WITH_TRUE_WAIT: c_int = 0x07_00_0C;
 
 static IS_LOADED: AtomicBool = AtomicBool::new(false);
 
-#[unsafe(export_name = "RedisModule_OnLoad")]
-unsafe extern "C" fn on_load(
+/// # Safety
+/// The arguments must be those of the server's call to `RedisModule_OnLoad`.
+pub unsafe fn on_load<M: Module>(
     raw: *mut RedisModuleCtx,
     argv: *mut *mut RedisModuleString,
     argc: c_int,
 ) -> c_int {
     // SAFETY: the server passes a live context. Nothing allocates before this has found the allocator.
     let has_name = unsafe {
-        raw::Export_RedisModule_Init(raw, c"rl".as_ptr(), VERSION, raw::REDISMODULE_APIVER_1 as c_int) == OK
+        raw::Export_RedisModule_Init(raw, c"rl".as_ptr(), version(), raw::REDISMODULE_APIVER_1 as c_int) == OK
     };
     // SAFETY: the context and the arguments live until this returns.
     let (ctx, args) = unsafe { (Context::new(raw), Arg::all(argv, argc)) };
     let loaded = guard("loading", || {
         match (has_name, IS_LOADED.load(Relaxed)) {
-            (true, _) => load(&ctx, args),
-            (false, true) => duplicate::load(&ctx, VERSION),
+            (true, _) => load::<M>(&ctx, args),
+            (false, true) => duplicate::load(&ctx, version()),
             (false, false) => Err("a module named rl is loaded already, from another file".into()),
         }
         .map_err(|cause| warn(&format!("not loaded: {cause}")))
@@ -41,7 +85,7 @@ unsafe extern "C" fn on_load(
     if loaded == Some(Ok(())) { OK } else { ERR }
 }
 
-fn load(ctx: &Context, args: &[Arg]) -> Result<(), String> {
+fn load<M: Module>(ctx: &Context, args: &[Arg]) -> Result<(), String> {
     if let Some(function) = api::missing_function() {
         return Err(format!("it needs Redis 7.0.12 or later, or Valkey; this server has no {function}"));
     }
@@ -56,10 +100,11 @@ fn load(ctx: &Context, args: &[Arg]) -> Result<(), String> {
     // SAFETY: the context is live.
     unsafe { api!(RedisModule_RegisterInfoFunc)(ctx.raw, Some(on_info)) };
     settings::register(ctx, args)?;
-    crate::register(&Registrar::new(ctx))?;
+    M::register(&Registrar::new(ctx))?;
     // Last, because Redis 7.0 keeps the subscriptions of a module that failed to load.
-    eviction::watch(ctx);
-    duplicate::watch(ctx);
+    redis_module::server_events::register_server_events(&ctx.for_the_crate())
+        .map_err(|error| error.to_string())?;
+    eviction::check(ctx);
     IS_LOADED.store(true, Relaxed);
     Ok(())
 }
@@ -69,8 +114,10 @@ extern "C" fn on_info(raw: *mut RedisModuleInfoCtx, _for_crash_report: c_int) {
 }
 
 /// The server calls this only when no client is parked and no timer is set.
-#[unsafe(export_name = "RedisModule_OnUnload")]
-unsafe extern "C" fn on_unload(raw: *mut RedisModuleCtx) -> c_int {
+///
+/// # Safety
+/// `raw` must be the context of the server's call to `RedisModule_OnUnload`.
+pub unsafe fn on_unload<M: Module>(raw: *mut RedisModuleCtx) -> c_int {
     if duplicate::is_unloading() {
         return OK;
     }
@@ -79,7 +126,7 @@ unsafe extern "C" fn on_unload(raw: *mut RedisModuleCtx) -> c_int {
     let unloaded = guard("unloading", || {
         unload::prepare(&mut ctx).map_err(|cause| warn(&format!("not unloaded: {cause}")))?;
         IS_LOADED.store(false, Relaxed);
-        crate::unload();
+        M::free_statics();
         park::forget_all();
         timer::forget_all();
         replicate::forget_all();

@@ -11,11 +11,13 @@ use std::sync::Mutex;
 
 use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
 
+use super::api::{ERR, OK};
 use super::context::Context;
 use super::guard::guard;
 use super::string::Arg;
-use super::{ERR, OK, lock, timer};
-use crate::rule::time::Millis;
+use super::timer::{self, Purpose};
+use crate::core::sync::exclusive;
+use crate::core::time::Millis;
 
 /// Why a parked client went without our answer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +28,7 @@ pub enum Departure {
     Gone,
 }
 
-type OnDeparture = Box<dyn FnOnce(&Context, Departure) + Send>;
+type OnDeparture = Box<dyn FnOnce(&mut Context, Departure) + Send>;
 type Reply = Box<dyn FnOnce(&Context) + Send>;
 
 struct Handle(*mut RedisModuleBlockedClient);
@@ -48,9 +50,11 @@ enum Parked {
 
 static PARKED: Mutex<BTreeMap<usize, Parked>> = Mutex::new(BTreeMap::new());
 
-/// Blocks the client of the running command, which `may_block`, under a token that is never reused.
-pub fn park(ctx: &mut Context, key: Arg, token: usize, on_departure: OnDeparture) {
-    let (mut keys, data) = ([key.raw], ptr::without_provenance_mut(token));
+/// Blocks the client of the running command, which `may_block`, under an id that is never reused.
+pub fn park(ctx: &mut Context, keys: &[Arg], id: usize, on_departure: OnDeparture) {
+    // All of a call's keys share a slot, so the first is enough.
+    let Some(key) = keys.first() else { return };
+    let (mut keys, data) = ([key.raw], ptr::without_provenance_mut(id));
     // SAFETY: the context and the key are live, and `data` is a number that is never followed.
     let handle = unsafe {
         let block = api!(RedisModule_BlockClientOnKeys);
@@ -67,43 +71,43 @@ pub fn park(ctx: &mut Context, key: Arg, token: usize, on_departure: OnDeparture
         api!(RedisModule_SetDisconnectCallback)(handle, Some(on_disconnect));
         handle
     };
-    lock(&PARKED).insert(token, Parked::Waiting(Handle(handle), on_departure));
+    exclusive(&PARKED).insert(id, Parked::Waiting(Handle(handle), on_departure));
 }
 
 /// Inside a script or a transaction the reply waits for a timer. A slow script lets the server write to
 /// its clients, and Redis 7.0 would then send a grant that is not yet in the AOF.
-pub fn answer(ctx: &Context, token: usize, reply: Reply) {
-    let mut parked = lock(&PARKED);
-    let Some(entry @ &mut Parked::Waiting(Handle(handle), _)) = parked.get_mut(&token) else { return };
+pub fn answer(ctx: &Context, id: usize, reply: Reply) {
+    let mut parked = exclusive(&PARKED);
+    let Some(entry @ &mut Parked::Waiting(Handle(handle), _)) = parked.get_mut(&id) else { return };
     *entry = Parked::Deferred(Handle(handle), reply);
     drop(parked);
     if ctx.is_in_transaction() {
-        timer::set(ctx, token, Millis::ZERO, |_, token| unblock(token));
+        timer::set(ctx, Purpose::DeferredAnswer, id, Millis::ZERO, |_, id| unblock(id));
     } else {
-        unblock(token);
+        unblock(id);
     }
 }
 
-fn unblock(token: usize) {
-    let mut parked = lock(&PARKED);
-    let Some(entry) = parked.remove(&token) else { return };
+fn unblock(id: usize) {
+    let mut parked = exclusive(&PARKED);
+    let Some(entry) = parked.remove(&id) else { return };
     let Parked::Deferred(Handle(handle), reply) = entry else {
-        parked.insert(token, entry);
+        parked.insert(id, entry);
         return;
     };
-    parked.insert(token, Parked::Answered(reply));
+    parked.insert(id, Parked::Answered(reply));
     drop(parked);
     // SAFETY: the entry was still there, so the handle is live and has not been unblocked.
     unsafe { api!(RedisModule_UnblockClient)(handle, ptr::null_mut()) };
 }
 
-fn token(ctx: &Context) -> usize {
+fn waiter_id(ctx: &Context) -> usize {
     // SAFETY: the context is that of a blocked client's callback.
     unsafe { api!(RedisModule_GetBlockedClientPrivateData)(ctx.raw) }.addr()
 }
 
 fn take(ctx: &Context) -> Option<Parked> {
-    lock(&PARKED).remove(&token(ctx))
+    exclusive(&PARKED).remove(&waiter_id(ctx))
 }
 
 /// Granting here would let `MULTI` and Lua jump the queue, so the client stays blocked.
@@ -113,15 +117,14 @@ extern "C" fn on_key_ready(_: *mut RedisModuleCtx, _: *mut *mut RedisModuleStrin
 
 unsafe extern "C" fn on_unblock(raw: *mut RedisModuleCtx, _: *mut *mut RedisModuleString, _: c_int) -> c_int {
     // SAFETY: the server passes a context that lives until this returns.
-    let ctx = unsafe { Context::new(raw) };
+    let mut ctx = unsafe { Context::new(raw) };
     let replied = guard("answering a waiter", || match take(&ctx) {
         Some(Parked::Answered(reply) | Parked::Deferred(_, reply)) => {
-            // SAFETY: the context is live.
-            let client_id = unsafe { api!(RedisModule_GetClientId)(raw) };
-            lock(&PARKED).insert(token(&ctx), Parked::Replied { client_id });
+            let client_id = ctx.client_id();
+            exclusive(&PARKED).insert(waiter_id(&ctx), Parked::Replied { client_id });
             reply(&ctx);
         }
-        Some(Parked::Waiting(_, on_departure)) => on_departure(&ctx, Departure::Dismissed),
+        Some(Parked::Waiting(_, on_departure)) => on_departure(&mut ctx, Departure::Dismissed),
         Some(Parked::Replied { .. }) | None => {}
     });
     if replied.is_none() {
@@ -132,10 +135,10 @@ unsafe extern "C" fn on_unblock(raw: *mut RedisModuleCtx, _: *mut *mut RedisModu
 
 unsafe extern "C" fn on_disconnect(raw: *mut RedisModuleCtx, _: *mut RedisModuleBlockedClient) {
     // SAFETY: the server passes a context that lives until this returns.
-    let ctx = unsafe { Context::new(raw) };
+    let mut ctx = unsafe { Context::new(raw) };
     guard("a waiter's disconnection", || {
         if let Some(Parked::Waiting(_, on_departure)) = take(&ctx) {
-            on_departure(&ctx, Departure::Gone);
+            on_departure(&mut ctx, Departure::Gone);
         }
     });
 }
@@ -144,7 +147,7 @@ unsafe extern "C" fn on_disconnect(raw: *mut RedisModuleCtx, _: *mut RedisModule
 /// client would take each later reply for that of its next call. Closing makes it resend instead.
 unsafe extern "C" fn on_free(raw: *mut RedisModuleCtx, data: *mut c_void) {
     guard("freeing a waiter", || {
-        let Some(Parked::Replied { client_id }) = lock(&PARKED).remove(&data.addr()) else { return };
+        let Some(Parked::Replied { client_id }) = exclusive(&PARKED).remove(&data.addr()) else { return };
         // SAFETY: the server passes a context that lives until this returns, and looks the id up.
         unsafe {
             if api!(RedisModule_BlockedClientDisconnected)(raw) != 0 {
@@ -155,5 +158,5 @@ unsafe extern "C" fn on_free(raw: *mut RedisModuleCtx, data: *mut c_void) {
 }
 
 pub(super) fn forget_all() {
-    lock(&PARKED).clear();
+    exclusive(&PARKED).clear();
 }

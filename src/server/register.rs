@@ -7,24 +7,37 @@ use redis_module::raw::{
     self, RedisModuleCommandArg, RedisModuleCommandKeySpec, RedisModuleCtx, RedisModuleString,
 };
 
-use super::OK;
+use super::api::OK;
 use super::context::Context;
 use super::guard::guard;
 use super::spec::{Effect, Keys, Param, Shape, Spec};
 use super::string::Arg;
-use crate::rule::error::Result;
+use crate::core::error::Result;
 
 const ACL_CATEGORY: &CStr = c"rl";
-const SINCE: &CStr = c"0.1.0";
 const WRITTEN_KEY: u32 =
     raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_ACCESS | raw::REDISMODULE_CMD_KEY_UPDATE;
 const READ_KEY: u32 = raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_ACCESS;
 
+/// A command describes itself, and runs a call.
 pub trait Command {
     const SPEC: Spec;
 
-    /// Either replies or gives an error. `args` are those after the first key.
-    fn run(ctx: &mut Context, key: Arg, args: &[Arg]) -> Result<()>;
+    /// Either replies, blocks the client or gives an error. `args` are those after the command's name.
+    fn run(ctx: &mut Context, args: &[Arg]) -> Result<()>;
+}
+
+/// A registration is a command's description with the function that the server calls to run it.
+#[derive(Clone, Copy)]
+pub struct Registration {
+    pub spec: &'static Spec,
+    entry_point: raw::RedisModuleCmdFunc,
+}
+
+impl Registration {
+    pub const fn of<C: Command>() -> Self {
+        Self { spec: &C::SPEC, entry_point: Some(enter::<C>) }
+    }
 }
 
 unsafe extern "C" fn enter<C: Command>(
@@ -36,14 +49,11 @@ unsafe extern "C" fn enter<C: Command>(
     let (mut ctx, args) = unsafe { (Context::new(raw), Arg::all(argv, argc)) };
     let finished = guard(const { name(&C::SPEC) }, || {
         if C::SPEC.keys == Keys::FirstThenEveryOther && declared_keys(&ctx, argc) {
-            return Some(());
+            return;
         }
-        // The server has checked the arity.
-        let [_, key, args @ ..] = args else { return None };
-        C::run(&mut ctx, *key, args).unwrap_or_else(|error| ctx.reply_error(&error));
-        Some(())
+        C::run(&mut ctx, args.get(1..).unwrap_or_default()).unwrap_or_else(|error| ctx.reply_error(&error));
     });
-    if finished.flatten().is_none() {
+    if finished.is_none() {
         ctx.reply_bug();
     }
     OK
@@ -68,6 +78,7 @@ fn declared_keys(ctx: &Context, argc: c_int) -> bool {
     }
 }
 
+/// The registrar adds commands to the server while the module loads.
 pub struct Registrar<'a> {
     ctx: &'a Context,
     has_own_category: bool,
@@ -81,11 +92,11 @@ impl<'a> Registrar<'a> {
         Self { ctx, has_own_category: added.is_some() }
     }
 
-    pub fn command<C: Command>(&self) -> std::result::Result<(), String> {
-        if self.create(&C::SPEC, Some(enter::<C>)) {
+    pub fn add(&self, Registration { spec, entry_point }: Registration) -> std::result::Result<(), String> {
+        if self.create(spec, entry_point) {
             Ok(())
         } else {
-            Err(format!("the server refused the command {}; does another module have it?", name(&C::SPEC)))
+            Err(format!("the server refused the command {}; does another module have it?", name(spec)))
         }
     }
 
@@ -96,10 +107,11 @@ impl<'a> Registrar<'a> {
             Effect::GrantsOrWaits => ("write deny-oom fast blocking", "write fast blocking"),
             Effect::Finishes => ("write fast", "write fast"),
         };
-        let (key_flag, last_key, key_step) = match spec.keys {
-            Keys::First => ("", 1, 1),
-            Keys::EveryOther => ("", -1, 2),
-            Keys::FirstThenEveryOther => (" getkeys-api", 1, 1),
+        let (key_flag, first_key, last_key, key_step) = match spec.keys {
+            Keys::None => ("", 0, 0, 0),
+            Keys::First => ("", 1, 1, 1),
+            Keys::EveryOther => ("", 1, -1, 2),
+            Keys::FirstThenEveryOther => (" getkeys-api", 1, 1, 1),
         };
         let own_category = if self.has_own_category { " rl" } else { "" };
         let flags = CString::new([flags, key_flag].concat()).unwrap_or_default();
@@ -111,7 +123,7 @@ impl<'a> Registrar<'a> {
             version: &INFO_VERSION,
             summary: spec.summary.as_ptr(),
             complexity: spec.complexity.as_ptr(),
-            since: SINCE.as_ptr(),
+            since: spec.since.text().as_ptr(),
             history: ptr::null_mut(),
             tips: ptr::null(),
             arity: spec.arity,
@@ -121,8 +133,15 @@ impl<'a> Registrar<'a> {
         // SAFETY: the module is loading, and all that `info` points at lives until the server has copied it.
         unsafe {
             let (ctx, name) = (self.ctx.raw, spec.name.as_ptr());
-            if api!(RedisModule_CreateCommand)(ctx, name, entry_point, flags.as_ptr(), 1, last_key, key_step)
-                != OK
+            if api!(RedisModule_CreateCommand)(
+                ctx,
+                name,
+                entry_point,
+                flags.as_ptr(),
+                first_key,
+                last_key,
+                key_step,
+            ) != OK
             {
                 return false;
             }
@@ -157,6 +176,7 @@ fn key_specs(spec: &Spec) -> Vec<RedisModuleCommandKeySpec> {
         range
     };
     match spec.keys {
+        Keys::None => vec![end],
         Keys::First => vec![range(1, 0, 1), end],
         Keys::EveryOther => vec![range(1, -1, 2), end],
         Keys::FirstThenEveryOther => vec![range(1, 0, 1), range(2, -1, 2), end],
@@ -187,7 +207,8 @@ fn raw_params(params: &[Param], lists: &mut Vec<Vec<RedisModuleCommandArg>>) -> 
             name: param.name.as_ptr(),
             type_,
             key_spec_index,
-            token: param.token.map_or(ptr::null(), CStr::as_ptr),
+            token: param.keyword.map_or(ptr::null(), CStr::as_ptr),
+            since: param.since.map_or(ptr::null(), |since| since.text().as_ptr()),
             flags: (optional | repeats) as c_int,
             subargs: inner.map_or(ptr::null_mut(), |inner| raw_params(inner, lists)),
             ..end

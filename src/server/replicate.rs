@@ -9,7 +9,7 @@ use redis_module::raw::RedisModuleString;
 
 use super::context::Context;
 use super::string::{Arg, OwnedArg};
-use crate::rule::time::UnixMs;
+use crate::core::time::UnixMs;
 
 const COMMANDS: [&CStr; 7] = [c"SET", c"SETRANGE", c"APPEND", c"INCR", c"INCRBY", c"PEXPIREAT", c"DEL"];
 

@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_long};
 
 use super::context::Context;
-use crate::rule::error::Error;
+use crate::core::error::Error;
 
 impl Context {
     #[inline]

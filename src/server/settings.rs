@@ -1,19 +1,17 @@
 //! The `rl.*` settings, for `CONFIG` and as module arguments.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
-use redis_module::raw::{self, RedisModuleString};
+use redis_module::configuration::{
+    ConfigurationFlags, register_bool_configuration, register_i64_configuration,
+};
 
-use super::OK;
+use super::api::OK;
 use super::context::Context;
 use super::string::Arg;
-use crate::rule::codec::leading_digits;
-use crate::rule::error::Quoted;
+use crate::core::codec::leading_digits;
+use crate::core::error::Quoted;
 
-const MAX_RESULT_BYTES_NAME: &CStr = c"max-result-bytes";
-const CL_THROTTLE_NAME: &CStr = c"cl-throttle";
 const DEFAULT_RESULT_BYTES: i64 = 8 << 20;
 /// Well inside the 512 MiB of a Redis string.
 const MOST_RESULT_BYTES: i64 = 256 << 20;
@@ -50,36 +48,31 @@ pub(super) fn register(ctx: &Context, args: &[Arg]) -> Result<(), String> {
             }
         }
     }
-    // SAFETY: the module is loading, the names are static, and the callbacks use no private data.
-    let statuses = unsafe {
-        [
-            api!(RedisModule_RegisterNumericConfig)(
-                ctx.raw,
-                MAX_RESULT_BYTES_NAME.as_ptr(),
-                result_bytes,
-                raw::REDISMODULE_CONFIG_MEMORY,
-                0,
-                MOST_RESULT_BYTES,
-                Some(get_result_bytes),
-                Some(set_result_bytes),
-                None,
-                ptr::null_mut(),
-            ),
-            // Commands can be registered only while the module loads.
-            api!(RedisModule_RegisterBoolConfig)(
-                ctx.raw,
-                CL_THROTTLE_NAME.as_ptr(),
-                cl_throttle.into(),
-                raw::REDISMODULE_CONFIG_IMMUTABLE,
-                Some(get_cl_throttle),
-                Some(set_cl_throttle),
-                None,
-                ptr::null_mut(),
-            ),
-            api!(RedisModule_LoadConfigs)(ctx.raw),
-        ]
-    };
-    if statuses == [OK; 3] { Ok(()) } else { Err("the server refused an rl.* setting".into()) }
+    let (loading, in_bytes) = (ctx.for_the_crate(), ConfigurationFlags::MEMORY);
+    register_i64_configuration(
+        &loading,
+        "max-result-bytes",
+        &MAX_RESULT_BYTES,
+        result_bytes,
+        0,
+        MOST_RESULT_BYTES,
+        in_bytes,
+        None,
+    );
+    // Commands can be registered only while the module loads.
+    register_bool_configuration(
+        &loading,
+        "cl-throttle",
+        &CL_THROTTLE,
+        cl_throttle,
+        ConfigurationFlags::IMMUTABLE,
+        None,
+    );
+    // SAFETY: the module is loading.
+    match unsafe { api!(RedisModule_LoadConfigs)(ctx.raw) } {
+        OK => Ok(()),
+        _ => Err("the server refused an rl.* setting".into()),
+    }
 }
 
 /// A size with the units of `redis.conf`.
@@ -95,32 +88,4 @@ fn size(text: &[u8]) -> Option<i64> {
     };
     let bytes = i64::try_from(number).ok()?.checked_mul(unit_bytes)?;
     (unit.len() < text.len() && bytes <= MOST_RESULT_BYTES).then_some(bytes)
-}
-
-extern "C" fn get_result_bytes(_: *const c_char, _: *mut c_void) -> i64 {
-    MAX_RESULT_BYTES.load(Relaxed)
-}
-
-extern "C" fn set_result_bytes(
-    _: *const c_char,
-    bytes: i64,
-    _: *mut c_void,
-    _: *mut *mut RedisModuleString,
-) -> c_int {
-    MAX_RESULT_BYTES.store(bytes, Relaxed);
-    OK
-}
-
-extern "C" fn get_cl_throttle(_: *const c_char, _: *mut c_void) -> c_int {
-    cl_throttle().into()
-}
-
-extern "C" fn set_cl_throttle(
-    _: *const c_char,
-    on: c_int,
-    _: *mut c_void,
-    _: *mut *mut RedisModuleString,
-) -> c_int {
-    CL_THROTTLE.store(on != 0, Relaxed);
-    OK
 }

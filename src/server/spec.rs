@@ -2,10 +2,28 @@
 
 use std::ffi::CStr;
 
+/// This is a release of the module, for saying when a command or an option came.
+#[derive(Clone, Copy)]
+pub enum Release {
+    V0_1,
+    V0_2,
+}
+
+impl Release {
+    pub fn text(self) -> &'static CStr {
+        match self {
+            Self::V0_1 => c"0.1.0",
+            Self::V0_2 => c"0.2.0",
+        }
+    }
+}
+
+/// A spec is the one description of a command.
 pub struct Spec {
     pub name: &'static CStr,
     pub summary: &'static CStr,
     pub complexity: &'static CStr,
+    pub since: Release,
     pub effect: Effect,
     pub keys: Keys,
     /// With the command's name. Negative for "at least".
@@ -25,6 +43,8 @@ pub enum Effect {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Keys {
+    #[allow(dead_code)]
+    None,
     First,
     /// Arguments 1, 3, 5 and so on.
     EveryOther,
@@ -47,16 +67,18 @@ pub enum Shape {
 pub struct Param {
     pub name: &'static CStr,
     pub shape: Shape,
-    pub token: Option<&'static CStr>,
+    pub keyword: Option<&'static CStr>,
     pub optional: bool,
     pub repeats: bool,
+    /// This is set for an option that came after its command.
+    pub since: Option<Release>,
 }
 
 impl Param {
     pub const KEY: Self = Self::new(c"key", Shape::Key(0));
 
     pub const fn new(name: &'static CStr, shape: Shape) -> Self {
-        Self { name, shape, token: None, optional: false, repeats: false }
+        Self { name, shape, keyword: None, optional: false, repeats: false, since: None }
     }
 
     pub const fn text(name: &'static CStr) -> Self {
@@ -67,16 +89,20 @@ impl Param {
         Self::new(name, Shape::Integer)
     }
 
-    pub const fn flag(name: &'static CStr, token: &'static CStr) -> Self {
-        Self::new(name, Shape::Flag).after(token)
+    pub const fn flag(name: &'static CStr, keyword: &'static CStr) -> Self {
+        Self::new(name, Shape::Flag).after(keyword)
     }
 
-    pub const fn after(self, token: &'static CStr) -> Self {
-        Self { token: Some(token), ..self }
+    pub const fn after(self, keyword: &'static CStr) -> Self {
+        Self { keyword: Some(keyword), ..self }
     }
 
     pub const fn optional(self) -> Self {
         Self { optional: true, ..self }
+    }
+
+    pub const fn since(self, release: Release) -> Self {
+        Self { since: Some(release), ..self }
     }
 
     pub const fn repeated(self) -> Self {

@@ -1,4 +1,4 @@
-//! Timers, at most one for each token. One runs in the database in which it was set.
+//! These are the server's timers. A timer runs in the database in which it was set.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -6,29 +6,45 @@ use std::ptr;
 use std::sync::Mutex;
 
 use redis_module::raw::{RedisModuleCtx, RedisModuleTimerID};
+use strum::EnumCount;
 
 use super::context::Context;
 use super::guard::guard;
-use super::lock;
-use crate::rule::time::Millis;
+use crate::core::sync::exclusive;
+use crate::core::time::Millis;
 
+/// A callback gets the id that its timer was set with.
 pub type Callback = fn(&mut Context, usize);
 
-/// Only timers that have not started to fire: stopping one that has would free it twice.
-static PENDING: Mutex<BTreeMap<usize, (RedisModuleTimerID, Callback)>> = Mutex::new(BTreeMap::new());
-
-pub fn set(ctx: &Context, token: usize, after: Millis, callback: Callback) {
-    stop(ctx, token);
-    let (after_ms, data) = (after.min(Millis::MAX).0 as i64, ptr::without_provenance_mut(token));
-    // SAFETY: the context is live, and `data` is a number that is never followed.
-    let id = unsafe { api!(RedisModule_CreateTimer)(ctx.raw, after_ms, Some(fire), data) };
-    lock(&PENDING).insert(token, (id, callback));
+/// The purpose says who set a timer. There is at most one timer for each purpose and id.
+#[derive(Clone, Copy, EnumCount)]
+pub enum Purpose {
+    Queue,
+    Watch,
+    DeferredAnswer,
+    DuplicateLoad,
 }
 
-pub fn stop(ctx: &Context, token: usize) {
-    if let Some((id, _)) = lock(&PENDING).remove(&token) {
+/// A timer is here until it starts to fire. Stopping one that has would free it twice.
+static PENDING: Mutex<BTreeMap<usize, (RedisModuleTimerID, Callback)>> = Mutex::new(BTreeMap::new());
+
+/// Packs a purpose and an id into the one word that the server keeps for a timer.
+fn pack(purpose: Purpose, id: usize) -> usize {
+    id.wrapping_mul(Purpose::COUNT).wrapping_add(purpose as usize)
+}
+
+pub fn set(ctx: &Context, purpose: Purpose, id: usize, after: Millis, callback: Callback) {
+    stop(ctx, purpose, id);
+    let (after_ms, data) = (after.min(Millis::MAX).0 as i64, ptr::without_provenance_mut(pack(purpose, id)));
+    // SAFETY: the context is live, and `data` is a number that is never followed.
+    let timer = unsafe { api!(RedisModule_CreateTimer)(ctx.raw, after_ms, Some(fire), data) };
+    exclusive(&PENDING).insert(data.addr(), (timer, callback));
+}
+
+pub fn stop(ctx: &Context, purpose: Purpose, id: usize) {
+    if let Some((timer, _)) = exclusive(&PENDING).remove(&pack(purpose, id)) {
         // SAFETY: the context is live, and the timer is pending.
-        unsafe { api!(RedisModule_StopTimer)(ctx.raw, id, ptr::null_mut()) };
+        unsafe { api!(RedisModule_StopTimer)(ctx.raw, timer, ptr::null_mut()) };
     }
 }
 
@@ -36,13 +52,13 @@ unsafe extern "C" fn fire(raw: *mut RedisModuleCtx, data: *mut c_void) {
     // SAFETY: the server passes a context that lives until this returns.
     let mut ctx = unsafe { Context::new(raw) };
     guard("a timer", || {
-        let pending = lock(&PENDING).remove(&data.addr());
+        let pending = exclusive(&PENDING).remove(&data.addr());
         if let Some((_, callback)) = pending {
-            callback(&mut ctx, data.addr());
+            callback(&mut ctx, data.addr().checked_div(Purpose::COUNT).unwrap_or(0));
         }
     });
 }
 
 pub(super) fn forget_all() {
-    lock(&PENDING).clear();
+    exclusive(&PENDING).clear();
 }

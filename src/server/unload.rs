@@ -1,7 +1,8 @@
 //! Unloading frees the module's commands. This deals with what the server would go on using them for.
 
-use super::context::{Checks, Context};
-use crate::rule::error::Quoted;
+use super::call::{Checks, Value};
+use super::context::Context;
+use crate::core::error::Quoted;
 
 /// An error means that the module must stay.
 pub(super) fn prepare(ctx: &mut Context) -> Result<(), String> {
@@ -12,7 +13,10 @@ pub(super) fn prepare(ctx: &mut Context) -> Result<(), String> {
 /// Redis aborts on a rule whose command has gone: at once, or on 7.0 when it next lists the rule.
 fn check_acl(ctx: &mut Context) -> Result<(), String> {
     let is_ours = |command: &str| command.starts_with("rl.") || command.starts_with("cl.throttle");
-    let users = ctx.call(c"ACL", &[b"LIST"], Checks::None)?;
+    let Value::List(users) = ctx.call(c"ACL", &[b"LIST"], Checks::None)? else {
+        return Err("ACL LIST gave no list".into());
+    };
+    let users = users.iter().map(Value::text).collect::<Vec<_>>().join(" ");
     match users.split_whitespace().find(|rule| rule.strip_prefix(['+', '-']).is_some_and(is_ours)) {
         Some(rule) => Err(format!("an ACL user has the rule {}; remove it first", Quoted(rule.as_bytes()))),
         None => Ok(()),
@@ -36,8 +40,8 @@ fn could_be_the_caller(line: &str) -> bool {
 ///
 /// The server does not say which is the caller's. If two could be, the unload is refused.
 fn close_connections(ctx: &mut Context) -> Result<(), String> {
-    let mut list = ctx.call(c"CLIENT", &[b"LIST", b"TYPE", b"normal"], Checks::None)?;
-    list += &ctx.call(c"CLIENT", &[b"LIST", b"TYPE", b"pubsub"], Checks::None)?;
+    let mut list = ctx.call(c"CLIENT", &[b"LIST", b"TYPE", b"normal"], Checks::None)?.text();
+    list += &ctx.call(c"CLIENT", &[b"LIST", b"TYPE", b"pubsub"], Checks::None)?.text();
     let (callers, others): (Vec<&str>, _) = list.lines().partition(|line| could_be_the_caller(line));
     if callers.len() != 1 {
         return Err(format!("{} connections could have sent this unload; send it again", callers.len()));

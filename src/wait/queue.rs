@@ -1,181 +1,163 @@
-//! The callers that wait for one key, in order of arrival. Pure.
+//! This holds the queue of every key that somebody waits for, and says when each is next due.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem;
 use std::sync::Arc;
 
-use crate::rule::time::{Millis, UnixMs};
-use crate::rule::{idem, lock};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// How long the place of a waiter that disconnected is kept.
-pub const RETURN_WITHIN: Millis = Millis(2_000);
-/// Beyond this many kept places, a waiter that comes back starts at the end.
-const MAX_KEPT_PLACES: usize = 10_000;
+use super::waiter::{KeyName, Place, QueueId};
+use crate::core::change::Stored;
+use crate::core::time::{Millis, UnixMs};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Terms {
-    Lock(lock::Terms),
-    Idem(idem::Terms),
-}
-
-/// The same on a call that is resent.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Identity {
-    pub owner: Arc<[u8]>,
-    /// A lock's id, or a request's fingerprint.
-    pub tag: Arc<[u8]>,
-}
-
-/// Sorts in the order of service.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
-    /// The token of the call that first took this place.
-    rank: usize,
-    pub token: usize,
-}
-
-#[derive(Clone, Debug)]
-pub struct Waiter {
-    pub identity: Identity,
-    pub terms: Terms,
-    pub deadline: UnixMs,
-}
-
-/// What a resent call inherits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seniority {
-    rank: usize,
-    pub deadline: UnixMs,
-}
-
-/// What keeps the first waiter out, for the reply to those that give up.
+/// A digest changes when a key is deleted or replaced, and costs the same whatever the key holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Obstacle {
-    pub ends_at: UnixMs,
-    /// Of an idempotency record.
-    pub attempt: u64,
-}
+pub struct Digest(Option<(usize, u64)>);
 
-impl Obstacle {
-    /// Never 0, which in a reply means "go ahead".
-    pub fn wait(self, now: UnixMs) -> Millis {
-        now.until(self.ends_at).max(Millis(1))
+impl Digest {
+    /// These bytes hold a counter, or the checksum of any other state.
+    const READ_BYTES: usize = 64;
+
+    pub fn of(stored: Option<Stored>) -> Self {
+        Self(stored.map(|Stored { value, expires_at }| {
+            let start = value.get(..Self::READ_BYTES).unwrap_or(value);
+            (value.len(), xxh3_64_with_seed(start, expires_at.unwrap_or_default().0))
+        }))
     }
 }
 
-#[derive(Debug, Default)]
+/// A queue holds the leaders that wait at one key.
+#[derive(Default)]
 pub struct Queue {
-    waiters: BTreeMap<Place, Waiter>,
-    by_identity: BTreeSet<(Identity, Place)>,
-    by_deadline: BTreeSet<(UnixMs, Place)>,
-    kept: BTreeMap<Identity, (Seniority, UnixMs)>,
-    kept_until: BTreeSet<(UnixMs, Identity)>,
-    pub obstacle: Obstacle,
+    pub db: i32,
+    pub key: KeyName,
+    pub leaders: BTreeSet<Place>,
+    pub deadlines: BTreeSet<(UnixMs, Place)>,
+    /// These leaders, wherever they stand, have room set aside on this key.
+    pub set_asides: BTreeSet<Place>,
+    pub kept_tickets: usize,
+    /// The first leader was held up until this moment, when it was last decided.
+    pub blocked_until: UnixMs,
+    /// This is what the key held at that time.
+    pub digest: Digest,
+    /// Something has changed, so the first leader is to be decided again.
+    pub is_due: bool,
+    /// A ban or an override has changed, so the first leader may have nothing left to wait for.
+    pub has_new_terms: bool,
+    timer_at: Option<UnixMs>,
 }
 
 impl Queue {
+    /// Says how long earlier callers hold the key up for the call at `place`. It is never 0.
+    pub fn ahead_of(&self, place: Place, now: UnixMs) -> Option<Millis> {
+        self.leaders
+            .first()
+            .filter(|first| **first < place)
+            .map(|_| now.until(self.blocked_until).max(Millis(1)))
+    }
+
+    pub fn first_overdue(&self, now: UnixMs) -> Option<Place> {
+        self.deadlines.first().filter(|(deadline, _)| *deadline <= now).map(|(_, place)| *place)
+    }
+
+    /// Marks the queue as due because its timer has fired.
+    pub fn ring(&mut self) {
+        (self.timer_at, self.is_due) = (None, true);
+    }
+
+    fn due_at(&self, now: UnixMs) -> Option<UnixMs> {
+        let (deadline, _) = self.deadlines.first()?;
+        Some(if self.is_due { now } else { self.blocked_until.min(*deadline) })
+    }
+}
+
+/// An alarm says what to do with a timer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alarm {
+    Keep,
+    SetAfter(Millis),
+    Stop,
+}
+
+/// These are all the queues of a server.
+#[derive(Default)]
+pub struct Queues {
+    ids: BTreeMap<i32, HashMap<KeyName, QueueId>>,
+    by_id: BTreeMap<QueueId, Queue>,
+    last_id: QueueId,
+    last_watched: QueueId,
+    /// These were edited, so they may be due and their timers may be out of date.
+    edited: Vec<QueueId>,
+}
+
+impl Queues {
     pub fn len(&self) -> usize {
-        self.waiters.len()
+        self.by_id.len()
     }
 
-    pub fn has_waiters(&self) -> bool {
-        !self.waiters.is_empty()
+    #[inline]
+    pub fn find(&self, db: i32, key: &[u8]) -> Option<QueueId> {
+        self.ids.get(&db)?.get(key).copied()
     }
 
-    /// If anybody waits: until what keeps the first of them out ends.
-    pub fn held_up_for(&self, now: UnixMs) -> Option<Millis> {
-        self.has_waiters().then(|| self.obstacle.wait(now))
+    pub fn get(&self, id: QueueId) -> Option<&Queue> {
+        self.by_id.get(&id)
     }
 
-    pub fn in_order(&self) -> impl Iterator<Item = (Place, &Waiter)> {
-        self.waiters.iter().map(|(place, waiter)| (*place, waiter))
+    pub fn at(&self, db: i32, key: &[u8]) -> Option<&Queue> {
+        self.get(self.find(db, key)?)
     }
 
-    /// Those whose identity sorts no lower than `first`, as long as the owner is the same.
-    fn starting_with(&self, first: Identity) -> impl Iterator<Item = (Place, &Waiter)> {
-        let owner = Arc::clone(&first.owner);
-        self.by_identity
-            .range((first, Place::default())..)
-            .take_while(move |(identity, _)| identity.owner == owner)
-            .filter_map(|(_, place)| Some((*place, self.waiters.get(place)?)))
-    }
-
-    pub fn of_owner(&self, owner: &Arc<[u8]>) -> impl Iterator<Item = (Place, &Waiter)> {
-        self.starting_with(Identity { owner: Arc::clone(owner), tag: Arc::default() })
-    }
-
-    /// Takes what an earlier sending of this call has left, whether or not its connection is seen to be closed.
-    pub fn reclaim(&mut self, identity: &Identity, now: UnixMs) -> Option<Seniority> {
-        let kept = self.drop_kept(identity).filter(|(_, until)| *until >= now);
-        kept.map(|(seniority, _)| seniority).or_else(|| self.seniority_of_waiting(identity))
-    }
-
-    fn seniority_of_waiting(&self, identity: &Identity) -> Option<Seniority> {
-        let (place, twin) = self.starting_with(identity.clone()).next()?;
-        (twin.identity == *identity).then_some(Seniority { rank: place.rank, deadline: twin.deadline })
-    }
-
-    fn drop_kept(&mut self, identity: &Identity) -> Option<(Seniority, UnixMs)> {
-        let (identity, kept) = self.kept.remove_entry(identity)?;
-        self.kept_until.remove(&(kept.1, identity));
-        Some(kept)
-    }
-
-    /// `token` is above every earlier one. `obstacle` is what has just refused the waiter.
-    pub fn join(
-        &mut self,
-        token: usize,
-        mut waiter: Waiter,
-        seniority: Option<Seniority>,
-        obstacle: Obstacle,
-    ) -> Place {
-        if !self.has_waiters() {
-            self.obstacle = obstacle;
-        }
-        let Seniority { rank, deadline } =
-            seniority.unwrap_or(Seniority { rank: token, deadline: waiter.deadline });
-        let place = Place { rank, token };
-        waiter.deadline = deadline;
-        self.by_identity.insert((waiter.identity.clone(), place));
-        self.by_deadline.insert((deadline, place));
-        self.waiters.insert(place, waiter);
-        place
-    }
-
-    pub fn remove(&mut self, place: Place) -> Option<Waiter> {
-        let waiter = self.waiters.remove(&place)?;
-        self.by_identity.remove(&(waiter.identity.clone(), place));
-        self.by_deadline.remove(&(waiter.deadline, place));
-        Some(waiter)
-    }
-
-    /// Removes a waiter whose connection ended, and keeps its place in case it comes back.
-    pub fn disconnect(&mut self, place: Place, now: UnixMs) {
-        let Some(Waiter { identity, deadline, .. }) = self.remove(place) else { return };
-        self.drop_kept(&identity);
-        let is_back_already = self.seniority_of_waiting(&identity).is_some();
-        if !is_back_already && self.kept.len() < MAX_KEPT_PLACES {
-            let until = now.plus(RETURN_WITHIN);
-            self.kept_until.insert((until, identity.clone()));
-            self.kept.insert(identity, (Seniority { rank: place.rank, deadline }, until));
+    pub fn edit(&mut self, id: QueueId, edit: impl FnOnce(&mut Queue)) {
+        if let Some(queue) = self.by_id.get_mut(&id) {
+            edit(queue);
+            self.edited.push(id);
         }
     }
 
-    /// Removes the next waiter whose time is up.
-    pub fn pop_overdue(&mut self, now: UnixMs) -> Option<(Place, Waiter)> {
-        let (_, place) = *self.by_deadline.first().filter(|(deadline, _)| *deadline <= now)?;
-        Some((place, self.remove(place)?))
+    pub fn take_edited(&mut self) -> Vec<QueueId> {
+        mem::take(&mut self.edited)
     }
 
-    pub fn drop_stale_places(&mut self, now: UnixMs) {
-        while let Some((_, identity)) = self.kept_until.first().filter(|(until, _)| *until < now) {
-            self.drop_kept(&identity.clone());
+    pub fn find_or_open(&mut self, db: i32, key: &KeyName) -> QueueId {
+        *self.ids.entry(db).or_default().entry(Arc::clone(key)).or_insert_with(|| {
+            self.last_id = self.last_id.wrapping_add(1);
+            self.by_id.insert(self.last_id, Queue { db, key: Arc::clone(key), ..Queue::default() });
+            self.last_id
+        })
+    }
+
+    /// Says what to do with a queue's timer, and closes the queue if it has nothing left.
+    pub fn reschedule(&mut self, id: QueueId, now: UnixMs) -> Alarm {
+        let Some(queue) = self.by_id.get_mut(&id) else { return Alarm::Keep };
+        let Some(due_at) = queue.due_at(now) else {
+            let had_timer = queue.timer_at.take().is_some();
+            if queue.set_asides.is_empty() && queue.kept_tickets == 0 {
+                self.close(id);
+            }
+            return if had_timer { Alarm::Stop } else { Alarm::Keep };
+        };
+        if queue.timer_at.is_some_and(|timer_at| timer_at <= due_at) {
+            return Alarm::Keep;
+        }
+        queue.timer_at = Some(due_at);
+        Alarm::SetAfter(now.until(due_at))
+    }
+
+    fn close(&mut self, id: QueueId) {
+        let Some(Queue { db, key, .. }) = self.by_id.remove(&id) else { return };
+        let ids = self.ids.entry(db).or_default();
+        ids.remove(&key);
+        // A hash map keeps its largest size until it is dropped.
+        if ids.is_empty() {
+            self.ids.remove(&db);
         }
     }
 
-    /// When the next waiter's time is up or the next kept place is stale. `None` if nothing is left.
-    pub fn next_due(&self) -> Option<UnixMs> {
-        let deadline = self.by_deadline.first().map(|(deadline, _)| *deadline);
-        let stale_at = self.kept_until.first().map(|(until, _)| until.plus(Millis(1)));
-        deadline.into_iter().chain(stale_at).min()
+    /// Gives up to `most` queues, going round all of them from one call to the next.
+    pub fn next_to_watch(&mut self, most: usize) -> impl Iterator<Item = (QueueId, &Queue)> {
+        let start = self.last_watched.wrapping_add(1);
+        let round = self.by_id.range(start..).chain(self.by_id.range(..start)).take(most);
+        round.map(|(id, queue)| (*id, queue)).inspect(|(id, _)| self.last_watched = *id)
     }
 }

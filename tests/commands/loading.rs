@@ -106,9 +106,9 @@ fn settings_come_from_arguments_the_configuration_and_config_set() {
 fn every_command_documents_its_options_and_declares_its_keys() {
     let (_server, mut client) = start_with("rl.cl-throttle yes");
     for (call, keys, tokens) in [
-        ("RL.FIXED k 1 1", "k", "COST PEEK FORCE BAN ALIGN"),
-        ("RL.SLIDE k 1 1", "k", "COST PEEK FORCE BAN"),
-        ("RL.BUCKET k 1 1", "k", "COST PEEK FORCE BAN BURST MAXDELAY"),
+        ("RL.FIXED k 1 1", "k", "COST PEEK FORCE BAN ALIGN WAIT"),
+        ("RL.SLIDE k 1 1", "k", "COST PEEK FORCE BAN WAIT"),
+        ("RL.BUCKET k 1 1", "k", "COST PEEK FORCE BAN BURST MAXDELAY WAIT"),
         ("RL.ALL a rule b rule c rule", "a b c", ""),
         ("RL.RESERVE r 1 a rule b rule", "r a b", ""),
         ("RL.SETTLE r a 1 b 2", "r a b", ""),

@@ -1,12 +1,11 @@
-use super::super::lines::{Address, Alarm, Lines};
-use super::super::queue::{Identity, Obstacle, Place, Queue, Terms, Waiter};
-use super::super::turn::{Answer, Turn};
-use super::node::{Node, Reply};
-use crate::rule::change::Change;
-use crate::rule::error::Error;
-use crate::rule::tests::at;
-use crate::rule::time::Millis;
-use crate::rule::{idem, lock};
+use super::node::{Answer, Node, Reply, Terms};
+use crate::core::change::Change;
+use crate::core::error::Error;
+use crate::core::time::Millis;
+use crate::decide::claim::idem;
+use crate::decide::claim::lock;
+use crate::decide::tests::at;
+use crate::wait::waiter::Place;
 
 const WRITER: Terms = Terms::Lock(lock::Terms { lease: Millis(5_000), permits: 1 });
 const READER: Terms = Terms::Lock(lock::Terms { lease: Millis(5_000), permits: lock::MAX_PERMITS });
@@ -22,23 +21,7 @@ impl Node {
     }
 
     fn park(&mut self, owner: &str, tag: &str, terms: Terms, wait_ms: u64, ms: u64) -> Place {
-        match self.ask(owner.as_bytes(), tag.as_bytes(), terms, Millis(wait_ms), at(ms)) {
-            Reply::Parked(place) => place,
-            Reply::Now(answer) => panic!("{answer:?}"),
-        }
-    }
-
-    /// Runs timers up to the next answers. Gives their time, and for each whether it grants.
-    fn next_answers(&mut self) -> (u64, Vec<(Place, bool)>) {
-        let mut ms = 0;
-        for _ in 0..1_000 {
-            if !self.outbox.is_empty() {
-                return (ms, self.outbox.drain(..).map(|(place, answer)| (place, answer.grants())).collect());
-            }
-            ms = at(0).ms.until(self.timer.unwrap()).0;
-            self.fire_due_timer(at(ms));
-        }
-        panic!("nobody is answered")
+        self.ask(owner.as_bytes(), tag.as_bytes(), terms, Millis(wait_ms), at(ms)).place()
     }
 }
 
@@ -48,9 +31,9 @@ fn readers_wait_behind_a_writer_until_it_gives_up() {
     let writer = node.park("w", "", WRITER, 33, 0);
     let readers = ["r1", "r2"].map(|owner| node.park(owner, "", READER, 9_000, 1));
     let last_writer = node.park("w2", "", WRITER, 9_000, 2);
-    assert_eq!(node.next_answers(), (33, vec![(readers[0], true), (readers[1], true), (writer, false)]));
+    assert_eq!(node.next_answers(), (33, vec![(writer, false), (readers[0], true), (readers[1], true)]));
     assert_eq!(node.next_answers(), (5_033, vec![(last_writer, true)]));
-    assert!(node.timer.is_none() && node.lines.len() == 0);
+    assert!(node.is_empty());
 }
 
 #[test]
@@ -61,8 +44,8 @@ fn a_time_out_says_what_is_in_the_way() {
         let mut node = Node::held(terms);
         node.park("first", "", terms, 9_000, 0);
         let second = node.park("second", "", terms, 7, 0);
-        node.fire_due_timer(at(7));
-        assert_eq!(node.outbox, [(second, refusal)]);
+        node.fire_due_timers(at(7));
+        assert_eq!(node.host.outbox, [(second, refusal)]);
     }
 }
 
@@ -79,14 +62,14 @@ fn a_waiter_that_comes_back_within_two_seconds_keeps_its_place_and_deadline() {
         let mut node = Node::held(WRITER);
         let gone = node.park("a", "id", WRITER, 5_500, 0);
         let second = node.park("b", "id", WRITER, 9_000, 0);
-        node.disconnect(gone, at(10));
-        node.fire_due_timer(at(back_at_ms - 1));
+        node.service(at(10)).disconnect(gone);
+        node.fire_due_timers(at(back_at_ms - 1));
         let back = node.park("a", tag, WRITER, 9_000, back_at_ms);
         assert_eq!(node.next_answers().1, [(if keeps { back } else { second }, true)]);
     }
     let mut node = Node::held(WRITER);
     let gone = node.park("a", "id", WRITER, 100, 0);
-    node.disconnect(gone, at(10));
+    node.service(at(10)).disconnect(gone);
     let back = node.park("a", "id", WRITER, 100, 50);
     assert_eq!(node.next_answers(), (100, vec![(back, false)]));
 }
@@ -97,12 +80,12 @@ fn a_resend_that_overtakes_its_own_disconnection_keeps_its_place() {
     let old = node.park("a", "id", WRITER, 9_000, 0);
     let second = node.park("b", "id", WRITER, 20, 0);
     let resent = node.park("a", "id", WRITER, 9_000, 1);
-    node.disconnect(old, at(1));
+    node.service(at(1)).disconnect(old);
     assert!(resent < second);
-    node.key.apply(Change::Delete);
+    node.key().apply(Change::Delete);
     assert_eq!(node.next_answers(), (1, vec![(resent, true)]));
     node.next_answers();
-    assert_eq!(node.timer, None);
+    assert!(node.is_empty());
 }
 
 #[test]
@@ -117,21 +100,20 @@ fn an_owners_other_calls_get_in_with_its_first() {
 fn a_deleted_key_is_noticed_and_a_waiter_of_another_kind_is_told() {
     let mut node = Node::held(WRITER);
     let waiter = node.park("a", "", WRITER, 9_000, 0);
-    node.key.apply(Change::Delete);
+    node.key().apply(Change::Delete);
     assert_eq!(node.next_answers(), (20, vec![(waiter, true)]));
 
     let waiter = node.park("b", "", WRITER, 9_000, 20);
-    node.key = Node::held(CLAIM).key;
-    node.fire_due_timer(at(40));
-    assert_eq!(node.outbox, [(waiter, Answer::Failed(Error::Foreign))]);
+    *node.key() = Node::held(CLAIM).key().clone();
+    assert_eq!(node.run_to_answers(), (40, vec![(waiter, Answer::Failed(Error::Foreign))]));
 }
 
 #[test]
 fn a_crowd_of_readers_gets_in_over_several_turns() {
     let mut node = Node::held(WRITER);
     (0..300).for_each(|reader| _ = node.park(&reader.to_string(), "", READER, 9_000, 0));
-    let turns = [(); 2].map(|()| node.next_answers()).map(|(ms, answers)| (ms, answers.len()));
-    assert_eq!(turns, [(5_000, 257), (5_000, 43)]);
+    let turns = [(); 3].map(|()| node.next_answers()).map(|(ms, answers)| (ms, answers.len()));
+    assert_eq!(turns, [(5_000, 128), (5_000, 128), (5_000, 44)]);
 }
 
 #[test]
@@ -149,47 +131,92 @@ fn each_waiting_call_of_an_owner_adds_one_hold() {
 fn a_kept_place_goes_by_itself() {
     let mut node = Node::held(WRITER);
     let gone = node.park("a", "", WRITER, 9_000, 0);
-    node.disconnect(gone, at(0));
-    node.fire_due_timer(at(2_000));
-    assert_eq!((node.timer, node.lines.len()), (Some(at(2_001).ms), 1));
-    node.fire_due_timer(at(2_001));
-    assert_eq!((node.timer, node.lines.len()), (None, 0));
-}
-
-fn join(queue: &mut Queue, token: usize) -> (Identity, Place) {
-    let identity = Identity { owner: token.to_be_bytes().into(), tag: [].into() };
-    let waiter = Waiter { identity: identity.clone(), terms: WRITER, deadline: at(9_000).ms };
-    (identity, queue.join(token, waiter, None, Obstacle { ends_at: at(5_000 + token as u64).ms, attempt: 0 }))
+    node.service(at(0)).disconnect(gone);
+    node.fire_due_timers(at(2_000));
+    assert!(!node.is_empty());
+    node.fire_due_timers(at(2_020));
+    assert!(node.is_empty());
 }
 
 #[test]
-fn while_writes_are_paused_time_outs_still_come() {
-    let mut queue = Queue::default();
-    let places = [1, 2].map(|token| join(&mut queue, token).1);
-    assert_eq!((queue.len(), queue.held_up_for(at(1).ms)), (2, Some(Millis(5_000))));
-    let refusal = Answer::Lock(lock::Outcome::Refused { retry_after: Millis(1) });
-    assert_eq!(Turn::idle().conclude(&mut queue, at(9_000).ms), places.map(|place| (place, refusal.clone())));
+fn while_writes_are_paused_time_outs_still_come_and_grants_come_after() {
+    let mut node = Node::held(WRITER);
+    let [brief, patient] =
+        [("a", 6_000), ("b", 9_000)].map(|(owner, wait_ms)| node.park(owner, "", WRITER, wait_ms, 0));
+    node.host.is_paused = true;
+    let refusal = Answer::Lock(lock::Outcome::Refused { retry_after: Millis(5) });
+    assert_eq!(node.run_to_answers(), (6_000, vec![(brief, refusal)]));
+    node.host.is_paused = false;
+    assert_eq!(node.next_answers(), (6_005, vec![(patient, true)]));
+}
+
+#[test]
+fn a_re_entry_waits_for_a_pause_to_end() {
+    let mut node = Node::held(WRITER);
+    let waiter = node.park("a", "", WRITER, 100, 0);
+    let mut held_by_the_waiter = Node::default();
+    assert!(held_by_the_waiter.ask(b"a", b"", WRITER, Millis::ZERO, at(0)).grants());
+    (*node.key(), node.host.is_paused) = (held_by_the_waiter.key().clone(), true);
+    [20, 100, 101].into_iter().for_each(|ms| node.fire_due_timers(at(ms)));
+    assert_eq!(node.host.outbox, []);
+    node.host.is_paused = false;
+    assert_eq!(node.next_answers(), (101, vec![(waiter, true)]));
+}
+
+#[test]
+fn a_node_that_may_not_write_gives_time_outs_and_errors_but_no_grant() {
+    let mut node = Node::held(WRITER);
+    let [brief, patient] =
+        [("a", 10), ("b", 9_000)].map(|(owner, wait_ms)| node.park(owner, "", WRITER, wait_ms, 0));
+    let error = Error::Unavailable("NOREPLICAS".into());
+    node.host.write_error = Some(error.clone());
+    assert!(
+        matches!(node.run_to_answers(), (10, answers) if matches!(answers[..], [(place, Answer::Lock(_))] if place == brief))
+    );
+    assert_eq!(node.run_to_answers(), (5_000, vec![(patient, Answer::Failed(error))]));
+    assert!(node.key().value.is_empty() && node.is_empty());
+}
+
+#[test]
+fn a_dismissed_waiter_is_refused_even_if_the_lock_has_just_become_free() {
+    let mut node = Node::held(WRITER);
+    let [first, second] = ["a", "b"].map(|owner| node.park(owner, "", WRITER, 9_000, 0));
+    assert!(!node.service(at(5_000)).dismiss(first).unwrap().answer.grants());
+    assert_eq!(node.next_answers(), (5_000, vec![(second, true)]));
+}
+
+#[test]
+fn every_duplicate_hears_of_a_result_inside_the_commit_and_shares_one_copy() {
+    let mut node = Node::held(CLAIM);
+    (0..300).for_each(|duplicate| _ = node.park(&duplicate.to_string(), "", CLAIM, 9_000, 0));
+    let (_, change) =
+        crate::decide::claim::finish::commit(node.key().get(at(1)), b"holder", Some(2), at(1)).unwrap();
+    node.key().apply(change);
+    node.key().value.extend(b"ok");
+    node.wake("key", false, at(1));
+    let Answer::Idem(_, Some(result)) = &node.host.outbox[0].1 else { panic!("it has no result") };
+    assert_eq!((&**result, std::sync::Arc::strong_count(result)), (&b"ok"[..], 300));
 }
 
 #[test]
 fn kept_places_are_bounded() {
-    let mut queue = Queue::default();
-    let waiters: Vec<_> = (1..=10_001).map(|token| join(&mut queue, token)).collect();
-    waiters.iter().for_each(|(_, place)| queue.disconnect(*place, at(0).ms));
-    assert!(
-        queue.reclaim(&waiters[9_999].0, at(0).ms).is_some()
-            && queue.reclaim(&waiters[10_000].0, at(0).ms).is_none()
-    );
+    let mut node = Node::held(WRITER);
+    let places: Vec<Place> =
+        (0..10_001).map(|owner| node.park(&owner.to_string(), "", WRITER, 9_000, 0)).collect();
+    places.iter().for_each(|place| node.service(at(0)).disconnect(*place));
+    assert_eq!(node.park("9999", "", WRITER, 9_000, 1).rank, places[9_999].rank);
+    assert_ne!(node.park("10000", "", WRITER, 9_000, 1).rank, places[10_000].rank);
 }
 
 #[test]
-fn many_queues_are_looked_at_less_often() {
-    let (mut lines, mut token) = (Lines::default(), 0);
-    for db in 0..500 {
-        let (opened, line) = lines.find_or_open(Address { db, key: [].into() });
-        join(&mut line.queue, 1);
-        token = opened;
+fn many_queues_are_looked_at_in_turn_and_an_idle_one_is_not_decided_again() {
+    let mut node = Node::default();
+    let keys: Vec<String> = (0..500).map(|key| key.to_string()).collect();
+    for key in &keys {
+        assert!(node.combined(None, &[(key, "FIXED 1 1h")], at(0)).grants());
+        node.combined(None, &[(key, "FIXED 1 1h WAIT 1h")], at(0)).place();
     }
-    assert!(matches!(lines.schedule(token, at(0).ms, None), Alarm::SetAfter(Millis(50))));
-    assert!(matches!(lines.schedule(token, at(0).ms, None), Alarm::Keep));
+    let reads = node.host.reads;
+    node.host.keys.remove(keys[499].as_bytes());
+    assert_eq!((node.next_answers().0, node.host.reads), (60, reads + 1));
 }

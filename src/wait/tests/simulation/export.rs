@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
 
 use super::{Scene, World};
-use crate::rule::lease;
-use crate::rule::page::{Guard, Mode, Request, Status};
-use crate::rule::tests::FakeKey;
-use crate::rule::time::Millis;
+use crate::core::time::Millis;
+use crate::decide::claim::finish;
+use crate::decide::claim::page::{Guard, Mode, PageRequest, Status};
+use crate::decide::tests::FakeKey;
 
 const WINDOW_MS: u64 = 400;
 
@@ -37,7 +37,7 @@ impl Scene for Export {
         let (next, change) = if !claimed {
             let mode = Mode::Claim { owner: &owner, lease: Millis(15) };
             let any_order = world.chance(70);
-            let request = Request {
+            let request = PageRequest {
                 limit,
                 offset,
                 window: Millis(WINDOW_MS),
@@ -56,9 +56,9 @@ impl Scene for Export {
             assert!(!allowed || self.served.range(offset..offset + limit).next().is_none());
             (allowed.then_some(Attempt { claimed: true, ..attempt }), guard.change())
         } else if world.chance(20) {
-            (None, lease::release(self.key.get(now), &owner, None, now).unwrap().1)
+            (None, finish::release(self.key.get(now), &owner, None, now).unwrap().1)
         } else {
-            let (committed, change) = lease::commit(self.key.get(now), &owner, None, now).unwrap();
+            let (committed, change) = finish::commit(self.key.get(now), &owner, None, now).unwrap();
             for row in (offset..offset + limit).filter(|_| committed) {
                 assert_eq!(*self.served.entry(row).or_insert(owner), owner, "row {row} was served twice");
                 self.commits += 1;

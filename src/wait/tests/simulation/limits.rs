@@ -1,6 +1,6 @@
 use super::{Scene, World};
-use crate::rule::combined::decide;
-use crate::rule::tests::{FakeKey, bucket, fixed, slide};
+use crate::decide::tests::combined::decide;
+use crate::decide::tests::{FakeKey, bucket, fixed, slide};
 
 const LIMIT: u64 = 12;
 const WINDOW_MS: u64 = 100;
@@ -22,16 +22,16 @@ impl Scene for Limits {
         let first = world.random.usize(..3);
         let chosen = first..world.random.usize(first + 1..=3);
         let stored = self.keys.each_mut().map(|key| key.get(now));
-        let decisions = decide(chosen.clone().map(|index| (&rules[index], stored[index])), now).unwrap();
-        let allowed = decisions.iter().all(|decision| decision.verdict.allowed);
-        for (index, decision) in chosen.zip(decisions) {
-            self.keys[index].apply(decision.change);
+        let (answers, changes) = decide(&rules[chosen.clone()], &stored[chosen.clone()], now);
+        let allowed = answers.iter().all(|answer| answer.verdict.allowed);
+        for ((index, answer), change) in chosen.zip(answers).zip(changes) {
+            self.keys[index].apply(change);
             if !allowed {
                 continue;
             }
             self.admitted[index].push((elapsed_ms, cost));
             if index == 0 {
-                if decision.verdict.remaining == LIMIT - cost {
+                if answer.verdict.remaining == LIMIT - cost {
                     assert!(self.window.is_none_or(|(start_ms, _)| elapsed_ms >= start_ms + WINDOW_MS));
                     self.window = Some((elapsed_ms, 0));
                 }

@@ -1,12 +1,11 @@
 use std::mem;
 
-use super::super::node::{Node, Reply};
+use super::super::node::{Answer, Node, Reply, Terms};
 use super::{Scene, World};
-use crate::rule::lease;
-use crate::rule::lock::{self, Outcome};
-use crate::rule::time::{Millis, UnixMs};
-use crate::wait::queue::{Place, Terms};
-use crate::wait::turn::Answer;
+use crate::core::time::{Millis, UnixMs};
+use crate::decide::claim::finish;
+use crate::decide::claim::lock::{self, Outcome};
+use crate::wait::waiter::Place;
 
 /// Each client always asks for the same number.
 const PERMITS: [u16; 8] = [1, 1, 1, 2, 3, 3, 4_096, 4_096];
@@ -50,8 +49,7 @@ impl Contention {
                 assert!(fence > self.last_fence, "a fence fell");
                 // Across a restart, fences rest on the clock.
                 assert!(fence > self.fence_before_restart || world.now.us <= self.fence_before_restart);
-                let own_turn =
-                    client.ticket.filter(|_| client.waiting.is_some()).map_or(usize::MAX, |ticket| ticket.0);
+                let own_turn = client.ticket.map_or(usize::MAX, |ticket| ticket.0);
                 let mut waiting = self
                     .clients
                     .iter()
@@ -76,7 +74,7 @@ impl Contention {
     }
 
     fn deliver(&mut self, world: &mut World) {
-        for (place, answer) in mem::take(&mut self.node.outbox) {
+        for (place, answer) in mem::take(&mut self.node.host.outbox) {
             let index = self.clients.iter().position(|client| client.waiting == Some(place));
             self.hear(index.expect("one answer for each waiter"), answer, world);
         }
@@ -101,19 +99,19 @@ impl Contention {
         let (client, now, owner) = (&mut self.clients[index], world.now, [index as u8]);
         let holds = client.lease_ends_at > now.ms;
         if holds && world.chance(30) {
-            let (left, change) = lease::extend(self.node.key.get(now), &owner, LEASE, now).unwrap();
+            let (left, change) = finish::extend(self.node.key().get(now), &owner, LEASE, now).unwrap();
             client.lease_ends_at = now.ms.plus(left.expect("a lease ended early"));
-            return self.node.key.apply(change);
+            return self.node.key().apply(change);
         }
         let (released, change) =
-            lease::release(self.node.key.get(now), &owner, Some(&client.id.to_le_bytes()), now).unwrap();
+            finish::release(self.node.key().get(now), &owner, Some(&client.id.to_le_bytes()), now).unwrap();
         assert!(released || !holds, "a lease ended early");
         client.lease_ends_at = UnixMs(0);
         if world.chance(80) {
             (client.id, client.thinks_it_holds) = (client.id + 1, false);
         }
-        self.node.key.apply(change);
-        self.node.serve(now);
+        self.node.key().apply(change);
+        self.node.wake("key", false, now);
     }
 }
 
@@ -125,7 +123,7 @@ impl Scene for Contention {
             client.lease_ends_at = Some(client.lease_ends_at).filter(|end| *end > now.ms).unwrap_or_default();
         }
         if world.chance(70) {
-            self.node.fire_due_timer(now);
+            self.node.fire_due_timers(now);
             self.deliver(world);
         }
         let index = world.random.usize(..8);
@@ -133,7 +131,7 @@ impl Scene for Contention {
         if let Some(place) = client.waiting.take_if(|_| world.chance(15)) {
             client.ticket =
                 client.ticket.map(|(turn, deadline, _)| (turn, deadline, now.ms.plus(Millis(1_000))));
-            self.node.disconnect(place, now);
+            self.node.service(now).disconnect(place);
         } else if client.thinks_it_holds {
             self.extend_or_release(index, world);
         } else if client.waiting.is_none() {
@@ -145,13 +143,13 @@ impl Scene for Contention {
         }
         self.deliver(world);
         assert!(
-            self.node.timer.is_some() || self.clients.iter().all(|client| client.waiting.is_none()),
+            self.node.next_timer().is_some() || self.clients.iter().all(|client| client.waiting.is_none()),
             "a waiter hangs"
         );
     }
 
     fn restart(&mut self) {
-        self.node = Node { key: mem::take(&mut self.node.key), ..Node::default() };
+        self.node.restart();
         self.clients.iter_mut().for_each(|client| (client.waiting, client.ticket) = (None, None));
         self.fence_before_restart = self.fence_before_restart.max(mem::take(&mut self.last_fence));
     }

@@ -12,8 +12,8 @@ use std::panic::catch_unwind;
 
 use fastrand::Rng;
 
-use crate::rule::tests::at;
-use crate::rule::time::Now;
+use crate::core::time::Now;
+use crate::decide::tests::at;
 
 const STEPS: usize = 1_500;
 

@@ -1,13 +1,12 @@
 use std::mem;
 
-use super::super::node::{Node, Reply};
+use super::super::node::{Answer, Node, Reply, Terms};
 use super::{Scene, World};
-use crate::rule::change::Change;
-use crate::rule::idem::{self, Outcome, Status};
-use crate::rule::lease;
-use crate::rule::time::{Millis, UnixMs};
-use crate::wait::queue::{Place, Terms};
-use crate::wait::turn::Answer;
+use crate::core::change::Change;
+use crate::core::time::{Millis, UnixMs};
+use crate::decide::claim::finish;
+use crate::decide::claim::idem::{self, Outcome, Status};
+use crate::wait::waiter::Place;
 
 const LEASE: Millis = Millis(20);
 const TERMS: Terms = Terms::Idem(idem::Terms { ttl: Millis::DAY, lease: LEASE, allows_takeover: true });
@@ -49,7 +48,7 @@ impl Requests {
     }
 
     fn deliver(&mut self, world: &mut World) {
-        for (place, answer) in mem::take(&mut self.node.outbox) {
+        for (place, answer) in mem::take(&mut self.node.host.outbox) {
             let client = self.clients.iter().position(|client| client.1 == Doing::Waiting(place));
             self.hear(client.expect("one answer for each waiter"), answer, world);
         }
@@ -59,21 +58,21 @@ impl Requests {
         let (owner, now) = (self.clients[client].0, world.now);
         let is_worker = self.worker.is_some_and(|(worker, _)| worker == owner);
         if world.chance(60) {
-            let (released, change) = lease::release(self.node.key.get(now), &owner, None, now).unwrap();
+            let (released, change) = finish::release(self.node.key().get(now), &owner, None, now).unwrap();
             assert_eq!(released, is_worker && self.result.is_none());
             self.worker.take_if(|_| released);
-            self.node.key.apply(change);
+            self.node.key().apply(change);
         } else {
-            let (committed, change) = lease::commit(self.node.key.get(now), &owner, Some(8), now).unwrap();
+            let (committed, change) = finish::commit(self.node.key().get(now), &owner, Some(8), now).unwrap();
             assert_eq!(committed, is_worker);
             let stores = change != Change::Keep;
-            self.node.key.apply(change);
+            self.node.key().apply(change);
             if stores {
                 assert_eq!(self.result.replace(owner), None, "a second result");
-                self.node.key.value.extend(owner);
+                self.node.key().value.extend(owner);
             }
         }
-        self.node.serve(now);
+        self.node.wake("key", false, now);
         if world.chance(80) {
             self.clients[client] = (world.random.u64(..).to_le_bytes(), Doing::Asking);
         }
@@ -90,7 +89,7 @@ impl Scene for Requests {
             *self = Self { finished: self.finished + 1, ..Self::default() };
         }
         if world.chance(70) {
-            self.node.fire_due_timer(world.now);
+            self.node.fire_due_timers(world.now);
             self.deliver(world);
         }
         let client = world.random.usize(..6);
@@ -105,7 +104,7 @@ impl Scene for Requests {
                 }
             }
             (_, Doing::Waiting(place)) if world.chance(15) => {
-                self.node.disconnect(place, world.now);
+                self.node.service(world.now).disconnect(place);
                 self.clients[client].1 = Doing::Asking;
             }
             (_, Doing::Working) if world.chance(60) => self.finish(client, world),
@@ -115,7 +114,7 @@ impl Scene for Requests {
     }
 
     fn restart(&mut self) {
-        self.node = Node { key: mem::take(&mut self.node.key), ..Node::default() };
+        self.node.restart();
         self.clients
             .iter_mut()
             .filter(|client| client.1 != Doing::Working)

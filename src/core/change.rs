@@ -1,0 +1,81 @@
+//! What a rule reads from a key, and what it asks to have written.
+
+use crate::core::MAX_COUNT;
+use crate::core::time::UnixMs;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stored<'a> {
+    pub value: &'a [u8],
+    /// Of a counter. `None` if somebody removed the TTL.
+    pub expires_at: Option<UnixMs>,
+}
+
+impl Stored<'_> {
+    /// Whether the value could be a counter. The others hold their own deadlines, which saves a lookup.
+    #[inline]
+    pub fn needs_ttl(value: &[u8]) -> bool {
+        const MOST_DIGITS: usize = MAX_COUNT.ilog10() as usize + 1;
+        value.len() <= MOST_DIGITS || value.starts_with(b"-")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Change {
+    Keep,
+    /// Nothing changes, because an earlier sending of this call has done it. Replicas still get a write,
+    /// since `WAIT` covers only what came before its own connection's last write.
+    Confirm,
+    Delete,
+    Expire(UnixMs),
+    Put {
+        value: Vec<u8>,
+        expires_at: UnixMs,
+    },
+    /// Overwrites a live value, whose TTL stays.
+    Replace {
+        value: Vec<u8>,
+    },
+    /// Overwrites part of the value, whose length stays. So does its TTL, without `expires_at`.
+    Patch {
+        offset: usize,
+        bytes: Vec<u8>,
+        expires_at: Option<UnixMs>,
+    },
+    /// Moves a decimal counter, whose TTL stays.
+    Count {
+        from: u64,
+        to: u64,
+    },
+}
+
+impl Change {
+    /// Gives the value and the TTL that a key would have after this change, or `None` if it would be gone.
+    pub fn applied_to(&self, stored: Option<Stored>) -> Option<(Vec<u8>, Option<UnixMs>)> {
+        let old_expiry = stored.and_then(|stored| stored.expires_at);
+        match self {
+            Self::Keep | Self::Confirm => Some((stored?.value.to_vec(), old_expiry)),
+            Self::Delete => None,
+            Self::Expire(expires_at) => Some((stored?.value.to_vec(), Some(*expires_at))),
+            Self::Put { value, expires_at } => Some((value.clone(), Some(*expires_at))),
+            Self::Replace { value } => Some((value.clone(), old_expiry)),
+            Self::Patch { offset, bytes, expires_at } => {
+                let mut value = stored?.value.to_vec();
+                value.get_mut(*offset..)?.get_mut(..bytes.len())?.copy_from_slice(bytes);
+                Some((value, expires_at.or(old_expiry)))
+            }
+            Self::Count { to, .. } => Some((to.to_string().into(), old_expiry)),
+        }
+    }
+
+    /// Makes this the change of a call that succeeded, which `WAIT` must cover even if it was a resend.
+    #[inline]
+    pub fn confirmed_if(self, succeeded: bool) -> Self {
+        if succeeded && matches!(self, Self::Keep) { Self::Confirm } else { self }
+    }
+
+    pub fn put_decimal(number: u64, expires_at: UnixMs) -> Self {
+        let value = itoa::Buffer::new().format(number).as_bytes().to_vec();
+        Self::Put { value, expires_at }
+    }
+}

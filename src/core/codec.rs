@@ -1,0 +1,244 @@
+//! The envelope that every binary value shares. `docs/format.md` describes it.
+
+use strum::{FromRepr, VariantArray};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::core::MAX_COUNT;
+use crate::core::error::{Error, Result};
+use crate::core::time::{Millis, UnixMs};
+
+/// 0xF5 is never valid UTF-8, so no text starts like this.
+const MAGIC: [u8; 3] = *b"\xF5RL";
+/// A value is written in the oldest version that can hold it.
+const NEWEST_VERSION: u8 = 2;
+/// Magic, kind, version, checksum and the length of the fields.
+const ENVELOPE_BYTES: usize = 13;
+
+/// The kind says which command wrote a value, and so how its fields are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromRepr, VariantArray)]
+#[repr(u8)]
+pub enum Kind {
+    Slide = b'S',
+    Bucket = b'B',
+    Ban = b'X',
+    /// This is a receipt whose rules are all enforced limiters.
+    Receipt = b'R',
+    /// This is a receipt that can also hold `LOCK` and `SHADOW` rules.
+    MixedReceipt = b'M',
+    Page = b'P',
+    Idem = b'I',
+    Lock = b'L',
+}
+
+impl Kind {
+    /// What a value says it is. `None` for a string without the envelope.
+    pub fn of(value: &[u8]) -> Option<Self> {
+        Self::from_repr(*value.strip_prefix(&MAGIC)?.first()?)
+    }
+
+    /// Gives the format version that introduced this kind.
+    #[inline]
+    fn version(self) -> u8 {
+        match self {
+            Self::Slide | Self::Bucket | Self::Ban | Self::Receipt | Self::Page | Self::Idem | Self::Lock => {
+                1
+            }
+            Self::MixedReceipt => 2,
+        }
+    }
+
+    #[inline(always)]
+    fn checksum(self, fields: &[u8]) -> u32 {
+        xxh3_64(fields) as u32 ^ self as u32
+    }
+}
+
+/// Turns a failed check on stored data into the error for it.
+pub fn intact(holds: bool) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::Damaged) }
+}
+
+/// Reads a number exactly as `INCR` would have written it, since replicas go on to `INCR` it.
+pub fn decimal(value: &[u8]) -> Option<u64> {
+    match value {
+        [b'0', _, ..] => None,
+        _ => digits(value),
+    }
+}
+
+/// Reads one or more ASCII digits.
+#[inline]
+pub fn digits(text: &[u8]) -> Option<u64> {
+    match leading_digits(text) {
+        (number, []) if !text.is_empty() => Some(number),
+        _ => None,
+    }
+}
+
+/// The number that `text` starts with, and what follows. From 10^19 on it is `u64::MAX`, which no limit allows.
+#[inline]
+pub fn leading_digits(text: &[u8]) -> (u64, &[u8]) {
+    let (mut number, mut rest) = (0u64, text);
+    while let [digit @ b'0'..=b'9', after @ ..] = rest {
+        number = number.wrapping_mul(10).wrapping_add((digit & 0xF).into());
+        rest = after;
+    }
+    // The digits before the last 19, which cannot wrap.
+    let high_digits = || text.iter().rev().skip(rest.len()).skip(19);
+    let fits = text.len() <= 19 || high_digits().all(|digit| *digit == b'0');
+    (if fits { number } else { u64::MAX }, rest)
+}
+
+pub struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    /// Opens a value that ends with its fields.
+    #[inline]
+    pub fn open(kind: Kind, value: &'a [u8]) -> Result<Self> {
+        let (fields, tail) = Self::open_with_tail(kind, value)?;
+        intact(tail.is_empty())?;
+        Ok(fields)
+    }
+
+    /// Opens a value whose fields are followed by bulk data that the checksum leaves out.
+    #[inline(always)]
+    pub fn open_with_tail(kind: Kind, value: &'a [u8]) -> Result<(Self, &'a [u8])> {
+        let mut envelope = Self(value.strip_prefix(&MAGIC).ok_or(Error::Foreign)?);
+        let [tag, version] = envelope.array()?;
+        if version > NEWEST_VERSION {
+            return Err(Error::NewerFormat);
+        }
+        if tag != kind as u8 {
+            return Err(Error::Foreign);
+        }
+        let checksum = u32::from_le_bytes(envelope.array()?);
+        let length = u32::from_le_bytes(envelope.array()?);
+        let fields = envelope.take(length as usize)?;
+        intact(version == kind.version() && checksum == kind.checksum(fields))?;
+        Ok((Self(fields), envelope.0))
+    }
+
+    fn take(&mut self, length: usize) -> Result<&'a [u8]> {
+        let Some((taken, rest)) = self.0.split_at_checked(length) else {
+            return Err(Error::Damaged);
+        };
+        self.0 = rest;
+        Ok(taken)
+    }
+
+    fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        self.take(N)?.try_into().map_err(|_| Error::Damaged)
+    }
+
+    pub fn u8(&mut self) -> Result<u8> {
+        self.array().map(u8::from_le_bytes)
+    }
+
+    pub fn u16(&mut self) -> Result<u16> {
+        self.array().map(u16::from_le_bytes)
+    }
+
+    pub fn u64(&mut self) -> Result<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    pub fn u128(&mut self) -> Result<u128> {
+        self.array().map(u128::from_le_bytes)
+    }
+
+    pub fn flag(&mut self) -> Result<bool> {
+        let byte = self.u8()?;
+        intact(byte <= 1)?;
+        Ok(byte == 1)
+    }
+
+    fn at_most(&mut self, most: u64) -> Result<u64> {
+        let number = self.u64()?;
+        intact(number <= most)?;
+        Ok(number)
+    }
+
+    pub fn count(&mut self) -> Result<u64> {
+        self.at_most(MAX_COUNT)
+    }
+
+    pub fn moment(&mut self) -> Result<UnixMs> {
+        self.at_most(UnixMs::MAX.0).map(UnixMs)
+    }
+
+    pub fn duration(&mut self) -> Result<Millis> {
+        let span = self.at_most(Millis::MAX.0)?;
+        intact(span > 0)?;
+        Ok(Millis(span))
+    }
+
+    pub fn bytes(&mut self) -> Result<&'a [u8]> {
+        let length = self.u16()?;
+        self.take(length.into())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn finish(self) -> Result<()> {
+        intact(self.is_empty())
+    }
+}
+
+pub struct Writer {
+    kind: Kind,
+    value: Vec<u8>,
+}
+
+impl Writer {
+    /// `expected_bytes` sizes the buffer. It is no limit.
+    #[inline(always)]
+    pub fn new(kind: Kind, expected_bytes: usize) -> Self {
+        let mut value = Vec::with_capacity(expected_bytes.saturating_add(ENVELOPE_BYTES));
+        value.extend_from_slice(&MAGIC);
+        value.extend_from_slice(&[kind as u8, kind.version(), 0, 0, 0, 0, 0, 0, 0, 0]);
+        Self { kind, value }
+    }
+
+    #[inline(always)]
+    fn put(&mut self, bytes: &[u8]) -> &mut Self {
+        self.value.extend_from_slice(bytes);
+        self
+    }
+
+    pub fn u8(&mut self, number: u8) -> &mut Self {
+        self.put(&[number])
+    }
+
+    pub fn u16(&mut self, number: u16) -> &mut Self {
+        self.put(&number.to_le_bytes())
+    }
+
+    pub fn u64(&mut self, number: u64) -> &mut Self {
+        self.put(&number.to_le_bytes())
+    }
+
+    pub fn u128(&mut self, number: u128) -> &mut Self {
+        self.put(&number.to_le_bytes())
+    }
+
+    /// The length of a list or of bytes. Every stated limit is far below 65,536.
+    pub fn length(&mut self, length: usize) -> &mut Self {
+        self.u16(length as u16)
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.length(bytes.len()).put(bytes)
+    }
+
+    /// Ends the fields. A tail may be appended to the result.
+    #[inline(always)]
+    pub fn seal(mut self) -> Vec<u8> {
+        if let Some((envelope, fields)) = self.value.split_first_chunk_mut::<ENVELOPE_BYTES>() {
+            envelope[5..9].copy_from_slice(&self.kind.checksum(fields).to_le_bytes());
+            envelope[9..].copy_from_slice(&(fields.len() as u32).to_le_bytes());
+        }
+        self.value
+    }
+}

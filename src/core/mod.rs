@@ -1,0 +1,11 @@
+//! These are the basic types that every other layer uses. They know nothing of Redis or of any command.
+
+pub mod change;
+pub mod codec;
+pub mod error;
+pub mod sync;
+pub mod time;
+pub mod words;
+
+/// This is the largest integer that JavaScript and Lua read exactly.
+pub const MAX_COUNT: u64 = (1 << 53) - 1;

@@ -1,0 +1,60 @@
+//! This extends, releases or commits the lease of a lock, a request or a page, whichever the key holds.
+//! Owners are never empty.
+
+use crate::core::change::{Change, Stored};
+use crate::core::codec::Kind;
+use crate::core::error::{Error, Result};
+use crate::core::time::{Millis, Now};
+use crate::decide::claim::idem::Idem;
+use crate::decide::claim::lock::Lock;
+use crate::decide::claim::page::Guard;
+
+/// Anything but a lock or a page guard is read as an idempotency record, which says what is wrong.
+fn kind(stored: Option<Stored>) -> Option<Kind> {
+    Kind::of(stored?.value)
+}
+
+/// Gives the lease left, or `None` if `owner` holds nothing.
+pub fn extend(
+    stored: Option<Stored>,
+    owner: &[u8],
+    lease: Millis,
+    now: Now,
+) -> Result<(Option<Millis>, Change)> {
+    match kind(stored) {
+        Some(Kind::Lock) => {
+            Lock::read(stored, now).map(|mut lock| (lock.extend(owner, lease), lock.change()))
+        }
+        Some(Kind::Page) => {
+            Guard::read(stored, now.ms).map(|mut page| (page.extend(owner, lease), page.change()))
+        }
+        _ => Idem::read(stored, now.ms).map(|mut idem| (idem.extend(owner, lease), idem.change())),
+    }
+}
+
+/// Only a lock has several holds for `id` to choose from.
+#[inline]
+pub fn release(stored: Option<Stored>, owner: &[u8], id: Option<&[u8]>, now: Now) -> Result<(bool, Change)> {
+    match kind(stored) {
+        Some(Kind::Lock) => Lock::read(stored, now).map(|mut lock| (lock.release(owner, id), lock.change())),
+        Some(Kind::Page) => Guard::read(stored, now.ms).map(|mut page| (page.release(owner), page.change())),
+        _ => Idem::read(stored, now.ms).map(|mut idem| (idem.release(owner), idem.change())),
+    }
+}
+
+/// If the change puts a value, the result is to be appended to it.
+#[inline]
+pub fn commit(
+    stored: Option<Stored>,
+    owner: &[u8],
+    result_bytes: Option<usize>,
+    now: Now,
+) -> Result<(bool, Change)> {
+    match kind(stored) {
+        Some(Kind::Page) if result_bytes.is_some() => {
+            Err(Error::invalid("RESULT is for RL.IDEM keys, and this key guards pages"))
+        }
+        Some(Kind::Page) => Guard::read(stored, now.ms).map(|mut page| (page.commit(owner), page.change())),
+        _ => Idem::read(stored, now.ms).map(|mut idem| (idem.commit(owner, result_bytes), idem.change())),
+    }
+}

@@ -1,0 +1,119 @@
+//! This is a call of `RL.IDEM`, which claims a request, filters a duplicate or only looks.
+
+use std::borrow::Cow;
+
+use strum::{IntoStaticStr, VariantArray};
+
+use super::idem::{self, Idem, MAX_FINGERPRINT_BYTES, Status, Terms};
+use super::lease::DEFAULT_LEASE;
+use crate::core::change::{Change, Stored};
+use crate::core::error::Result;
+use crate::core::time::{Millis, Retry};
+use crate::core::words::mistake::{contradiction, needs_owner};
+use crate::core::words::{Keyword, Words};
+use crate::decide::request::{Caller, Decision, KeyMask, Obstacle, Outcome, Request, Situation};
+
+#[derive(Clone, Copy, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "UPPERCASE")]
+enum Opt {
+    Owner,
+    Fingerprint,
+    Peek,
+    Lease,
+    NoTakeover,
+    Wait,
+}
+
+/// This is one call of `RL.IDEM`.
+pub struct IdemRequest<'a> {
+    pub fingerprint: Cow<'a, [u8]>,
+    /// Without an owner, the call is a duplicate filter.
+    pub owner: Option<Cow<'a, [u8]>>,
+    pub terms: Terms,
+    pub peeks: bool,
+    pub wait: Millis,
+}
+
+/// This is the answer to `RL.IDEM`. A stored result goes with it as the decision's attachment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IdemAnswer {
+    pub outcome: idem::Outcome,
+    pub took_over: bool,
+}
+
+impl<'a> IdemRequest<'a> {
+    #[inline]
+    pub fn parse(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Self> {
+        let mut terms = Terms { ttl: words.duration("ttl")?, lease: DEFAULT_LEASE, allows_takeover: true };
+        let (mut owner, mut fingerprint, mut peeks, mut wait) = (None, &[][..], false, Millis::ZERO);
+        let mut option_of_claim = None;
+        while let Some(option) = words.option::<Opt>()? {
+            let name = option.name();
+            match option {
+                Opt::Owner => owner = Some(words.name(name)?),
+                Opt::Fingerprint => fingerprint = words.bytes_up_to(name, MAX_FINGERPRINT_BYTES)?,
+                Opt::Peek => peeks = true,
+                Opt::Lease => (terms.lease, option_of_claim) = (words.duration(name)?, Some(name)),
+                Opt::NoTakeover => (terms.allows_takeover, option_of_claim) = (false, Some(name)),
+                Opt::Wait => (wait, option_of_claim) = (words.duration_or_zero(name)?, Some(name)),
+            }
+        }
+        match (owner, option_of_claim) {
+            (Some(_), _) if peeks => Err(contradiction("PEEK", "OWNER")),
+            (None, Some(option)) => Err(needs_owner(option)),
+            _ => {
+                Ok(Self { fingerprint: fingerprint.into(), owner: owner.map(Cow::from), terms, peeks, wait })
+            }
+        }
+    }
+
+    pub fn into_owned(self) -> IdemRequest<'static> {
+        let owner = self.owner.map(|owner| owner.into_owned().into());
+        IdemRequest { fingerprint: self.fingerprint.into_owned().into(), owner, ..self }
+    }
+}
+
+impl Request for IdemRequest<'_> {
+    type Answer = IdemAnswer;
+
+    #[inline(always)]
+    fn decide<'v>(
+        &self,
+        stored: &[Option<Stored<'v>>],
+        situation: &Situation,
+    ) -> Result<Decision<'v, IdemAnswer>> {
+        let found = Idem::read(stored.first().copied().flatten(), situation.now.ms)?;
+        let (result, mut idem) = (found.result, found);
+        let ahead = situation
+            .ahead(0)
+            .filter(|_| self.owner.as_ref().is_none_or(|owner| idem.record_of(owner).is_none()));
+        let mut outcome = match &self.owner {
+            Some(owner) => idem.claim(owner, &self.fingerprint, self.terms),
+            None if self.peeks => idem.peek(&self.fingerprint),
+            None => idem.filter(&self.fingerprint, self.terms.ttl),
+        };
+        if let Some(lease_left) = ahead.filter(|_| outcome.status.proceeds()) {
+            outcome.status = Status::Busy { lease_left };
+        }
+        let answer = IdemAnswer { outcome, took_over: idem.took_over && outcome.status.proceeds() };
+        let unchanged = |outcome| Decision::of_one_key(answer, outcome, Change::Keep);
+        Ok(match outcome.status {
+            Status::New | Status::Recovered => Decision::of_one_key(answer, Outcome::Granted, idem.change()),
+            Status::Busy { lease_left } => {
+                let obstacle =
+                    Obstacle { key: 0, room: Retry::After(lease_left), wait: self.wait, may_end_early: true };
+                unchanged(situation.wait_or_refuse(&[obstacle], KeyMask::of(0)))
+            }
+            Status::Done => Decision { attachment: result, ..unchanged(Outcome::Informed) },
+            Status::Mismatch | Status::Unknown => unchanged(Outcome::Informed),
+        })
+    }
+
+    fn wait(&self, _key: usize) -> Millis {
+        self.wait
+    }
+
+    fn caller(&self) -> Option<Caller<'_>> {
+        Some(Caller { owner: self.owner.as_deref()?, tag: &self.fingerprint })
+    }
+}

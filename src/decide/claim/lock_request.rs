@@ -1,0 +1,129 @@
+//! This is a call that asks for a lock: `RL.LOCK`, or a `LOCK` rule of `RL.RESERVE`.
+
+use std::borrow::Cow;
+
+use strum::{IntoStaticStr, VariantArray};
+
+use super::lock::{self, LastFence, Lock, MAX_PERMITS, Terms};
+use crate::core::change::{Change, Stored};
+use crate::core::error::Result;
+use crate::core::time::{Millis, Retry};
+use crate::core::words::mistake::contradiction;
+use crate::core::words::{Keyword, Words};
+use crate::decide::request::{Caller, Decision, KeyMask, Obstacle, Outcome, Request, Situation};
+
+#[derive(Clone, Copy, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "UPPERCASE")]
+enum Opt {
+    Id,
+    Wait,
+    Shared,
+    Permits,
+}
+
+/// A lock rule says on which terms a caller wants a lock, and how long it will wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LockRule {
+    pub terms: Terms,
+    pub wait: Millis,
+}
+
+impl LockRule {
+    /// Reads what follows the word `LOCK` in a rule.
+    pub fn parse<'a>(words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Self> {
+        Ok(Self::parse_with_id(words, &[Opt::Wait, Opt::Shared, Opt::Permits])?.0)
+    }
+
+    #[inline]
+    fn parse_with_id<'a>(
+        mut words: Words<impl Iterator<Item = &'a [u8]>>,
+        known: &[Opt],
+    ) -> Result<(Self, &'a [u8])> {
+        let lease = words.duration("lease")?;
+        let (mut id, mut wait, mut permits) = (&[][..], Millis::ZERO, None);
+        while let Some(option) = words.option_among(known)? {
+            match option {
+                Opt::Id => id = words.name(option.name())?,
+                Opt::Wait => wait = words.duration_or_zero(option.name())?,
+                Opt::Shared | Opt::Permits if permits.is_some() => {
+                    return Err(contradiction("SHARED", "PERMITS"));
+                }
+                Opt::Shared => permits = Some(MAX_PERMITS),
+                Opt::Permits => {
+                    permits = Some(words.count_within(option.name(), 1, MAX_PERMITS.into())? as u16)
+                }
+            }
+        }
+        Ok((Self { terms: Terms { lease, permits: permits.unwrap_or(1) }, wait }, id))
+    }
+
+    /// Gives what keeps `owner` out of the lock on the call's key number `key`. A holder always gets in.
+    #[inline]
+    pub fn obstacle(
+        &self,
+        lock: &Lock,
+        owner: &[u8],
+        key: usize,
+        situation: &Situation,
+    ) -> Option<(Obstacle, Millis)> {
+        if lock.holder(owner).is_some() {
+            return None;
+        }
+        let room = lock.time_to_admit(self.terms.permits);
+        let retry_after = room.max(situation.ahead(key).unwrap_or_default());
+        let obstacle = Obstacle { key, room: Retry::After(room), wait: self.wait, may_end_early: true };
+        (retry_after > Millis::ZERO).then_some((obstacle, retry_after))
+    }
+}
+
+/// This is one call of `RL.LOCK`.
+pub struct LockRequest<'a> {
+    pub owner: Cow<'a, [u8]>,
+    /// This is empty for a hold without an id.
+    pub id: Cow<'a, [u8]>,
+    pub rule: LockRule,
+    pub last_fence: &'static LastFence,
+}
+
+impl<'a> LockRequest<'a> {
+    #[inline]
+    pub fn parse(
+        mut words: Words<impl Iterator<Item = &'a [u8]>>,
+        last_fence: &'static LastFence,
+    ) -> Result<Self> {
+        let owner = words.name("owner")?;
+        let (rule, id) = LockRule::parse_with_id(words, Opt::VARIANTS)?;
+        Ok(Self { owner: owner.into(), id: id.into(), rule, last_fence })
+    }
+
+    pub fn into_owned(self) -> LockRequest<'static> {
+        LockRequest { owner: self.owner.into_owned().into(), id: self.id.into_owned().into(), ..self }
+    }
+}
+
+impl Request for LockRequest<'_> {
+    type Answer = lock::Outcome;
+
+    #[inline(always)]
+    fn decide<'v>(
+        &self,
+        stored: &[Option<Stored<'v>>],
+        situation: &Situation,
+    ) -> Result<Decision<'v, lock::Outcome>> {
+        let mut lock = Lock::read(stored.first().copied().flatten(), situation.now)?;
+        if let Some((obstacle, retry_after)) = self.rule.obstacle(&lock, &self.owner, 0, situation) {
+            let outcome = situation.wait_or_refuse(&[obstacle], KeyMask::of(0));
+            return Ok(Decision::of_one_key(lock::Outcome::Refused { retry_after }, outcome, Change::Keep));
+        }
+        let answer = lock.acquire(&self.owner, &self.id, self.rule.terms, self.last_fence)?;
+        Ok(Decision::of_one_key(answer, Outcome::Granted, lock.change()))
+    }
+
+    fn wait(&self, _key: usize) -> Millis {
+        self.rule.wait
+    }
+
+    fn caller(&self) -> Option<Caller<'_>> {
+        Some(Caller { owner: &self.owner, tag: &self.id })
+    }
+}

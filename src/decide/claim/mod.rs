@@ -1,0 +1,9 @@
+//! These are the things that an owner holds for a lease: a lock, a request and a page of an export.
+
+pub mod finish;
+pub mod idem;
+pub mod idem_request;
+pub mod lease;
+pub mod lock;
+pub mod lock_request;
+pub mod page;

@@ -1,0 +1,9 @@
+//! This is the page guard of `RL.PAGE`, which serves each row of an export once per window.
+
+mod guard;
+mod rows;
+mod stored;
+
+#[cfg(test)]
+pub use guard::Outcome;
+pub use guard::{Guard, Mode, PageRequest, Status};

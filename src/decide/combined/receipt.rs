@@ -1,0 +1,116 @@
+//! A receipt records a reservation: what was charged where, what was answered, and how it was settled.
+
+use super::answer::{MAX_RULES, Role, RuleAnswer};
+use crate::core::change::{Change, Stored};
+use crate::core::codec::{Kind, Reader, Writer, intact};
+use crate::core::error::{Error, Quoted, Result};
+use crate::core::time::{Millis, Retry, UnixMs};
+use crate::decide::limit::meter::ChargeId;
+use crate::decide::limit::rule::Verdict;
+
+/// A receipt holds the names of its keys, so these are bounded.
+pub const MAX_KEY_BYTES: usize = 4_096;
+
+/// An entry is the part of a receipt that belongs to one rule.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    pub key: &'a [u8],
+    /// This is the rule as the caller wrote it.
+    pub rule_text: &'a [u8],
+    pub answer: RuleAnswer,
+    pub charge_id: ChargeId,
+    pub real_cost: Option<u64>,
+}
+
+/// This is a receipt as it was read, or as it is about to be written.
+pub struct Receipt<'a> {
+    pub ends_at: UnixMs,
+    pub entries: Vec<Entry<'a>>,
+}
+
+impl<'a> Receipt<'a> {
+    /// Gives `None` if there is no receipt, or if it has ended.
+    pub fn read(stored: Option<Stored<'a>>, now: UnixMs) -> Result<Option<Self>> {
+        let Some(stored) = stored else { return Ok(None) };
+        let is_mixed = Kind::of(stored.value) == Some(Kind::MixedReceipt);
+        let mut fields =
+            Reader::open(if is_mixed { Kind::MixedReceipt } else { Kind::Receipt }, stored.value)?;
+        let mut receipt = Self { ends_at: fields.moment()?, entries: Vec::new() };
+        while !fields.is_empty() {
+            let (key, rule_text) = (fields.bytes()?, fields.bytes()?);
+            let verdict = Verdict {
+                allowed: true,
+                limit: fields.count()?,
+                remaining: fields.count()?,
+                retry: Retry::NOW,
+                reset_after: Millis(fields.count()?),
+            };
+            let charge_id = ChargeId { busy_since_us: fields.u64()?, counts_until: fields.moment()? };
+            let (settled, real_cost) = (fields.flag()?, fields.count()?);
+            let answer = match if is_mixed { (fields.u8()?, fields.count()?) } else { (0, 0) } {
+                (0, 0) => RuleAnswer { verdict, role: Role::Limit },
+                (1, fence) => RuleAnswer { verdict, role: Role::Lock { fence } },
+                _ => return Err(Error::Damaged),
+            };
+            intact(receipt.entries.len() < MAX_RULES)?;
+            receipt.entries.push(Entry {
+                key,
+                rule_text,
+                answer,
+                charge_id,
+                real_cost: settled.then_some(real_cost),
+            });
+        }
+        intact(!receipt.entries.is_empty())?;
+        Ok((receipt.ends_at > now).then_some(receipt))
+    }
+
+    pub fn write(&self) -> Change {
+        let is_mixed = self.entries.iter().any(|entry| entry.answer.role != Role::Limit);
+        let kind = if is_mixed { Kind::MixedReceipt } else { Kind::Receipt };
+        let mut fields = Writer::new(kind, self.entries.len().saturating_mul(128));
+        fields.u64(self.ends_at.0);
+        for Entry { key, rule_text, answer: RuleAnswer { verdict, role }, charge_id, real_cost } in
+            &self.entries
+        {
+            fields.bytes(key).bytes(rule_text);
+            fields.u64(verdict.limit).u64(verdict.remaining).u64(verdict.reset_after.0);
+            fields.u64(charge_id.busy_since_us).u64(charge_id.counts_until.0);
+            fields.u8(real_cost.is_some().into()).u64(real_cost.unwrap_or(0));
+            if is_mixed {
+                match role {
+                    Role::Limit => fields.u8(0).u64(0),
+                    Role::Lock { fence } => fields.u8(1).u64(*fence),
+                };
+            }
+        }
+        Change::Put { value: fields.seal(), expires_at: self.ends_at }
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.entries.iter().any(|entry| entry.real_cost.is_some())
+    }
+
+    pub fn entry(&self, key: &[u8]) -> Result<&Entry<'a>> {
+        let entry = self.entries.iter().find(|entry| entry.key == key);
+        entry.ok_or_else(|| Error::invalid(format_args!("key {} is not on the receipt", Quoted(key))))
+    }
+
+    /// Records the real costs of the named limiters. It gives false for a resend, or if only locks are named.
+    pub fn settle(&mut self, real_costs: &[(&[u8], u64)]) -> Result<bool> {
+        real_costs.iter().try_for_each(|(key, _)| self.entry(key).map(drop))?;
+        let cost_of = |entry: &Entry| {
+            let named = real_costs.iter().find(|(key, _)| *key == entry.key);
+            named.filter(|_| !matches!(entry.answer.role, Role::Lock { .. })).map(|(_, cost)| *cost)
+        };
+        let names_no_limiter = self.entries.iter().all(|entry| cost_of(entry).is_none());
+        if names_no_limiter || self.entries.iter().all(|entry| entry.real_cost == cost_of(entry)) {
+            return Ok(false);
+        }
+        if self.is_settled() {
+            return Err(Error::invalid("the receipt was already settled with other costs"));
+        }
+        self.entries.iter_mut().for_each(|entry| entry.real_cost = cost_of(entry));
+        Ok(true)
+    }
+}

@@ -1,0 +1,151 @@
+//! This is a call of `RL.RESERVE`: several rules, and a receipt that makes the call safe to resend.
+
+use std::borrow::Cow;
+
+use super::answer::{Role, RuleAnswer};
+use super::receipt::{Entry, MAX_KEY_BYTES, Receipt};
+use super::rules::{AnyRule, LockOwner, Rules};
+use crate::core::change::{Change, Stored};
+use crate::core::error::{Error, Result};
+use crate::core::time::{Millis, Now, Retry};
+use crate::core::words::MAX_NAME_BYTES;
+use crate::decide::claim::lock::{LastFence, Lock};
+use crate::decide::request::{Caller, Changes, Decision, Delay, Outcome, Request, Situation};
+
+/// A reservation's key 0 is its receipt. The keys of its rules follow.
+pub struct Reservation<'a> {
+    receipt_name: Cow<'a, [u8]>,
+    ttl: Millis,
+    /// These are each rule's key and text, as the receipt stores them.
+    pairs: Vec<[Cow<'a, [u8]>; 2]>,
+    rules: Rules,
+    last_fence: &'static LastFence,
+}
+
+impl<'a> Reservation<'a> {
+    pub fn parse(
+        receipt_name: &'a [u8],
+        ttl: Millis,
+        pairs: impl ExactSizeIterator<Item = [&'a [u8]; 2]> + Clone,
+        last_fence: &'static LastFence,
+    ) -> Result<Self> {
+        let rules = Rules::parse(pairs.clone().map(|[_, text]| text), 1)?;
+        if rules.rules.iter().any(AnyRule::peeks) {
+            return Err(Error::invalid("PEEK reserves nothing; use it with RL.ALL"));
+        }
+        if pairs.clone().any(|[key, _]| key.len() > MAX_KEY_BYTES) {
+            return Err(Error::invalid(format_args!(
+                "a key on a receipt must be at most {MAX_KEY_BYTES} bytes"
+            )));
+        }
+        if rules.rules.iter().any(AnyRule::is_lock) && !(1..=MAX_NAME_BYTES).contains(&receipt_name.len()) {
+            return Err(Error::invalid(format_args!(
+                "receipt must be 1 to {MAX_NAME_BYTES} bytes with a LOCK rule, whose owner it is, not {}",
+                receipt_name.len()
+            )));
+        }
+        let pairs = pairs.map(|pair| pair.map(Cow::from)).collect();
+        Ok(Self { receipt_name: receipt_name.into(), ttl, pairs, rules, last_fence })
+    }
+
+    pub fn into_owned(self) -> Reservation<'static> {
+        let own = |bytes: Cow<[u8]>| Cow::Owned(bytes.into_owned());
+        let pairs = self.pairs.into_iter().map(|pair| pair.map(own)).collect();
+        Reservation { receipt_name: own(self.receipt_name), pairs, ..self }
+    }
+
+    fn is_the_call_of(&self, receipt: &Receipt) -> bool {
+        let same = |(entry, ([key, _], rule)): (&Entry, (&[Cow<[u8]>; 2], &AnyRule))| {
+            entry.key == &**key
+                && AnyRule::parse(entry.rule_text)
+                    .is_ok_and(|sent| sent.without_wait() == rule.without_wait())
+        };
+        receipt.entries.len() == self.pairs.len()
+            && receipt.entries.iter().zip(self.pairs.iter().zip(&self.rules.rules)).all(same)
+    }
+
+    /// Gives the stored answer and renews the leases, unless one of the locks is no longer held.
+    fn resend<'v>(
+        &self,
+        receipt: &Receipt,
+        stored: &[Option<Stored<'v>>],
+        now: Now,
+    ) -> Result<Decision<'v, Vec<RuleAnswer>>> {
+        if !self.is_the_call_of(receipt) {
+            return Err(Error::invalid("the receipt is for other keys or rules"));
+        }
+        let mut answer: Vec<RuleAnswer> = receipt.entries.iter().map(|entry| entry.answer).collect();
+        let mut changes = Changes::from_buf([Change::Confirm]);
+        for ((rule, stored), RuleAnswer { verdict, role }) in
+            self.rules.rules.iter().zip(stored.iter().skip(1)).zip(&mut answer)
+        {
+            let (AnyRule::Lock(rule), Role::Lock { fence }) = (rule, *role) else {
+                changes.push(Change::Keep);
+                continue;
+            };
+            let mut lock = Lock::read(*stored, now)?;
+            if lock.holder(&self.receipt_name).is_none_or(|holder| holder.fence != fence) {
+                (verdict.allowed, verdict.retry) = (false, Retry::Never);
+                verdict.remaining = lock.free_permits(rule.terms.permits) as u64;
+            }
+            lock.extend(&self.receipt_name, rule.terms.lease);
+            changes.push(lock.change());
+        }
+        if answer.iter().all(|answer| answer.verdict.allowed) {
+            return Ok(Decision { answer, outcome: Outcome::Granted, changes, attachment: None });
+        }
+        for RuleAnswer { verdict, role } in &mut answer {
+            if let Role::Lock { fence } = role {
+                (*fence, verdict.reset_after) = (0, Millis::ZERO);
+            }
+        }
+        Ok(Decision { answer, outcome: Outcome::Informed, changes: Changes::new(), attachment: None })
+    }
+}
+
+impl Request for Reservation<'_> {
+    type Answer = Vec<RuleAnswer>;
+
+    fn decide<'v>(
+        &self,
+        stored: &[Option<Stored<'v>>],
+        situation: &Situation,
+    ) -> Result<Decision<'v, Self::Answer>> {
+        let now = situation.now;
+        if let Some(receipt) = Receipt::read(stored.first().copied().flatten(), now.ms)? {
+            return self.resend(&receipt, stored, now);
+        }
+        let owner = LockOwner { name: &self.receipt_name, last_fence: self.last_fence };
+        let mut charge_ids = Vec::with_capacity(self.pairs.len());
+        let mut decision = self.rules.decide_for(Some(owner), stored, situation, |id| charge_ids.push(id))?;
+        if let (Outcome::Granted, Some(receipt_change)) = (decision.outcome, decision.changes.first_mut()) {
+            let entries = self.pairs.iter().zip(&decision.answer).zip(charge_ids).map(
+                |(([key, rule_text], answer), charge_id)| Entry {
+                    key,
+                    rule_text,
+                    answer: *answer,
+                    charge_id,
+                    real_cost: None,
+                },
+            );
+            *receipt_change = Receipt { ends_at: now.ms.plus(self.ttl), entries: entries.collect() }.write();
+        }
+        Ok(decision)
+    }
+
+    fn wait(&self, key: usize) -> Millis {
+        self.rules.wait(key)
+    }
+
+    fn caller(&self) -> Option<Caller<'_>> {
+        Some(Caller { owner: &self.receipt_name, tag: &[] })
+    }
+
+    fn would_fit(&self, key: usize, stored: Option<Stored>, delay: Delay, now: Now) -> bool {
+        self.rules.would_fit(key, stored, delay, now)
+    }
+
+    fn longest_set_aside(&self) -> Option<Millis> {
+        self.rules.longest_set_aside()
+    }
+}

@@ -1,0 +1,55 @@
+//! This is a call of `RL.SETTLE`, which replaces reserved costs with real ones and releases locks.
+
+use super::receipt::Receipt;
+use super::rules::AnyRule;
+use crate::core::change::{Change, Stored};
+use crate::core::codec::Kind;
+use crate::core::error::{Error, Quoted, Result};
+use crate::core::time::Now;
+use crate::decide::claim::lock::Lock;
+
+/// A settlement's key 0 is its receipt. The keys that it names follow.
+pub struct Settlement<'a> {
+    pub receipt_name: &'a [u8],
+    /// These are the named keys, which all differ, with their real costs.
+    pub real_costs: Vec<(&'a [u8], u64)>,
+}
+
+impl Settlement<'_> {
+    /// Says whether the receipt exists, and gives the change of each key.
+    pub fn decide(&self, stored: &[Option<Stored>], now: Now) -> Result<(bool, Vec<Change>)> {
+        let named = self.real_costs.iter().copied().zip(stored.iter().skip(1).copied());
+        let Some(mut receipt) = Receipt::read(stored.first().copied().flatten(), now.ms)? else {
+            let mut changes = vec![Change::Keep];
+            for ((key, cost), stored) in named {
+                let is_lock = stored.is_some_and(|stored| Kind::of(stored.value) == Some(Kind::Lock));
+                changes.push(if is_lock { self.release(key, cost, stored, now)? } else { Change::Keep });
+            }
+            return Ok((false, changes));
+        };
+        let settles = receipt.settle(&self.real_costs)?;
+        let mut changes = vec![if settles { receipt.write() } else { Change::Confirm }];
+        for ((key, real_cost), stored) in named {
+            let entry = receipt.entry(key)?;
+            changes.push(match AnyRule::parse(entry.rule_text).map_err(|_| Error::Damaged)? {
+                AnyRule::Limit(rule) if settles => rule.settle(entry.charge_id, real_cost, stored, now)?,
+                AnyRule::Limit(_) => Change::Keep,
+                AnyRule::Lock(_) if real_cost > 0 => return Err(cost_of_lock(key, real_cost)),
+                AnyRule::Lock(_) => self.release(key, real_cost, stored, now)?,
+            });
+        }
+        Ok((true, changes))
+    }
+
+    fn release(&self, key: &[u8], cost: u64, stored: Option<Stored>, now: Now) -> Result<Change> {
+        let mut lock = Lock::read(stored, now)?;
+        if lock.release(self.receipt_name, Some(self.receipt_name)) && cost > 0 {
+            return Err(cost_of_lock(key, cost));
+        }
+        Ok(lock.change())
+    }
+}
+
+fn cost_of_lock(key: &[u8], cost: u64) -> Error {
+    Error::invalid(format_args!("cost must be 0 for {}, which is a lock, not {cost}", Quoted(key)))
+}

@@ -1,0 +1,11 @@
+//! These are the rate limiters, which count what callers have used and refuse what does not fit.
+
+pub mod ban;
+pub mod bucket;
+pub mod calendar;
+pub mod fixed;
+pub mod meter;
+pub mod rule;
+pub mod slide;
+pub mod text;
+pub mod throttle;

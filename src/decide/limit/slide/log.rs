@@ -1,0 +1,223 @@
+//! The stored form of a sliding window: a sorted array of slots with spare room at its end.
+//!
+//! A slot holds when a hit leaves and the running total of costs up to it. So a hit writes one
+//! slot and nothing else, and every question is a binary search.
+
+use crate::core::MAX_COUNT;
+use crate::core::codec::{Kind, Reader, Writer, intact};
+use crate::core::error::{Error, Result};
+use crate::core::time::{Millis, UnixMs};
+
+const FIELD_BYTES: usize = 21;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot {
+    pub leaves_at: UnixMs,
+    pub total: u64,
+}
+
+/// How slots are packed. Widths follow the window and the limit, never the cost.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// Slots count time from here, and all leave after it.
+    base: UnixMs,
+    time_bytes: u8,
+    total_bytes: u8,
+    /// The TTL moves in steps of 2 to this power, in milliseconds, so that most hits leave it alone.
+    ttl_step_bits: u8,
+}
+
+impl Layout {
+    /// Leaves room for as much time and cost again, so that rewrites stay rare.
+    pub fn covering(now: UnixMs, last: Slot) -> Self {
+        let bytes_for = |most: u64| ((most.saturating_mul(2) | 1).ilog2() / 8).saturating_add(1) as u8;
+        Self {
+            base: now,
+            time_bytes: bytes_for(now.until(last.leaves_at).0),
+            total_bytes: bytes_for(last.total),
+            ttl_step_bits: 0,
+        }
+    }
+
+    pub fn with_ttl_step(self, at_most: Millis) -> Self {
+        Self { ttl_step_bits: at_most.0.checked_ilog2().unwrap_or(0) as u8, ..self }
+    }
+
+    /// The key's TTL, while the newest hit leaves at `leaves_at`.
+    #[inline]
+    pub fn expiry(self, leaves_at: UnixMs) -> UnixMs {
+        let within_step = !u64::MAX.unbounded_shl(self.ttl_step_bits.into());
+        self.base.plus(Millis(self.base.until(leaves_at).0 | within_step))
+    }
+
+    pub fn fits(self, slot: Slot) -> bool {
+        self.base.until(slot.leaves_at).0 <= mask(self.time_bytes)
+            && slot.total <= mask(self.total_bytes).min(MAX_COUNT)
+    }
+
+    /// The time, the total and a check byte.
+    pub fn slot_bytes(self) -> usize {
+        usize::from(self.time_bytes).saturating_add(self.total_bytes.into()).saturating_add(1)
+    }
+
+    #[inline(always)]
+    pub fn pack(self, slot: Slot, out: &mut Vec<u8>) {
+        let offset_ms = self.base.until(slot.leaves_at).0;
+        append(out, offset_ms, self.time_bytes);
+        append(out, slot.total, self.total_bytes);
+        out.push(check_byte(offset_ms, slot.total));
+    }
+
+    /// A whole value: slots that are `packed` already, then `slots`, then empty ones up to `capacity`.
+    pub fn write(self, busy_since_us: u64, packed: &[u8], slots: &[Slot], capacity: usize) -> Vec<u8> {
+        let tail_bytes = capacity.saturating_mul(self.slot_bytes());
+        // Packing overshoots by up to a word.
+        let mut fields = Writer::new(Kind::Slide, tail_bytes.saturating_add(FIELD_BYTES + 8));
+        fields.u64(busy_since_us).u64(self.base.0);
+        fields.u8(self.time_bytes).u8(self.total_bytes).length(capacity).u8(self.ttl_step_bits);
+        let mut value = fields.seal();
+        let length = value.len().saturating_add(tail_bytes);
+        value.extend_from_slice(packed);
+        for slot in slots {
+            self.pack(*slot, &mut value);
+        }
+        value.resize(length, 0);
+        value
+    }
+}
+
+fn mask(bytes: u8) -> u64 {
+    !u64::MAX.unbounded_shl(u32::from(bytes).saturating_mul(8))
+}
+
+#[inline]
+fn append(out: &mut Vec<u8>, number: u64, bytes: u8) {
+    let length = out.len().saturating_add(bytes.into());
+    out.extend_from_slice(&number.to_le_bytes());
+    out.truncate(length);
+}
+
+/// Never 0, which marks an empty slot.
+fn check_byte(offset_ms: u64, total: u64) -> u8 {
+    let mixed = (offset_ms ^ total.rotate_left(32)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    ((mixed >> 56) as u8).max(1)
+}
+
+pub struct Log<'a> {
+    value: &'a [u8],
+    slots_offset: usize,
+    pub layout: Layout,
+    pub busy_since_us: u64,
+    pub capacity: usize,
+    /// Slots in use, at least one.
+    pub len: usize,
+}
+
+impl<'a> Log<'a> {
+    #[inline(always)]
+    pub fn read(value: &'a [u8]) -> Result<Self> {
+        let (mut fields, slots) = Reader::open_with_tail(Kind::Slide, value)?;
+        let busy_since_us = fields.u64()?;
+        let (base, time_bytes, total_bytes) = (fields.moment()?, fields.u8()?, fields.u8()?);
+        let capacity = usize::from(fields.u16()?);
+        let layout = Layout { base, time_bytes, total_bytes, ttl_step_bits: fields.u8()? };
+        fields.finish()?;
+        intact((1..=7).contains(&layout.time_bytes) && (1..=7).contains(&layout.total_bytes))?;
+        intact(capacity.checked_mul(layout.slot_bytes()) == Some(slots.len()))?;
+
+        let slots_offset = value.len().saturating_sub(slots.len());
+        let mut log = Self { value, slots_offset, layout, busy_since_us, capacity, len: 0 };
+        log.len = first_index(0, capacity, |index| log.offset_ms(index) == 0);
+        intact(log.len > 0 && (log.len == capacity || log.check(log.len) == 0))?;
+        Ok(log)
+    }
+
+    /// Where a slot starts in the value. Indexes and widths are too small to wrap.
+    #[inline]
+    pub fn position(&self, index: usize) -> usize {
+        index.wrapping_mul(self.layout.slot_bytes()).wrapping_add(self.slots_offset)
+    }
+
+    /// The bytes of the slots in `start..end`.
+    pub fn packed(&self, start: usize, end: usize) -> Result<&'a [u8]> {
+        self.value.get(self.position(start)..self.position(end)).ok_or(Error::Damaged)
+    }
+
+    /// Loads the word that ends with the field, which the envelope keeps inside the value.
+    #[inline]
+    fn field(&self, index: usize, ends_after_bytes: usize, bytes: u8) -> u64 {
+        let end = self.position(index).wrapping_add(ends_after_bytes);
+        let word = self.value.get(..end).and_then(<[u8]>::last_chunk);
+        let spare_bits = 64u32.wrapping_sub(u32::from(bytes).wrapping_mul(8));
+        word.map_or(0, |word| u64::from_le_bytes(*word).wrapping_shr(spare_bits))
+    }
+
+    #[inline]
+    fn offset_ms(&self, index: usize) -> u64 {
+        self.field(index, self.layout.time_bytes.into(), self.layout.time_bytes)
+    }
+
+    #[inline]
+    fn total(&self, index: usize) -> u64 {
+        self.field(index, self.layout.slot_bytes().wrapping_sub(1), self.layout.total_bytes)
+    }
+
+    #[inline]
+    fn check(&self, index: usize) -> u8 {
+        self.field(index, self.layout.slot_bytes(), 1) as u8
+    }
+
+    /// A search that a damaged slot misleads ends beside that slot, so checking the slots on both
+    /// sides of each answer is enough.
+    #[inline(always)]
+    pub fn slot(&self, index: usize) -> Result<Slot> {
+        let (offset_ms, total) = (self.offset_ms(index), self.total(index));
+        let leaves_at = UnixMs(self.layout.base.0.saturating_add(offset_ms));
+        let in_range = offset_ms > 0 && leaves_at <= UnixMs::MAX && total <= MAX_COUNT;
+        if in_range && self.check(index) == check_byte(offset_ms, total) {
+            Ok(Slot { leaves_at, total })
+        } else {
+            Err(Error::Damaged)
+        }
+    }
+
+    /// The cost of all slots before `index`.
+    #[inline]
+    pub fn total_before(&self, index: usize) -> Result<u64> {
+        index.checked_sub(1).map_or(Ok(0), |before| Ok(self.slot(before)?.total))
+    }
+
+    /// The first slot that leaves after `moment`, or `len`.
+    #[inline]
+    pub fn first_leaving_after(&self, moment: UnixMs) -> usize {
+        let offset_ms = self.layout.base.until(moment).0;
+        // A caller that is being refused has mostly filled the log in one burst.
+        if self.offset_ms(0) > offset_ms {
+            return 0;
+        }
+        first_index(0, self.len, |index| self.offset_ms(index) > offset_ms)
+    }
+
+    /// The first slot from `start` on whose running total is at least `total`, or `len`.
+    pub fn first_reaching(&self, start: usize, total: u64) -> usize {
+        // A refused cost of 1 waits for the oldest hit, so most searches end here.
+        if self.total(start) >= total {
+            return start;
+        }
+        first_index(start, self.len, |index| self.total(index) >= total)
+    }
+}
+
+/// The first index in `low..high` from which `reached` holds, or `high`.
+#[inline(always)]
+fn first_index(mut low: usize, mut high: usize, reached: impl Fn(usize) -> bool) -> usize {
+    while low < high {
+        let middle = low.wrapping_add(high) / 2;
+        if reached(middle) {
+            high = middle;
+        } else {
+            low = middle.wrapping_add(1);
+        }
+    }
+    low
+}

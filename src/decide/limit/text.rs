@@ -1,0 +1,173 @@
+//! This reads a limiter's arguments. A receipt stores its rules as text, so this is part of the stored format.
+
+use std::iter;
+
+use jiff::fmt::temporal::DateTimeParser;
+use jiff::tz::TimeZone;
+use strum::{IntoStaticStr, VariantArray};
+
+use super::bucket::Rate;
+use super::calendar::{Calendar, Period};
+use super::fixed::Window;
+use super::rule::{Limiter, Mode, Rule};
+use crate::core::error::{Error, Result};
+use crate::core::time::Millis;
+use crate::core::words::mistake::{contradiction, expected};
+use crate::core::words::{Keyword, Words, duration};
+
+/// A receipt holds its rules as text, so this bounds its size.
+const MAX_RULE_BYTES: usize = 256;
+/// No zone has a longer name.
+const MAX_ZONE_BYTES: usize = 64;
+
+/// The family says which of the three limiters a command or a rule names.
+#[derive(Clone, Copy, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Family {
+    Fixed,
+    Slide,
+    Bucket,
+}
+
+#[derive(Clone, Copy, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "UPPERCASE")]
+enum Opt {
+    Cost,
+    Peek,
+    Force,
+    Ban,
+    Wait,
+    Align,
+    Burst,
+    MaxDelay,
+}
+
+impl Family {
+    #[inline]
+    fn options(self) -> &'static [Opt] {
+        use Opt::{Align, Ban, Burst, Cost, Force, MaxDelay, Peek, Wait};
+        match self {
+            Self::Fixed => &[Cost, Peek, Force, Ban, Align, Wait],
+            Self::Slide => &[Cost, Peek, Force, Ban, Wait],
+            Self::Bucket => &[Cost, Peek, Force, Ban, Burst, MaxDelay, Wait],
+        }
+    }
+}
+
+/// Reads the arguments that follow the key of `RL.FIXED`, `RL.SLIDE` or `RL.BUCKET`.
+#[inline(always)]
+pub fn parse<'a>(family: Family, words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Rule> {
+    parse_words(family, words, true)
+}
+
+/// Splits the text of a rule into its name, without `RL.`, and the words after it.
+#[inline]
+pub fn split(text: &[u8]) -> Result<(&[u8], Words<impl Iterator<Item = &[u8]>>)> {
+    if text.len() > MAX_RULE_BYTES {
+        return Err(expected("a rule", format_args!("at most {MAX_RULE_BYTES} bytes"), text));
+    }
+    let mut rest = text;
+    let mut words = iter::from_fn(move || {
+        let start = rest.trim_ascii_start();
+        let length = start.iter().position(|byte| *byte <= b' ' && byte.is_ascii_whitespace());
+        let word;
+        (word, rest) = start.split_at_checked(length.unwrap_or(start.len()))?;
+        (!word.is_empty()).then_some(word)
+    });
+    let name = match words.next().unwrap_or_default() {
+        [b'R' | b'r', b'L' | b'l', b'.', name @ ..] | name => name,
+    };
+    Ok((name, Words::new(words)))
+}
+
+/// Reads a limiter's rule, such as `SLIDE 10 1s COST 2`, from the parts that `split` made of `text`.
+#[inline]
+pub fn parse_named<'a>(
+    name: &[u8],
+    words: Words<impl Iterator<Item = &'a [u8]>>,
+    text: &[u8],
+) -> Result<Rule> {
+    match Family::spelled(name) {
+        Some(family) => parse_words(family, words, false),
+        None => Err(expected(
+            "a rule",
+            "FIXED, SLIDE or BUCKET (or LOCK, in RL.RESERVE) and its arguments in one string",
+            text,
+        )),
+    }
+}
+
+#[inline(always)]
+fn parse_words<'a>(
+    family: Family,
+    mut words: Words<impl Iterator<Item = &'a [u8]>>,
+    may_delay: bool,
+) -> Result<Rule> {
+    let (limit, window) = (words.count("limit")?, words.word("window")?);
+    let (mut cost, mut mode, mut ban, mut wait) = (1, Mode::Charge, None, None);
+    let (mut zone, mut capacity, mut max_delay) = (None, limit, None);
+    while let Some(option) = words.option_among(family.options())? {
+        let name = option.name();
+        match option {
+            Opt::Cost => cost = words.count(name)?,
+            Opt::Peek | Opt::Force if mode != Mode::Charge => return Err(contradiction("PEEK", "FORCE")),
+            Opt::Peek => mode = Mode::Peek,
+            Opt::Force => mode = Mode::Force,
+            Opt::Ban => ban = Some(words.duration(name)?),
+            Opt::Wait => wait = Some(words.duration_or_zero(name)?),
+            Opt::Align => zone = Some(parse_zone(words.word(name)?)?),
+            Opt::Burst => capacity = words.count(name)?,
+            Opt::MaxDelay if may_delay => max_delay = Some(words.duration_or_zero(name)?),
+            Opt::MaxDelay => {
+                return Err(Error::invalid("MAXDELAY works only in RL.BUCKET itself, not in a rule"));
+            }
+        }
+    }
+    if wait.is_some() {
+        exclude(
+            Opt::Wait,
+            [
+                (Opt::Peek, mode == Mode::Peek),
+                (Opt::Force, mode == Mode::Force),
+                (Opt::Ban, ban.is_some()),
+                (Opt::MaxDelay, max_delay.is_some()),
+            ],
+        )?;
+    }
+    if limit == 0 {
+        (capacity, max_delay) = (0, None);
+    }
+    let length = || duration::parse("window", window, Millis(1));
+    let limiter = match (family, zone) {
+        (Family::Fixed, None) => Limiter::Fixed(Window::FromFirstCharge(length()?)),
+        (Family::Fixed, Some(zone)) => {
+            let period =
+                if window.eq_ignore_ascii_case(b"1mo") { Period::Month } else { Period::Every(length()?) };
+            Limiter::Fixed(Window::Aligned(Calendar::new(zone, period)?))
+        }
+        (Family::Slide, _) => Limiter::Slide(length()?),
+        (Family::Bucket, _) => Limiter::Bucket(Rate::filling(capacity, limit, length()?)?),
+    };
+    let (max_delay, wait) = (max_delay.unwrap_or_default(), wait.unwrap_or_default());
+    Ok(Rule { limiter, capacity, cost, mode, ban, max_delay, wait })
+}
+
+/// Refuses `option` if one of the `others` is marked as given.
+fn exclude<const N: usize>(option: Opt, others: [(Opt, bool); N]) -> Result<()> {
+    match others.into_iter().find(|(_, is_given)| *is_given) {
+        Some((other, _)) => Err(contradiction(option.name(), other.name())),
+        None => Ok(()),
+    }
+}
+
+fn parse_zone(word: &[u8]) -> Result<TimeZone> {
+    // POSIX forms such as UTC+8 are left out: their sign is the reverse of what people mean.
+    let zone = match word {
+        _ if word.len() > MAX_ZONE_BYTES => None,
+        [b'+' | b'-', ..] => DateTimeParser::new().parse_time_zone(word).ok(),
+        _ => str::from_utf8(word).ok().and_then(|name| TimeZone::get(name).ok()),
+    };
+    zone.filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        expected("ALIGN", "UTC, an offset such as +08:00 or a zone such as Europe/Berlin", word)
+    })
+}

@@ -1,0 +1,74 @@
+//! redis-cell's limiter: the key holds, in decimal Unix nanoseconds, when the bucket is full again.
+
+use crate::core::MAX_COUNT;
+use crate::core::change::{Change, Stored};
+use crate::core::codec::decimal;
+use crate::core::error::{Error, Result};
+use crate::core::time::{Millis, Now, UnixMs};
+
+const NS_PER_MS: u64 = 1_000_000;
+const NS_PER_S: u64 = 1_000_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Throttle {
+    limit: u64,
+    ns_per_token: u64,
+    ns_to_fill: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub limited: bool,
+    pub limit: u64,
+    pub remaining: u64,
+    /// `None` when allowed, or when waiting cannot help.
+    pub retry_after_s: Option<u64>,
+    pub reset_after_s: u64,
+}
+
+/// Smaller numbers are counters: as a time they would be in April 1970.
+pub fn read_full_at_ns(value: &[u8]) -> Result<u64> {
+    decimal(value).filter(|ns| *ns > MAX_COUNT && i64::try_from(*ns).is_ok()).ok_or(Error::Foreign)
+}
+
+pub fn in_ms(unix_ns: u64) -> UnixMs {
+    UnixMs(unix_ns.div_ceil(NS_PER_MS))
+}
+
+impl Throttle {
+    pub fn new(limit: u64, count: u64, period_s: u64) -> Result<Self> {
+        let Some(ns_per_token @ 1..) = period_s.saturating_mul(NS_PER_S).checked_div(count) else {
+            return Err(Error::invalid("count must be at most one per nanosecond of period"));
+        };
+        let ns_to_fill = ns_per_token.saturating_mul(limit);
+        if ns_to_fill > Millis::MAX.0.saturating_mul(NS_PER_MS) {
+            return Err(Error::invalid(
+                "the bucket would take over 3650 days to fill; lower max_burst or raise the rate",
+            ));
+        }
+        Ok(Self { limit, ns_per_token, ns_to_fill })
+    }
+
+    pub fn decide(&self, quantity: u64, stored: Option<Stored>, now: Now) -> Result<(Outcome, Change)> {
+        let now_ns = now.us.saturating_mul(1_000);
+        let full_at_ns = stored.map_or(Ok(0), |stored| read_full_at_ns(stored.value))?;
+        let used_ns = full_at_ns.saturating_sub(now_ns);
+        let wanted_ns = used_ns.saturating_add(self.ns_per_token.saturating_mul(quantity));
+        let short_ns = wanted_ns.saturating_sub(self.ns_to_fill);
+
+        let limited = short_ns > 0;
+        let used_ns = if limited { used_ns } else { wanted_ns };
+        let outcome = Outcome {
+            limited,
+            limit: self.limit,
+            remaining: self.ns_to_fill.saturating_sub(used_ns).checked_div(self.ns_per_token).unwrap_or(0),
+            retry_after_s: (limited && quantity <= self.limit).then(|| short_ns.div_ceil(NS_PER_S)),
+            reset_after_s: used_ns.div_ceil(NS_PER_S),
+        };
+        if limited || quantity == 0 {
+            return Ok((outcome, Change::Keep));
+        }
+        let full_at_ns = now_ns.saturating_add(used_ns);
+        Ok((outcome, Change::put_decimal(full_at_ns, in_ms(full_at_ns))))
+    }
+}

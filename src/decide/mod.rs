@@ -1,0 +1,10 @@
+//! These are the decisions. Each is a pure function of stored values, a request and the time.
+
+pub mod claim;
+pub mod combined;
+pub mod describe;
+pub mod limit;
+pub mod request;
+
+#[cfg(test)]
+pub mod tests;

@@ -1,0 +1,172 @@
+//! Reading values: intact, damaged, foreign and from the future.
+
+use super::*;
+use crate::core::MAX_COUNT;
+use crate::core::codec::{Kind, Writer, decimal, leading_digits};
+use crate::core::error::{Error, Result};
+use crate::decide::claim::finish;
+use crate::decide::claim::idem;
+use crate::decide::claim::lock;
+use crate::decide::claim::page;
+use crate::decide::describe::{Field, Value, describe};
+use crate::decide::limit::ban;
+
+const SPAN: Millis = Millis(100);
+
+fn one_of_each_kind() -> [Vec<u8>; 7] {
+    let mut lock = lock::Lock::read(None, at(0)).unwrap();
+    lock.acquire(b"ann", b"1", lock::Terms { lease: SPAN, permits: 2 }, &lock::LastFence::new(0)).unwrap();
+    let mut idem = idem::Idem::read(None, at(0).ms).unwrap();
+    idem.claim(b"ann", b"f", idem::Terms { ttl: Millis(60), lease: Millis(40), allows_takeover: true });
+    let mut guard = page::Guard::read(None, at(0).ms).unwrap();
+    for (offset, mode) in
+        [(0, page::Mode::Serve), (5, page::Mode::Claim { owner: b"ann", lease: Millis(40) })]
+    {
+        guard
+            .request(&page::PageRequest {
+                limit: 5,
+                offset,
+                window: SPAN,
+                mode,
+                max_limit: 5,
+                any_order: false,
+                repeats: 0,
+            })
+            .unwrap();
+    }
+    let charge = |rule: Rule| rule.judge(None, at(0)).unwrap().change;
+    let receipt = super::combined::receipt_of(&[b"k"]).write();
+    [
+        charge(slide(5, 100, 2)),
+        charge(bucket(5, 250, 2)),
+        ban::until(at(100).ms),
+        receipt,
+        guard.change(),
+        idem.change(),
+        lock.change(),
+    ]
+    .map(|change| match change {
+        Change::Put { value, .. } => value,
+        other => panic!("{other:?}"),
+    })
+}
+
+fn show(fields: &[Field]) -> String {
+    let show_field = |(name, value): &Field| match value {
+        Value::Nil => format!("{name}=nil"),
+        Value::Integer(number) => format!("{name}={number}"),
+        Value::Bytes(bytes) => format!("{name}={}", bytes.escape_ascii()),
+        Value::List(items) => format!("{name}=[{}]", items.iter().map(|item| show(item)).collect::<String>()),
+    };
+    fields.iter().map(show_field).collect::<Vec<_>>().join(" ")
+}
+
+fn read(value: &[u8], ms: u64) -> Result<Option<String>> {
+    Ok(describe(Stored { value, expires_at: None }, 3, at(ms))?.map(|fields| show(&fields)))
+}
+
+#[test]
+fn each_kind_is_described_and_ends_on_time_without_a_ttl() {
+    let expected = [
+        "kind=slide ttl_ms=90 used=2 entries=1",
+        "kind=bucket ttl_ms=90 used=2 refill=5 window_ms=250",
+        "kind=ban ttl_ms=90",
+        "kind=receipt ttl_ms=90 settled=0 rules=[key=k rule=FIXED 5 1 real_cost=nil]",
+        "kind=page ttl_ms=90 next_offset=5 range_count=1 claim_count=1 claims=[owner=ann offset=5 limit=5 lease_ms=30]",
+        "kind=idem ttl_ms=90 status=busy owner=ann attempt=1 lease_ms=30 result_bytes=nil waiting=3",
+        "kind=lock ttl_ms=90 holder_count=1 holders=[owner=ann fence=1800000000000000 lease_ms=90 holds=1 permits=2] waiting=3",
+    ];
+    for (value, expected) in one_of_each_kind().iter().zip(expected) {
+        assert_eq!(read(value, 10), Ok(Some(expected.into())));
+        assert_eq!(read(value, 100), Ok(None));
+    }
+    assert_eq!(read(b"7", 0), Ok(Some("kind=fixed ttl_ms=-1 used=7".into())));
+    assert_eq!(read(b"1800000000050000000", 0), Ok(Some("kind=bucket ttl_ms=50 format=cl.throttle".into())));
+}
+
+#[test]
+fn any_cut_addition_or_flipped_bit_is_noticed() {
+    for value in one_of_each_kind() {
+        assert!((0..value.len()).all(|length| read(&value[..length], 0).is_err()));
+        assert_eq!(read(&[&value[..], b"x"].concat(), 0), Err(Error::Damaged));
+        for (place, bit) in
+            (0..13 + usize::from(value[9])).flat_map(|place| (0..8).map(move |bit| (place, bit)))
+        {
+            let mut damaged = value.clone();
+            damaged[place] ^= 1 << bit;
+            assert!(read(&damaged, 0).is_err(), "{:?} byte {place}", Kind::of(&value));
+        }
+    }
+}
+
+#[test]
+fn another_kind_or_a_newer_version_is_named() {
+    for mut value in one_of_each_kind() {
+        let stored = Some(Stored { value: &value, expires_at: None });
+        assert_eq!(fixed(1, 1, 1).judge(stored, at(0)).err(), (value[3] != b'X').then_some(Error::Foreign));
+        assert_eq!(
+            finish::commit(stored, b"a", None, at(0)).err(),
+            (!b"IP".contains(&value[3])).then_some(Error::Foreign)
+        );
+        value[4] = 3;
+        assert_eq!(read(&value, 0), Err(Error::NewerFormat));
+    }
+    assert!(Error::Foreign.to_string().starts_with("WRONGTYPE "));
+}
+
+#[test]
+fn a_number_too_long_for_64_bits_never_wraps() {
+    let read = |text: &str| leading_digits(text.as_bytes()).0;
+    assert_eq!(read("9999999999999999999ms"), 9_999_999_999_999_999_999);
+    assert_eq!(read("18446744073709551617ms"), u64::MAX);
+    assert_eq!(read("00000000000000000000007s"), 7);
+}
+
+#[test]
+fn a_counter_is_only_what_incr_would_take() {
+    assert_eq!(
+        [&b"0"[..], b"10", b"01", b"-1", b"+1", b" 1", b""].map(decimal),
+        [Some(0), Some(10), None, None, None, None, None]
+    );
+    assert_eq!(read((MAX_COUNT + 1).to_string().as_bytes(), 0), Ok(None));
+    assert_eq!(crate::decide::limit::fixed::read_count(b"9007199254740992"), Err(Error::Foreign));
+}
+
+/// Someone who can `SET` a key can also compute its checksum.
+#[test]
+fn impossible_fields_under_a_right_checksum_are_refused() {
+    let [slide, bucket, ban, receipt, page, idem, lock] = one_of_each_kind();
+    for (value, place, byte) in [
+        (&slide, 16, 0),
+        (&slide, 18, 3),
+        (&bucket, 6, 255),
+        (&bucket, 8, 0),
+        (&bucket, 13, 255),
+        (&bucket, 31, 1),
+        (&ban, 6, 1),
+        (&receipt, 62, 2),
+        (&page, 44, 0),
+        (&page, 65, 5),
+        (&idem, 8, 0),
+        (&lock, 21, 0),
+    ] {
+        let (fields, tail) = value[13..].split_at(value[9].into());
+        let mut writer = Writer::new(Kind::of(value).unwrap(), 0);
+        for (index, old) in fields.iter().enumerate() {
+            writer.u8(if index == place { byte } else { *old });
+        }
+        assert_eq!(
+            read(&[&writer.seal(), tail].concat(), 0),
+            Err(Error::Damaged),
+            "{:?} byte {place}",
+            Kind::of(value)
+        );
+    }
+}
+
+#[test]
+fn the_longest_counter_keeps_its_window() {
+    let (mut key, rule) = (FakeKey::default(), fixed(MAX_COUNT, 100, MAX_COUNT));
+    key.call(&rule, at(0));
+    assert_eq!(key.call(&rule, at(40)).verdict.retry, after(60));
+}

@@ -1,0 +1,75 @@
+//! This is the one path of every call that can wait: open its keys, decide, write and reply.
+
+use super::driver::{self, Reply, Replying};
+use super::waiter::Call;
+use crate::core::error::Result;
+use crate::core::time::Now;
+use crate::decide::request::{Decision, Mapped, Outcome, Request, Situation};
+use crate::server::{Arg, Context, OpenKeys};
+
+/// Answers `request` through `reply`, now or after a wait.
+///
+/// A call that meets no queue and need not wait never reaches the scheduler. Any other may outlive its
+/// arguments, so `into_owned` copies them.
+#[inline(always)]
+pub fn admit<R, Owned>(
+    ctx: &mut Context,
+    keys: &[Arg],
+    request: R,
+    into_owned: impl FnOnce(R) -> Owned,
+    reply: fn(Replying, &R::Answer),
+) -> Result<()>
+where
+    R: Request<Answer: Send + 'static>,
+    Owned: Request<Answer = R::Answer> + Send + Sync + 'static,
+{
+    let now = ctx.now();
+    let is_answered = match keys {
+        _ if driver::has_queue(ctx, keys) => false,
+        [key] => answer_at_once(ctx.open(*key, now)?, &request, reply, now)?,
+        _ => answer_at_once(ctx.open_all(keys.iter().copied(), now)?, &request, reply, now)?,
+    };
+    if is_answered {
+        return Ok(());
+    }
+    let map = move |answer| -> Reply { Box::new(move |to: Replying| reply(to, &answer)) };
+    join_queues(ctx, keys, Mapped { request: into_owned(request), map }, now)
+}
+
+/// Gives false, having changed nothing, if the call would rather wait.
+#[inline(always)]
+fn answer_at_once<'a, R: Request>(
+    keys: impl OpenKeys<'a>,
+    request: &R,
+    reply: fn(Replying, &R::Answer),
+    now: Now,
+) -> Result<bool> {
+    let ctx = keys.ctx();
+    let Decision { answer, outcome, changes, attachment } = keys.with_stored(
+        #[inline(always)]
+        |stored| request.decide(stored, &Situation::alone(now)),
+    )?;
+    if matches!(outcome, Outcome::Waits(_)) {
+        return Ok(false);
+    }
+    if attachment.is_some() {
+        // It goes out straight from the key, which stays as it is.
+        reply(Replying { ctx, attachment }, &answer);
+    } else {
+        keys.apply_all(&changes)?;
+        reply(Replying { ctx, attachment: None }, &answer);
+    }
+    Ok(true)
+}
+
+#[inline(never)]
+fn join_queues(
+    ctx: &mut Context,
+    keys: &[Arg],
+    request: impl Request<Answer = Reply> + Send + Sync + 'static,
+    now: Now,
+) -> Result<()> {
+    let names = keys.iter().map(|key| key.bytes().into()).collect();
+    let call = Call { db: ctx.db(), keys: names, request: Box::new(request), client_id: ctx.client_id() };
+    driver::arrive(ctx, keys, call, now)
+}
