@@ -19,6 +19,8 @@ mod core;
 mod decide;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+#[cfg(test)]
+mod layers;
 #[allow(unsafe_code)]
 mod server;
 mod wait;

@@ -99,7 +99,8 @@ fn an_unblocked_or_killed_waiter_is_not_granted() {
 fn a_waiter_that_the_server_ends_just_as_it_is_granted_never_gets_two_replies() {
     // The sleep makes the server's next look at blocked clients fall due at once.
     for ending in [
-        &["CLIENT UNBLOCK {}"][..],
+        &["PING"][..],
+        &["CLIENT UNBLOCK {}"],
         &["CLIENT UNBLOCK {} ERROR"],
         &["CLUSTER DELSLOTSRANGE 0 16383", "DEBUG SLEEP 0.3"],
         &["REPLICAOF 127.0.0.1 {port}"],
@@ -114,13 +115,18 @@ fn a_waiter_that_the_server_ends_just_as_it_is_granted_never_gets_two_replies() 
         let lines = [&["RL.RELEASE k holder"], ending].concat();
         let fill = |line: &&str| line.replace("{}", &id).replace("{port}", &server.port.to_string());
         assert!(client.pipeline(lines.iter().map(fill)).iter().all(|reply| !reply.is("-")));
+        assert!(client.run("RL.INFO k").to_string().contains("owner first") || in_cluster, "{ending:?}");
+        // A waiter that nothing disturbs must get its grant, and keep its connection.
+        let may_close = ending != ["PING"];
         let reply = match waiter.try_receive() {
-            Err(error) if error.is_connection_dropped() => continue,
+            Err(error) if error.is_connection_dropped() && may_close => continue,
             received => received.unwrap(),
         };
+        assert!(may_close || reply.is("1 * 1 3600000"), "{ending:?}: {reply}");
         assert!(reply.is("1 * 1 3600000") || reply.is("-"), "{ending:?}: {reply}");
-        if let Ok(next) = waiter.try_run("ECHO next") {
-            assert!(next.is("next"), "{ending:?}: {reply}, and then {next}");
+        match waiter.try_run("ECHO next") {
+            Ok(next) => assert!(next.is("next"), "{ending:?}: {reply}, and then {next}"),
+            Err(error) => assert!(may_close, "{ending:?}: {error}"),
         }
     }
 }

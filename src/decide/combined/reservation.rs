@@ -12,12 +12,14 @@ use crate::core::words::MAX_NAME_BYTES;
 use crate::decide::claim::lock::{LastFence, Lock};
 use crate::decide::request::{Caller, Changes, Decision, Delay, Outcome, Request, Situation};
 
+/// These are a rule's key and text, as the receipt stores them.
+type Pair<'a> = [Cow<'a, [u8]>; 2];
+
 /// A reservation's key 0 is its receipt. The keys of its rules follow.
 pub struct Reservation<'a> {
     receipt_name: Cow<'a, [u8]>,
     ttl: Millis,
-    /// These are each rule's key and text, as the receipt stores them.
-    pairs: Vec<[Cow<'a, [u8]>; 2]>,
+    pairs: Vec<Pair<'a>>,
     rules: Rules,
     last_fence: &'static LastFence,
 }
@@ -55,7 +57,7 @@ impl<'a> Reservation<'a> {
     }
 
     fn is_the_call_of(&self, receipt: &Receipt) -> bool {
-        let same = |(entry, ([key, _], rule)): (&Entry, (&[Cow<[u8]>; 2], &AnyRule))| {
+        let same = |(entry, ([key, _], rule)): (&Entry, (&Pair, &AnyRule))| {
             entry.key == &**key
                 && AnyRule::parse(entry.rule_text)
                     .is_ok_and(|sent| sent.without_wait() == rule.without_wait())

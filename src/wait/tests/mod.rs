@@ -1,5 +1,6 @@
 //! The queue, and a simulation of whole servers' worth of traffic through it.
 
 mod node;
+mod order;
 mod queue;
 mod simulation;

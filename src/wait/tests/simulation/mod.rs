@@ -3,6 +3,7 @@
 //! Each scene checks what its clients were told against a naive record of its own, which never
 //! reads a stored value. `RL_SEEDS=first..end` chooses the seeds.
 
+mod admission;
 mod export;
 mod limits;
 mod lock;
@@ -93,4 +94,9 @@ fn a_request_has_one_result() {
 #[test]
 fn a_lock_is_exclusive_fenced_and_fair() {
     simulate::<lock::Contention>();
+}
+
+#[test]
+fn waiters_for_several_keys_keep_their_order_exceed_nothing_and_never_starve() {
+    simulate::<admission::Admission>();
 }
