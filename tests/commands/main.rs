@@ -3,12 +3,16 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod admission;
+mod admission_disrupted;
+mod admission_order;
 mod bad_input;
 mod cluster;
 mod concurrency;
 mod docs;
 mod limits;
 mod loading;
+mod lock_rules;
 mod operations;
 mod other_modules;
 mod persistence;

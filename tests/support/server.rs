@@ -110,6 +110,20 @@ impl Server {
         String::from_utf8_lossy(&fs::read(self.path("log")).unwrap_or_default()).into()
     }
 
+    /// Gives the words of each command in the AOF, with the command's name in capitals.
+    pub fn aof_commands(&self) -> Vec<Vec<String>> {
+        let aof = fs::read(self.path("appendonlydir/appendonly.aof.1.incr.aof")).unwrap();
+        let (mut parser, mut rest, mut commands) = (redis::Parser::new(), &aof[..], Vec::new());
+        while let Ok(command) = parser.parse_value(&mut rest) {
+            let words: Vec<Vec<u8>> = redis::from_redis_value(command).unwrap();
+            let mut words: Vec<String> =
+                words.iter().map(|word| String::from_utf8_lossy(word).into()).collect();
+            words[0].make_ascii_uppercase();
+            commands.push(words);
+        }
+        commands
+    }
+
     /// A replica that has caught up. `start` chooses whether it has the module.
     pub fn replica(&self, start: fn(&str) -> Self) -> Self {
         let replica = start(&format!("replicaof 127.0.0.1 {}", self.port));
