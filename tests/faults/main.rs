@@ -8,6 +8,7 @@ mod support;
 mod proxy;
 mod random;
 mod router;
+mod transfers;
 mod workload;
 
 use support::*;

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use crate::support::*;
 
 /// A word in lower case stands for one of its choices.
-const CALLS: [&str; 30] = [
+const CALLS: [&str; 38] = [
     "RL.FIXED fixed n span option",
     "RL.FIXED fixed n 1d ALIGN Europe/Berlin option",
     "RL.SLIDE slide 999 span option",
@@ -16,6 +16,14 @@ const CALLS: [&str; 30] = [
     "RL.ALL fixed 'FIXED 999 1h' slide 'SLIDE 999 1h' bucket 'BUCKET 999 1h'",
     "RL.RESERVE receipt span fixed 'FIXED 999 1h COST 5' slide 'SLIDE 999 1h COST 5' bucket 'BUCKET 999 1h COST 5'",
     "RL.SETTLE receipt fixed n slide n bucket n",
+    "RL.FIXED fixed n span WAIT pause",
+    "RL.SLIDE slide n span WAIT pause option",
+    "RL.BUCKET bucket n span WAIT pause",
+    "RL.ALL fixed 'FIXED 3 2ms WAIT 3ms' bucket 'BUCKET 1 2ms WAIT 3ms' slide 'SLIDE 999 1h'",
+    "RL.RESERVE name span lock 'LOCK 2ms WAIT 1ms' bucket 'BUCKET 1 2ms WAIT 3ms'",
+    "RL.RESERVE name span lock 'LOCK 1h PERMITS 3' fixed 'FIXED 999 1h COST 5'",
+    "RL.SETTLE name lock 0 fixed n",
+    "RL.SETTLE name lock n",
     "CL.THROTTLE throttle n n 60 n",
     "RL.LOCK lock name span ID name",
     "RL.LOCK lock name span PERMITS 3",
@@ -41,7 +49,7 @@ const KEYS: [&str; 8] = ["fixed", "slide", "bucket", "receipt", "throttle", "loc
 
 fn random_call(random: &mut Rng) -> Vec<String> {
     // The last four mostly damage a key, so they are rare enough for state to build up.
-    let choices = if random.u8(..10) == 0 { &CALLS[..] } else { &CALLS[..26] };
+    let choices = if random.u8(..10) == 0 { &CALLS[..] } else { &CALLS[..CALLS.len() - 4] };
     let mut words = Vec::new();
     for word in shlex::split(random.choice(choices).unwrap()).unwrap() {
         let choices = match word.as_str() {
@@ -50,6 +58,7 @@ fn random_call(random: &mut Rng) -> Vec<String> {
             }
             "n" => "0|1|1|2|3|5|10|40|10001|9007199254740991",
             "span" => "1ms|3ms|0.02|1h|1h|3650d",
+            "pause" => "0|1ms|3ms",
             "option" => "COST 0|COST 3|COST 9007199254740991 FORCE|PEEK|FORCE|BAN 5ms",
             "name" => "a|b|c",
             "place" => "0|3|4|9|13|20|33|40|64|300",

@@ -1,4 +1,4 @@
-//! Clients that charge, commit, export and lock, and the check of what they were told.
+//! Clients that charge, commit, export, lock and transfer, and the check of what they were told.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -7,6 +7,7 @@ use std::thread;
 
 use crate::router::Router;
 use crate::support::{SetOnDrop, eventually, scale};
+use crate::transfers::Transfers;
 
 /// All keys share a slot, so that moving it moves everything.
 pub const TAG: &str = "{w}";
@@ -42,6 +43,7 @@ impl<'a> Workload<'a> {
     /// Deals `fault` once a round, with progress before and after each.
     pub fn run(&self, mut fault: impl FnMut()) {
         let (history, stopped) = (Mutex::new(History::default()), AtomicBool::new(false));
+        let transfers = Transfers::default();
         let await_progress = || {
             let goal = history.lock().unwrap().turns + 40;
             eventually("the clients make progress", || {
@@ -49,12 +51,18 @@ impl<'a> Workload<'a> {
             });
         };
         thread::scope(|scope| {
-            let (history, stopped, _stop) = (&history, &stopped, SetOnDrop(&stopped));
+            let (history, transfers, stopped, _stop) = (&history, &transfers, &stopped, SetOnDrop(&stopped));
             for client in 0..CLIENTS {
                 scope.spawn(move || {
                     let (mut router, _stop) =
                         (Router::new(self.ports, self.confirm_with_replica), SetOnDrop(stopped));
                     for turn in (0..).take_while(|_| !stopped.load(SeqCst)) {
+                        transfers.make_one(
+                            &mut router,
+                            &format!("{client}.{turn}"),
+                            client + turn,
+                            self.wait,
+                        );
                         self.take_turn(&mut router, &format!("{client}.{turn}"), turn, history);
                     }
                 });
@@ -65,7 +73,9 @@ impl<'a> Workload<'a> {
             }
             await_progress();
         });
-        history.into_inner().unwrap().check(&mut Router::new(self.ports, false));
+        let mut router = Router::new(self.ports, false);
+        history.into_inner().unwrap().check(&mut router);
+        transfers.check(&mut router);
     }
 
     fn take_turn(&self, router: &mut Router, owner: &str, request: usize, history: &Mutex<History>) {
