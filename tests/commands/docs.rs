@@ -10,10 +10,18 @@ fn elements(reply: &str) -> Vec<&str> {
     reply.split(['[', ']', '{', '}', ',', ':']).filter(|element| !element.is_empty()).collect()
 }
 
+/// Gives each element's place in its own array.
+fn places(reply: &str) -> Vec<usize> {
+    reply.split('[').flat_map(|array| 0..elements(array).len()).collect()
+}
+
 /// Whether the element at `index` is a time or a fence, which differ from run to run.
-fn varies(command: &str, elements: &[&str], index: usize) -> bool {
+fn varies(command: &str, reply: &str, index: usize) -> bool {
+    let elements = elements(reply);
     match command.split(' ').next().unwrap() {
-        "RL.FIXED" | "RL.SLIDE" | "RL.BUCKET" | "RL.ALL" | "RL.RESERVE" | "CL.THROTTLE" => index % 5 >= 3,
+        "RL.FIXED" | "RL.SLIDE" | "RL.BUCKET" | "RL.ALL" | "RL.RESERVE" | "CL.THROTTLE" => {
+            places(reply)[index] >= 3
+        }
         "RL.LOCK" => index % 2 == 1,
         "RL.IDEM" => index == 3,
         "RL.PAGE" => index >= 4,
@@ -25,8 +33,8 @@ fn varies(command: &str, elements: &[&str], index: usize) -> bool {
     }
 }
 
-fn agrees(command: &str, shown: &str, got: &str) -> bool {
-    let (shown, got) = (elements(shown), elements(got));
+fn agrees(command: &str, shown_reply: &str, got: &str) -> bool {
+    let (shown, got) = (elements(shown_reply), elements(got));
     let close = |shown: &str, got: &str| match (shown.parse::<u64>(), got.parse::<u64>()) {
         (Ok(shown @ 1..), Ok(got @ 1..)) => {
             shown.abs_diff(got) < 5_000 || shown.min(got) > 1 << 50 || command.contains("ALIGN")
@@ -34,7 +42,7 @@ fn agrees(command: &str, shown: &str, got: &str) -> bool {
         _ => false,
     };
     let same = |index: usize| {
-        shown[index] == got[index] || (varies(command, &shown, index) && close(shown[index], got[index]))
+        shown[index] == got[index] || (varies(command, shown_reply, index) && close(shown[index], got[index]))
     };
     shown.len() == got.len() && (0..shown.len()).all(same)
 }
