@@ -12,13 +12,20 @@ use crate::decide::claim::idem;
 use crate::decide::claim::lock;
 use crate::decide::claim::page;
 use crate::decide::combined::receipt::Receipt;
+use crate::decide::combined::reservation::Reservation;
+use crate::decide::combined::settlement::Settlement;
 use crate::decide::describe::describe;
 use crate::decide::limit::bucket::Rate;
+use crate::decide::limit::controls::ControlledKey;
 use crate::decide::limit::fixed::Window;
+use crate::decide::limit::meter::Override;
 use crate::decide::limit::rule::{Check, Limiter, Mode, Rule};
+use crate::decide::limit::slide::Span;
 use crate::decide::limit::throttle::Throttle;
+use crate::decide::request::{Request, Situation};
 
 const NOW_US: u64 = 1_800_000_000_000_000;
+static LAST_FENCE: lock::LastFence = lock::LastFence::new(0);
 const SPAN: Millis = Millis(1_000);
 
 /// Each entry is an argument. Every error must be short, printable ASCII.
@@ -48,11 +55,11 @@ pub fn stored_value(data: &[u8]) {
 fn use_every_way(value: &[u8]) {
     let now = Now::from_unix_us(NOW_US);
     let stored = Stored { value, expires_at: Some(now.ms.plus(SPAN)) };
-    let _ = describe(stored, 0, now);
+    let _ = describe(stored, &Default::default(), now);
     for change in changes(Some(stored), now).into_iter().flatten() {
         match change {
             Change::Put { value, .. } | Change::Replace { value } => {
-                assert!(describe(Stored { value: &value, ..stored }, 0, now).is_ok())
+                assert!(describe(Stored { value: &value, ..stored }, &Default::default(), now).is_ok())
             }
             Change::Patch { offset, bytes, .. } => assert!(offset + bytes.len() <= value.len()),
             _ => {}
@@ -74,7 +81,7 @@ fn changes(stored: Option<Stored>, now: Now) -> Vec<Result<Change>> {
     let mut changes = vec![
         finish::extend(stored, b"a", SPAN, now).map(|done| done.1),
         finish::release(stored, b"a", None, now).map(|done| done.1),
-        finish::commit(stored, b"a", None, now).map(|done| done.1),
+        finish::commit(stored, b"a", finish::Committed::Nothing, now).map(|done| done.1),
         Throttle::new(5, 1, 1).and_then(|throttle| throttle.decide(1, stored, now)).map(|done| done.1),
         Receipt::read(stored, now.ms).map(|receipt| receipt.map_or(Change::Keep, |receipt| receipt.write())),
         page::Guard::read(stored, now.ms)
@@ -88,10 +95,31 @@ fn changes(stored: Option<Stored>, now: Now) -> Vec<Result<Change>> {
             idem.change()
         }),
     ];
+    let key = || ControlledKey::read(stored, now);
+    let limit = Some(Override { limit: 7, ends_at: now.ms.plus(SPAN) });
+    changes.push(key().and_then(|key| Ok(key.ban(SPAN)?.1)));
+    changes.push(key().and_then(|key| Ok(key.unban()?.1)));
+    changes.extend([limit, None].map(|limit| key().and_then(|key| Ok(key.set_override(limit)?.1))));
+    changes.push(finish::commit(stored, b"a", finish::Committed::Rows(1), now).map(|done| done.1));
+    let rules = [[&b"k"[..], b"LOCK 1s PERMITS 2"], [b"s", b"FIXED 0 1s SHADOW"]];
+    let reservation = Reservation::parse(b"a", SPAN, rules.into_iter(), &LAST_FENCE).unwrap();
+    let settlement = Settlement { receipt_name: b"a", real_costs: vec![(b"k", 0), (b"s", 1)] };
+    for keys in [[stored, None, None], [None, stored, None]] {
+        changes.extend(
+            reservation
+                .decide(&keys, &Situation::alone(now))
+                .into_iter()
+                .flat_map(|decision| decision.changes)
+                .map(Ok),
+        );
+        changes.extend(settlement.decide(&keys, now).into_iter().flat_map(|done| done.1).map(Ok));
+    }
     let rate = Rate { limit: 5, window: SPAN };
-    for limiter in
-        [Limiter::Fixed(Window::FromFirstCharge(SPAN)), Limiter::Slide(SPAN), Limiter::Bucket(rate)]
-    {
+    for limiter in [
+        Limiter::Fixed(Window::FromFirstCharge(SPAN)),
+        Limiter::Slide(Span { window: SPAN, grain: None }),
+        Limiter::Bucket(rate),
+    ] {
         for (cost, mode) in [(2, Mode::Charge), (MAX_COUNT, Mode::Force)] {
             let rule = Rule {
                 limiter: limiter.clone(),
@@ -100,6 +128,8 @@ fn changes(stored: Option<Stored>, now: Now) -> Vec<Result<Change>> {
                 mode,
                 ban: Some(SPAN),
                 max_delay: Millis::ZERO,
+                has_burst: false,
+                is_shadow: false,
                 wait: Millis::ZERO,
             };
             let decision = rule.check(Check { charges: true, ..Check::default() }, stored, now);
@@ -118,7 +148,7 @@ mod tests {
     #[test]
     fn seeded_arguments() {
         let words = "0 1 10 -1 1.5h 1M 1mo . 9007199254740992 inf COST peek FORCE BAN ALIGN UTC +08:00 +99 BURST \
-            MAXDELAY OWNER LEASE ID WAIT SHARED PERMITS REPEATS FINGERPRINT FIXED BUCKET 一 \0 \r";
+            MAXDELAY OWNER LEASE ID WAIT SHARED PERMITS REPEATS FINGERPRINT FIXED BUCKET LOCK SHADOW GRAIN ROWS OFF COUNT KIND STATUS 1e3 1m0s PT1M 一 \0 \r";
         let words: Vec<&str> = words.split(' ').collect();
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2_000 {

@@ -37,6 +37,7 @@ impl Module for RedisRl {
 
     fn free_statics() {
         wait::forget_all();
+        command::forget_refusals();
         jiff::tz::db().reset();
     }
 }

@@ -25,6 +25,11 @@ impl Command for All {
         keys: Keys::EveryOther,
         arity: -3,
         params: &[KEYS_AND_RULES],
+        reply: "[allowed, limit, remaining, retry_after_ms, reset_after_ms, [the reply of each rule, ...]]",
+        example: &[(
+            r#"RL.ALL ann "SLIDE 10 1m" team "FIXED 50 1h""#,
+            "[1,10,9,0,60000,[[1,10,9,0,60000],[1,50,49,0,3600000]]]",
+        )],
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {

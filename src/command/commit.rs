@@ -4,8 +4,10 @@ use strum::{IntoStaticStr, VariantArray};
 
 use super::arguments::key_and_words;
 use crate::core::error::{Error, Result};
-use crate::decide::claim::finish;
-use crate::server::spec::{Effect, Keys, Param, Release, Spec};
+use crate::core::words::Words;
+use crate::core::words::mistake::contradiction;
+use crate::decide::claim::finish::{self, Committed};
+use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
 use crate::server::{Arg, Command, Context, settings};
 use crate::wait;
 
@@ -13,6 +15,7 @@ use crate::wait;
 #[strum(serialize_all = "UPPERCASE")]
 enum Opt {
     Result,
+    Rows,
 }
 
 pub struct Commit;
@@ -27,29 +30,60 @@ impl Command for Commit {
         effect: Effect::Finishes,
         keys: Keys::First,
         arity: -3,
-        params: &[Param::KEY, Param::text(c"owner"), Param::text(c"result").after(c"RESULT").optional()],
+        params: &[
+            Param::KEY,
+            Param::text(c"owner"),
+            Param::new(
+                c"record",
+                Shape::OneOf(&[
+                    Param::text(c"result").after(c"RESULT"),
+                    Param::integer(c"rows").after(c"ROWS").since(Release::V0_2),
+                ]),
+            )
+            .optional(),
+        ],
+        reply: "1, or 0 if the owner holds nothing",
+        example: &[
+            ("RL.IDEM pay:42 1d OWNER a1", r#"[1,"new",1,0,null]"#),
+            ("RL.COMMIT pay:42 a1 RESULT charged", "1"),
+        ],
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-        let (name, mut words) = key_and_words(args)?;
-        let (owner, mut result_bytes) = (words.name("owner")?, None);
-        while let Some(Opt::Result) = words.option()? {
-            result_bytes = Some(words.word("RESULT")?.len());
-        }
-        let most_bytes = settings::max_result_bytes();
-        if let Some(bytes) = result_bytes.filter(|bytes| *bytes > most_bytes) {
-            return Err(Error::invalid(format_args!(
-                "RESULT must be at most {most_bytes} bytes (rl.max-result-bytes), not {bytes}"
-            )));
-        }
+        let (name, words) = key_and_words(args)?;
+        let (owner, record) = parse(words)?;
+        let result = args.last().copied().filter(|_| matches!(record, Committed::ResultBytes(_)));
         let now = ctx.now();
         let key = ctx.open(name, now)?;
-        let (committed, change) = finish::commit(key.stored(), owner, result_bytes, now)?;
-        key.apply_appending(&change.confirmed_if(committed), result_bytes.and(args.last().copied()))?;
+        let (committed, change) = finish::commit(key.stored(), owner, record, now)?;
+        key.apply_appending(&change.confirmed_if(committed), result)?;
         if committed {
             wait::wake(ctx, &[name], false, now);
         }
         ctx.reply_integer(committed.into());
         Ok(())
     }
+}
+
+#[inline]
+pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<(&'a [u8], Committed)> {
+    let (owner, mut record, most_bytes) =
+        (words.name("owner")?, Committed::Nothing, settings::max_result_bytes());
+    while let Some(option) = words.option()? {
+        record = match option {
+            Opt::Result | Opt::Rows if record != Committed::Nothing => {
+                return Err(contradiction("RESULT", "ROWS"));
+            }
+            Opt::Rows => Committed::Rows(words.count("ROWS")?),
+            Opt::Result => match words.word("RESULT")?.len() {
+                bytes if bytes <= most_bytes => Committed::ResultBytes(bytes),
+                bytes => {
+                    return Err(Error::invalid(format_args!(
+                        "RESULT must be at most {most_bytes} bytes (rl.max-result-bytes), not {bytes}"
+                    )));
+                }
+            },
+        };
+    }
+    Ok((owner, record))
 }

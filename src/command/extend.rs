@@ -18,6 +18,11 @@ impl Command for Extend {
         keys: Keys::First,
         arity: 4,
         params: &[Param::KEY, Param::text(c"owner"), Param::text(c"lease")],
+        reply: "the lease left in ms, or 0 if the owner holds nothing",
+        example: &[
+            ("RL.LOCK job ann 30s ID 1", "[1,1798232400123456,1,30000]"),
+            ("RL.EXTEND job ann 1m", "60000"),
+        ],
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {

@@ -36,6 +36,8 @@ impl Command for Idem {
             Param::text(c"fingerprint").after(c"FINGERPRINT").optional(),
             Param::new(c"mode", Shape::OneOf(&[Param::flag(c"peek", c"PEEK"), CLAIM])).optional(),
         ],
+        reply: "[proceed, status, attempt, retry_after_ms, result]",
+        example: &[("RL.IDEM pay:42 1d OWNER a1", r#"[1,"new",1,0,null]"#)],
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {

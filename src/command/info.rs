@@ -1,8 +1,9 @@
 //! `RL.INFO`.
 
 use super::arguments::key_and_words;
+use super::reply;
 use crate::core::error::Result;
-use crate::decide::describe::{Field, Value, describe};
+use crate::decide::describe::describe;
 use crate::server::spec::{Effect, Keys, Param, Release, Spec};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
@@ -19,33 +20,22 @@ impl Command for Info {
         keys: Keys::First,
         arity: 2,
         params: &[Param::KEY],
+        reply: "a map that starts with kind and ttl_ms, or nil",
+        example: &[
+            ("RL.FIXED api:ann 100 1m", "[1,100,99,0,60000]"),
+            ("RL.INFO api:ann", r#"{"kind":"fixed","ttl_ms":60000,"used":1,"waiting":0,"waiters":[]}"#),
+        ],
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let (name, _) = key_and_words(args)?;
         let now = ctx.now();
-        let waiting = wait::waiters_at(ctx, name, now).count;
+        let waiters = wait::waiters_at(ctx, name, now);
         let key = ctx.open_to_read(name, now)?;
-        match key.stored().map_or(Ok(None), |stored| describe(stored, waiting, now))? {
-            Some(fields) => reply_fields(key.ctx, &fields),
+        match key.stored().map_or(Ok(None), |stored| describe(stored, &waiters, now))? {
+            Some(fields) => reply::fields(key.ctx, &fields),
             None => key.ctx.reply_nil(),
         }
         Ok(())
-    }
-}
-
-fn reply_fields(ctx: &Context, fields: &[Field]) {
-    ctx.reply_map(fields.len());
-    for (name, value) in fields {
-        ctx.reply_bytes(name.as_bytes());
-        match value {
-            Value::Nil => ctx.reply_nil(),
-            Value::Integer(number) => ctx.reply_integer(*number),
-            Value::Bytes(bytes) => ctx.reply_bytes(bytes),
-            Value::List(items) => {
-                ctx.reply_array(items.len());
-                items.iter().for_each(|item| reply_fields(ctx, item));
-            }
-        }
     }
 }

@@ -19,6 +19,7 @@ const MODE: Param =
         .optional();
 const BAN: Param = Param::text(c"duration").after(c"BAN").optional();
 const WAIT: Param = Param::text(c"wait").after(c"WAIT").optional().since(Release::V0_2);
+const SHADOW: Param = Param::flag(c"shadow", c"SHADOW").optional().since(Release::V0_2);
 
 #[inline(always)]
 fn run(family: Family, ctx: &mut Context, args: &[Arg], reply: fn(Replying, &Verdict)) -> Result<()> {
@@ -47,7 +48,10 @@ impl Command for Fixed {
             BAN,
             Param::text(c"zone").after(c"ALIGN").optional(),
             WAIT,
+            SHADOW,
         ],
+        reply: "[allowed, limit, remaining, retry_after_ms, reset_after_ms]",
+        example: &[("RL.FIXED api:ann 100 1m", "[1,100,99,0,60000]")],
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
@@ -62,7 +66,18 @@ impl Command for Slide {
         name: c"rl.slide",
         summary: c"Admits up to a limit in any span of the window's length.",
         complexity: c"O(log N) amortized, for N hits in the window",
-        params: &[Param::KEY, LIMIT, WINDOW, COST, MODE, BAN, WAIT],
+        params: &[
+            Param::KEY,
+            LIMIT,
+            WINDOW,
+            COST,
+            MODE,
+            BAN,
+            WAIT,
+            SHADOW,
+            Param::text(c"grain").after(c"GRAIN").optional().since(Release::V0_2),
+        ],
+        example: &[("RL.SLIDE api:ann 100 1m COST 30", "[1,100,70,0,60000]")],
         ..Fixed::SPEC
     };
 
@@ -87,7 +102,9 @@ impl Command for Bucket {
             Param::integer(c"capacity").after(c"BURST").optional(),
             Param::text(c"delay").after(c"MAXDELAY").optional(),
             WAIT,
+            SHADOW,
         ],
+        example: &[("RL.BUCKET api:ann 6 1m BURST 3", "[1,3,2,0,10000]")],
         ..Fixed::SPEC
     };
 

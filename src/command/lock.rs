@@ -1,7 +1,7 @@
 //! `RL.LOCK`.
 
 use super::arguments::key_and_words;
-use super::stats;
+use super::{refusals, stats};
 use crate::core::error::Result;
 use crate::decide::claim::lock::{LastFence, Outcome};
 use crate::decide::claim::lock_request::LockRequest;
@@ -38,6 +38,8 @@ impl Command for Lock {
             )
             .optional(),
         ],
+        reply: "[1, fence, holds, lease_ms], or [0, 0, 0, retry_after_ms]",
+        example: &[("RL.LOCK job ann 30s ID 1", "[1,1798232400123456,1,30000]")],
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
@@ -53,6 +55,9 @@ fn reply(to: Replying, outcome: &Outcome) {
         Outcome::Refused { retry_after } => [0, 0, 0, retry_after.0],
     };
     stats::LOCK.count(elements[0] == 1);
+    if let (Outcome::Refused { .. }, [key]) = (outcome, to.keys) {
+        refusals::ENFORCED.count(to.ctx, *key, to.now);
+    }
     to.ctx.reply_array(elements.len());
     for element in elements {
         to.ctx.reply_count(element);

@@ -3,18 +3,25 @@
 mod all;
 mod arguments;
 mod commit;
+mod controls;
 mod extend;
+mod help;
 mod idem;
 mod info;
 mod limiter;
 mod lock;
 mod page;
+mod refusals;
 mod release;
 mod reply;
 mod reserve;
+mod scan;
 mod settle;
 mod stats;
 mod throttle;
+mod top;
+
+pub use refusals::forget_all as forget_refusals;
 
 use crate::server::{Registration, settings};
 
@@ -31,7 +38,13 @@ const ALWAYS: &[Registration] = &[
     Registration::of::<extend::Extend>(),
     Registration::of::<release::Release>(),
     Registration::of::<commit::Commit>(),
+    Registration::of::<controls::Ban>(),
+    Registration::of::<controls::Unban>(),
+    Registration::of::<controls::Override>(),
     Registration::of::<info::Info>(),
+    Registration::of::<top::Top>(),
+    Registration::of::<scan::Scan>(),
+    Registration::of::<help::Help>(),
 ];
 
 /// Lists the commands that the module has under its settings.
@@ -53,6 +66,10 @@ pub fn parse_every_way(args: &[&[u8]]) -> Vec<crate::core::error::Error> {
         LockRequest::parse(words(), &lock::LAST_FENCE).err(),
         IdemRequest::parse(words()).err(),
         page::parse(words()).err(),
+        commit::parse(words()).err(),
+        controls::parse_override(words()).err(),
+        top::parse(words()).err(),
+        scan::parse(words()).err(),
         throttle::parse(words()).err(),
         AnyRule::parse(&args.join(&b' ')).err(),
     ];

@@ -3,7 +3,7 @@
 use strum::{IntoStaticStr, VariantArray};
 
 use super::arguments::key_and_words;
-use super::{reply, stats};
+use super::{refusals, reply, stats};
 use crate::core::MAX_COUNT;
 use crate::core::error::Result;
 use crate::core::words::mistake::{contradiction, needs_owner};
@@ -50,13 +50,15 @@ impl Command for Page {
             Param::flag(c"anyorder", c"ANYORDER").optional(),
             Param::integer(c"repeats").after(c"REPEATS").optional(),
         ],
+        reply: "[allowed, status, page, next_offset, retry_after_ms, reset_after_ms]",
+        example: &[("RL.PAGE export:ann 100 0 1h MAXLIMIT 500", r#"[1,"ok",1,100,0,3600000]"#)],
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-        let (key, words) = key_and_words(args)?;
+        let (name, words) = key_and_words(args)?;
         let request = parse(words)?;
         let now = ctx.now();
-        let key = ctx.open(key, now)?;
+        let key = ctx.open(name, now)?;
         let mut guard = Guard::read(key.stored(), now.ms)?;
         let outcome = guard.request(&request)?;
         let change = guard.change();
@@ -65,6 +67,9 @@ impl Command for Page {
 
         let allowed = outcome.status == Status::Ok;
         stats::PAGE.count(allowed);
+        if !allowed && request.mode != Mode::Peek {
+            refusals::ENFORCED.count(ctx, name, now);
+        }
         ctx.reply_array(6);
         ctx.reply_integer(allowed.into());
         ctx.reply_bytes(outcome.status.name().as_bytes());

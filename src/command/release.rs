@@ -27,6 +27,11 @@ impl Command for Release {
         keys: Keys::First,
         arity: -3,
         params: &[Param::KEY, Param::text(c"owner"), Param::text(c"id").after(c"ID").optional()],
+        reply: "1, or 0 if the owner holds nothing",
+        example: &[
+            ("RL.LOCK job ann 30s ID 1", "[1,1798232400123456,1,30000]"),
+            ("RL.RELEASE job ann ID 1", "1"),
+        ],
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {

@@ -22,6 +22,11 @@ impl Command for Reserve {
         keys: Keys::EveryOther,
         arity: -5,
         params: &[Param::new(c"receipt", Shape::Key(0)), Param::text(c"ttl"), KEYS_AND_RULES],
+        reply: "[allowed, limit, remaining, retry_after_ms, reset_after_ms, [the reply of each rule, ...]]; a LOCK rule gives [allowed, permits, free_permits, retry_after_ms, lease_ms, fence]",
+        example: &[(
+            r#"RL.RESERVE r7 10m tokens "FIXED 1000 1m COST 800""#,
+            "[1,1000,200,0,60000,[[1,1000,200,0,60000]]]",
+        )],
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {

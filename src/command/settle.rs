@@ -26,6 +26,14 @@ impl Command for Settle {
             )
             .repeated(),
         ],
+        reply: "1, or 0 if there is no such receipt",
+        example: &[
+            (
+                r#"RL.RESERVE r7 10m tokens "FIXED 1000 1m COST 800""#,
+                "[1,1000,200,0,60000,[[1,1000,200,0,60000]]]",
+            ),
+            ("RL.SETTLE r7 tokens 312", "1"),
+        ],
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {

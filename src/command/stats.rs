@@ -58,6 +58,7 @@ pub static RESERVE: Verdicts = Verdicts::new();
 pub static THROTTLE: Verdicts = Verdicts::new();
 pub static LOCK: Verdicts = Verdicts::new();
 pub static PAGE: Verdicts = Verdicts::new();
+pub static SHADOW: Verdicts = Verdicts::new();
 static IDEM: Verdicts = Verdicts::new();
 
 static IDEM_NEW: Counter = Counter::new();
@@ -97,6 +98,7 @@ fn report(ctx: &InfoContext, _for_crash_report: bool) -> RedisResult<()> {
         ("lock", &LOCK),
         ("page", &PAGE),
         ("idem", &IDEM),
+        ("shadow", &SHADOW),
     ] {
         section = section.field(&format!("{command}_allowed"), verdicts.allowed.get())?;
         section = section.field(&format!("{command}_refused"), verdicts.refused.get())?;

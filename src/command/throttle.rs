@@ -1,7 +1,7 @@
 //! `CL.THROTTLE`, with redis-cell's arguments and reply.
 
 use super::arguments::key_and_words;
-use super::stats;
+use super::{refusals, stats};
 use crate::core::MAX_COUNT;
 use crate::core::error::Result;
 use crate::core::time::Millis;
@@ -28,17 +28,22 @@ impl Command for Throttle {
             Param::integer(c"period"),
             Param::integer(c"quantity").optional(),
         ],
+        reply: "[limited, limit, remaining, retry_after_s, reset_after_s]",
+        example: &[("CL.THROTTLE api:ann 14 30 60", "[0,15,14,-1,2]")],
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-        let (key, words) = key_and_words(args)?;
+        let (name, words) = key_and_words(args)?;
         let (throttle, quantity) = parse(words)?;
         let now = ctx.now();
-        let key = ctx.open(key, now)?;
+        let key = ctx.open(name, now)?;
         let (outcome, change) = throttle.decide(quantity, key.stored(), now)?;
         key.apply(&change)?;
 
         stats::THROTTLE.count(!outcome.limited);
+        if outcome.limited {
+            refusals::ENFORCED.count(ctx, name, now);
+        }
         ctx.reply_array(5);
         ctx.reply_integer(outcome.limited.into());
         ctx.reply_count(outcome.limit);

@@ -13,6 +13,8 @@ const MAGIC: [u8; 3] = *b"\xF5RL";
 const NEWEST_VERSION: u8 = 2;
 /// Magic, kind, version, checksum and the length of the fields.
 const ENVELOPE_BYTES: usize = 13;
+/// Every value with an envelope is at least this long, and every integer is shorter.
+pub const LEAST_SEALED_BYTES: usize = ENVELOPE_BYTES + 8;
 
 /// The kind says which command wrote a value, and so how its fields are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromRepr, VariantArray)]
@@ -20,7 +22,10 @@ const ENVELOPE_BYTES: usize = 13;
 pub enum Kind {
     Slide = b'S',
     Bucket = b'B',
+    /// Only release 0.1.0 wrote this. It is a ban with no usage beneath it.
     Ban = b'X',
+    /// This is a limiter's usage under a ban or an override.
+    Controlled = b'C',
     /// This is a receipt whose rules are all enforced limiters.
     Receipt = b'R',
     /// This is a receipt that can also hold `LOCK` and `SHADOW` rules.
@@ -43,13 +48,21 @@ impl Kind {
             Self::Slide | Self::Bucket | Self::Ban | Self::Receipt | Self::Page | Self::Idem | Self::Lock => {
                 1
             }
-            Self::MixedReceipt => 2,
+            Self::MixedReceipt | Self::Controlled => 2,
         }
     }
 
     #[inline(always)]
     fn checksum(self, fields: &[u8]) -> u32 {
         xxh3_64(fields) as u32 ^ self as u32
+    }
+}
+
+/// Gives the error for a value that is of no kind that the caller can use.
+pub fn why_unknown(value: &[u8]) -> Error {
+    match value.strip_prefix(&MAGIC) {
+        Some([_, version, ..]) if *version > NEWEST_VERSION => Error::NewerFormat,
+        _ => Error::Foreign,
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod change;
 pub mod codec;
 pub mod error;
+pub mod frequent;
 pub mod sync;
 pub mod time;
 pub mod words;

@@ -1,24 +1,25 @@
-//! What a key holds, in words and numbers for people.
+//! This describes what a key holds, in words and numbers for people.
 
+use strum::{IntoStaticStr, VariantArray};
+
+use super::claim::idem::{Idem, Status};
+use super::claim::lock::Lock;
+use super::claim::page::Guard;
+use super::combined::receipt::Receipt;
+use super::limit::bucket::Level;
+use super::limit::controls::ControlledKey;
+use super::limit::slide::Hits;
+use super::limit::{fixed, throttle};
 use crate::core::change::Stored;
-use crate::core::codec::{Kind, Reader};
+use crate::core::codec::Kind;
 use crate::core::error::Result;
 use crate::core::time::{Millis, Now, UnixMs};
-use crate::decide::claim::idem::{Idem, Status};
-use crate::decide::claim::lock::Lock;
-use crate::decide::claim::page::Guard;
-use crate::decide::combined::receipt::Receipt;
-use crate::decide::limit::ban;
-use crate::decide::limit::bucket::Level;
-use crate::decide::limit::fixed;
-use crate::decide::limit::slide::Hits;
-use crate::decide::limit::throttle;
+use crate::core::words::Keyword;
 
 /// A list shows this many items, so that the largest key is described quickly too.
 pub const MAX_LISTED: usize = 100;
 
 /// This is what an operator sees of one waiter.
-#[allow(dead_code)]
 pub struct WaiterView {
     pub owner: Option<Vec<u8>>,
     pub client_id: u64,
@@ -27,97 +28,147 @@ pub struct WaiterView {
 
 /// These are the callers that wait at one key.
 #[derive(Default)]
-#[allow(dead_code)]
 pub struct Waiters {
     pub count: usize,
     pub first: Vec<WaiterView>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Value<'a> {
-    Nil,
-    Integer(i64),
-    Bytes(&'a [u8]),
-    List(Vec<Vec<Field<'a>>>),
+/// This is the `kind` of a key as `RL.INFO` names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum KeyKind {
+    Fixed,
+    Slide,
+    Bucket,
+    Ban,
+    Override,
+    Receipt,
+    Page,
+    Idem,
+    Lock,
 }
 
-pub type Field<'a> = (&'static str, Value<'a>);
-/// `None` for state that has ended.
-type Description<'a> = Option<Vec<Field<'a>>>;
+/// This is the value of one field of a description.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Value {
+    Nil,
+    Integer(i64),
+    Bytes(Vec<u8>),
+    Map(Vec<Field>),
+    List(Vec<Vec<Field>>),
+}
 
-fn number(name: &'static str, number: impl TryInto<i64>) -> Field<'static> {
+pub type Field = (&'static str, Value);
+/// State that has ended has no description.
+type Description = Option<Vec<Field>>;
+
+fn number(name: &'static str, number: impl TryInto<i64>) -> Field {
     (name, Value::Integer(number.try_into().unwrap_or(i64::MAX)))
 }
 
-fn text<'a>(name: &'static str, bytes: &'a [u8]) -> Field<'a> {
-    (name, if bytes.is_empty() { Value::Nil } else { Value::Bytes(bytes) })
+pub fn text(name: &'static str, bytes: impl AsRef<[u8]>) -> Field {
+    (name, if bytes.as_ref().is_empty() { Value::Nil } else { Value::Bytes(bytes.as_ref().into()) })
 }
 
-fn list<'a, T>(name: &'static str, items: &[T], describe: impl Fn(&T) -> Vec<Field<'a>>) -> Field<'a> {
+fn list<T>(name: &'static str, items: &[T], describe: impl Fn(&T) -> Vec<Field>) -> Field {
     (name, Value::List(items.iter().take(MAX_LISTED).map(describe).collect()))
 }
 
-fn state<'a>(
-    kind: &'static str,
-    ttl: Millis,
-    fields: impl IntoIterator<Item = Field<'a>>,
-) -> Description<'a> {
-    let common = [text("kind", kind.as_bytes()), number("ttl_ms", ttl.0)];
+fn state(kind: KeyKind, ttl: Millis, fields: impl IntoIterator<Item = Field>) -> Description {
+    let common = [text("kind", kind.name()), number("ttl_ms", ttl.0)];
     (ttl > Millis::ZERO).then(|| common.into_iter().chain(fields).collect())
 }
 
-pub fn describe(stored: Stored<'_>, waiting: usize, now: Now) -> Result<Description<'_>> {
-    let waiting = number("waiting", waiting);
-    Ok(match Kind::of(stored.value) {
-        None => return decimal(stored, now.ms),
-        Some(Kind::Ban) => state("ban", now.ms.until(ban::read_end(stored.value)?), []),
-        Some(Kind::Slide) => Hits::read(stored.value, now.ms)?.and_then(|hits| {
+pub fn describe(stored: Stored, waiters: &Waiters, now: Now) -> Result<Description> {
+    let description = match Kind::of(stored.value) {
+        Some(Kind::Receipt | Kind::MixedReceipt) => {
+            return Ok(Receipt::read(Some(stored), now.ms)?.and_then(|found| receipt(&found, now.ms)));
+        }
+        Some(Kind::Page) => return Ok(page(&Guard::read(Some(stored), now.ms)?)),
+        Some(Kind::Idem) => idem(&Idem::read(Some(stored), now.ms)?, now.ms),
+        Some(Kind::Lock) => lock(&Lock::read(Some(stored), now)?, now.ms),
+        Some(Kind::Slide | Kind::Bucket | Kind::Ban | Kind::Controlled) | None => {
+            if let Ok(full_at_ns) = throttle::read_full_at_ns(stored.value) {
+                let ttl = now.ms.until(throttle::in_ms(full_at_ns));
+                return Ok(state(KeyKind::Bucket, ttl, [text("format", "cl.throttle")]));
+            }
+            limiter(&ControlledKey::read(Some(stored), now)?, now)?
+        }
+    };
+    let listed = list("waiters", &waiters.first, |waiter| {
+        let owner = text("owner", waiter.owner.as_deref().unwrap_or_default());
+        vec![owner, number("client_id", waiter.client_id), number("waited_ms", waiter.waited.0)]
+    });
+    Ok(description
+        .map(|fields| fields.into_iter().chain([number("waiting", waiters.count), listed]).collect()))
+}
+
+/// This is what a limiter has counted. `reset_after` is `None` for a counter without a TTL.
+struct UsageView {
+    kind: KeyKind,
+    reset_after: Option<Millis>,
+    fields: Vec<Field>,
+}
+
+fn usage(key: &ControlledKey, now: Now) -> Result<Option<UsageView>> {
+    let Some(Stored { value, expires_at }) = key.usage else { return Ok(None) };
+    Ok(match Kind::of(value) {
+        Some(Kind::Slide) => Hits::read(value, now.ms)?.map(|hits| {
             let usage = hits.usage(now.ms);
-            state(
-                "slide",
-                usage.reset_after,
-                [number("used", usage.used), number("entries", hits.live_slots())],
-            )
+            let fields = vec![number("used", usage.used), number("entries", hits.live_slots())];
+            UsageView { kind: KeyKind::Slide, reset_after: Some(usage.reset_after), fields }
         }),
-        Some(Kind::Bucket) => Level::read(stored.value, now)?.and_then(|level| {
+        Some(Kind::Bucket) => Level::read(value, key.controls.limit, now)?.map(|level| {
             let (usage, rate) = (level.usage(now), level.rate);
-            let fields = [
+            let fields = vec![
                 number("used", usage.used),
                 number("refill", rate.limit),
                 number("window_ms", rate.window.0),
             ];
-            state("bucket", usage.reset_after, fields)
+            UsageView { kind: KeyKind::Bucket, reset_after: Some(usage.reset_after), fields }
         }),
-        Some(Kind::Receipt | Kind::MixedReceipt) => {
-            Receipt::read(Some(stored), now.ms)?.and_then(|found| receipt(&found, now.ms))
-        }
-        Some(Kind::Page) => page(&Guard::read(Some(stored), now.ms)?),
-        Some(Kind::Idem) => idem(&Idem::read(Some(stored), now.ms)?, waiting, now.ms),
-        Some(Kind::Lock) => lock(&Lock::read(Some(stored), now)?, waiting, now.ms),
+        _ => Some(UsageView {
+            kind: KeyKind::Fixed,
+            reset_after: expires_at.map(|ends_at| now.ms.until(ends_at)),
+            fields: vec![number("used", fixed::read_count(value)?)],
+        }),
     })
 }
 
-fn decimal(stored: Stored<'_>, now: UnixMs) -> Result<Description<'_>> {
-    if let Ok(full_at_ns) = throttle::read_full_at_ns(stored.value) {
-        return Ok(state("bucket", now.until(throttle::in_ms(full_at_ns)), [text("format", b"cl.throttle")]));
+fn limiter(key: &ControlledKey, now: Now) -> Result<Description> {
+    let time = |name, span: Option<Millis>| span.map_or(number(name, -1), |span| number(name, span.0));
+    let (usage, controls_left) = (usage(key, now)?, now.ms.until(key.controls.ends_at()));
+    if controls_left == Millis::ZERO {
+        let common = |usage: &UsageView| [text("kind", usage.kind.name()), time("ttl_ms", usage.reset_after)];
+        return Ok(usage.map(|usage| common(&usage).into_iter().chain(usage.fields).collect()));
     }
-    // A kind that this version does not know is reported as the decoders report it.
-    let count = fixed::read_count(stored.value)
-        .map_err(|foreign| Reader::open(Kind::Ban, stored.value).err().unwrap_or(foreign))?;
-    let ttl =
-        stored.expires_at.map_or(number("ttl_ms", -1), |ends_at| number("ttl_ms", now.until(ends_at).0));
-    Ok(Some(vec![text("kind", b"fixed"), ttl, number("used", count)]))
+    let (mut kind, mut ttl, mut fields) = (KeyKind::Override, controls_left, Vec::new());
+    if let Some(usage) = usage {
+        (kind, ttl, fields) = (usage.kind, ttl.max(usage.reset_after.unwrap_or_default()), usage.fields);
+        fields.push(time("reset_after_ms", usage.reset_after));
+    }
+    if let ban_left @ Millis(1..) = key.controls.ban_left(now.ms) {
+        kind = KeyKind::Ban;
+        fields.push(number("banned_ms", ban_left.0));
+    }
+    fields.extend(key.controls.standing_override(now.ms).map(|limit| {
+        (
+            "override",
+            Value::Map(vec![number("limit", limit.limit), number("ttl_ms", now.ms.until(limit.ends_at).0)]),
+        )
+    }));
+    Ok(state(kind, ttl, fields))
 }
 
-fn receipt<'a>(receipt: &Receipt<'a>, now: UnixMs) -> Description<'a> {
+fn receipt(receipt: &Receipt, now: UnixMs) -> Description {
     let rules = list("rules", &receipt.entries, |entry| {
         let real_cost = entry.real_cost.map_or(("real_cost", Value::Nil), |cost| number("real_cost", cost));
-        vec![("key", Value::Bytes(entry.key)), text("rule", entry.rule_text), real_cost]
+        vec![("key", Value::Bytes(entry.key.into())), text("rule", entry.rule_text), real_cost]
     });
-    state("receipt", now.until(receipt.ends_at), [number("settled", receipt.is_settled()), rules])
+    state(KeyKind::Receipt, now.until(receipt.ends_at), [number("settled", receipt.is_settled()), rules])
 }
 
-fn page<'a>(guard: &Guard<'a>) -> Description<'a> {
+fn page(guard: &Guard) -> Description {
     let claims = list("claims", &guard.claims, |claim| {
         vec![
             text("owner", claim.owner),
@@ -132,24 +183,23 @@ fn page<'a>(guard: &Guard<'a>) -> Description<'a> {
         number("claim_count", guard.claims.len()),
         claims,
     ];
-    state("page", guard.time_left(UnixMs::MAX), fields)
+    state(KeyKind::Page, guard.time_left(UnixMs::MAX), fields)
 }
 
-fn idem<'a>(idem: &Idem<'a>, waiting: Field<'a>, now: UnixMs) -> Description<'a> {
+fn idem(idem: &Idem, now: UnixMs) -> Description {
     let record = idem.record?;
     let status = record.status(now);
     let fields = [
-        text("status", status.name().as_bytes()),
+        text("status", status.name()),
         text("owner", record.owner),
         number("attempt", record.attempt),
         number("lease_ms", if let Status::Busy { lease_left } = status { lease_left.0 } else { 0 }),
         idem.result.map_or(("result_bytes", Value::Nil), |result| number("result_bytes", result.len())),
-        waiting,
     ];
-    state("idem", now.until(record.ends_at()), fields)
+    state(KeyKind::Idem, now.until(record.ends_at()), fields)
 }
 
-fn lock<'a>(lock: &Lock<'a>, waiting: Field<'a>, now: UnixMs) -> Description<'a> {
+fn lock(lock: &Lock, now: UnixMs) -> Description {
     let holders = list("holders", &lock.holders, |holder| {
         vec![
             text("owner", holder.owner),
@@ -157,7 +207,9 @@ fn lock<'a>(lock: &Lock<'a>, waiting: Field<'a>, now: UnixMs) -> Description<'a>
             number("lease_ms", now.until(holder.ends_at).0),
             number("holds", holder.ids.len()),
             number("permits", holder.permits),
+            // A fence is the time of the grant in microseconds.
+            number("held_ms", UnixMs(holder.fence / 1_000).until(now).0),
         ]
     });
-    state("lock", now.until(lock.ends_at()?), [number("holder_count", lock.holders.len()), holders, waiting])
+    state(KeyKind::Lock, now.until(lock.ends_at()?), [number("holder_count", lock.holders.len()), holders])
 }

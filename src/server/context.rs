@@ -48,7 +48,7 @@ impl Context {
         unsafe { api!(RedisModule_GetSelectedDb)(self.raw) }
     }
 
-    /// Only a timer may call this, since a command would move its client to that database.
+    /// A command may give only its own database, since its client would move to any other.
     pub fn select_db(&mut self, db: i32) {
         // SAFETY: the context is live, and the server checks the number.
         unsafe { api!(RedisModule_SelectDb)(self.raw, db) };

@@ -16,6 +16,11 @@ use crate::core::time::{Now, UnixMs};
 
 const READ: c_int = raw::REDISMODULE_READ as c_int;
 const WRITE: c_int = raw::REDISMODULE_WRITE as c_int;
+/// These modes keep a lookup from touching, counting, announcing or expiring a key. Redis 7.0 has only the first.
+pub(super) const UNNOTICED: c_int = (raw::REDISMODULE_OPEN_KEY_NOTOUCH
+    | raw::REDISMODULE_OPEN_KEY_NONOTIFY
+    | raw::REDISMODULE_OPEN_KEY_NOSTATS
+    | raw::REDISMODULE_OPEN_KEY_NOEXPIRE) as c_int;
 
 /// The server doubles the room of a value that grows. Up to here it is left for the next change.
 const ROOMY_VALUE_BYTES: usize = 256;
@@ -98,13 +103,9 @@ impl Context {
         Key::open(self, name, READ, now)
     }
 
-    /// Opens a key to read without counting as a use of it. Redis 7.0 knows only the first of these modes.
+    /// Opens a key to read without counting as a use of it.
     pub fn open_unnoticed<'a>(&'a mut self, name: Arg<'a>, now: Now) -> Result<Key<'a>> {
-        let modes = raw::REDISMODULE_OPEN_KEY_NOTOUCH
-            | raw::REDISMODULE_OPEN_KEY_NONOTIFY
-            | raw::REDISMODULE_OPEN_KEY_NOSTATS
-            | raw::REDISMODULE_OPEN_KEY_NOEXPIRE;
-        Key::open(self, name, READ | modes as c_int, now)
+        Key::open(self, name, READ | UNNOTICED, now)
     }
 }
 
@@ -118,25 +119,37 @@ impl<'a> Key<'a> {
     fn open(ctx: &'a Context, name: Arg<'a>, mode: c_int, now: Now) -> Result<Self> {
         // SAFETY: the context and the name outlive the handle, which `drop` closes.
         let raw = unsafe { api!(RedisModule_OpenKey)(ctx.raw, name.raw, mode) };
-        let mut key = Self { ctx, name, raw, value: None, expires_at: None, now: now.ms };
+        let mut key = Self::unread(ctx, name, raw, now);
+        key.read_value()?;
+        Ok(key)
+    }
+
+    /// Takes over a handle that the server has just opened for `name`.
+    #[inline]
+    pub(super) fn unread(ctx: &'a Context, name: Arg<'a>, raw: *mut RedisModuleKey, now: Now) -> Self {
+        Self { ctx, name, raw, value: None, expires_at: None, now: now.ms }
+    }
+
+    #[inline(always)]
+    pub(super) fn read_value(&mut self) -> Result<()> {
         // SAFETY: it takes a null handle too.
-        match unsafe { api!(RedisModule_KeyType)(raw) } as isize {
-            raw::REDISMODULE_KEYTYPE_EMPTY => return Ok(key),
+        match unsafe { api!(RedisModule_KeyType)(self.raw) } as isize {
+            raw::REDISMODULE_KEYTYPE_EMPTY => return Ok(()),
             raw::REDISMODULE_KEYTYPE_STRING => {}
             _ => return Err(Error::Foreign),
         }
         let mut length = 0;
         // SAFETY: the key holds a string, and these are its bytes.
         let value = unsafe {
-            let start = api!(RedisModule_StringDMA)(raw, &mut length, READ);
+            let start = api!(RedisModule_StringDMA)(self.raw, &mut length, READ);
             slice::from_raw_parts(start.cast(), length)
         };
         if Stored::needs_ttl(value) {
             // SAFETY: the handle is open.
-            key.expires_at = unsafe { api!(RedisModule_GetAbsExpire)(raw) }.try_into().ok().map(UnixMs);
+            self.expires_at = unsafe { api!(RedisModule_GetAbsExpire)(self.raw) }.try_into().ok().map(UnixMs);
         }
-        key.value = Some(value.into());
-        Ok(key)
+        self.value = Some(value.into());
+        Ok(())
     }
 
     pub(super) fn exists(&self) -> bool {

@@ -8,7 +8,7 @@ use redis_module::raw::{self, RedisModuleCtx, RedisModuleInfoCtx, RedisModuleStr
 use super::api::{self, ERR, OK};
 use super::context::{Context, warn};
 use super::guard::guard;
-use super::register::Registrar;
+use super::register::{self, Registrar};
 use super::string::Arg;
 use super::{duplicate, eviction, park, replicate, settings, timer, unload};
 
@@ -128,6 +128,7 @@ pub unsafe fn on_unload<M: Module>(raw: *mut RedisModuleCtx) -> c_int {
         IS_LOADED.store(false, Relaxed);
         M::free_statics();
         park::forget_all();
+        register::forget_all();
         timer::forget_all();
         replicate::forget_all();
         Ok::<(), ()>(())

@@ -5,6 +5,7 @@
 
 #[macro_use]
 mod api;
+mod acl;
 mod call;
 mod context;
 mod duplicate;
@@ -17,18 +18,20 @@ pub mod park;
 mod register;
 mod replicate;
 mod respond;
+mod scan;
 pub mod settings;
 pub mod spec;
 mod string;
 pub mod timer;
 mod unload;
 
+pub use acl::Rights;
 pub use context::Context;
 pub use guard::caught_panics;
 pub use key::OpenKeys;
 pub use load::Module;
 pub(crate) use load::entry_points;
-pub use register::{Command, Registrar, Registration};
+pub use register::{Command, Registrar, Registration, registered_specs};
 pub use string::{Arg, OwnedArg};
 
 /// So that `maxmemory` and `INFO memory` count what the module allocates.

@@ -1,6 +1,7 @@
 //! Registering a command, and the entry point that runs it.
 
 use std::ffi::{CStr, CString, c_int};
+use std::sync::Mutex;
 use std::{mem, ptr};
 
 use redis_module::raw::{
@@ -13,11 +14,23 @@ use super::guard::guard;
 use super::spec::{Effect, Keys, Param, Shape, Spec};
 use super::string::Arg;
 use crate::core::error::Result;
+use crate::core::sync::exclusive;
 
 const ACL_CATEGORY: &CStr = c"rl";
 const WRITTEN_KEY: u32 =
     raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_ACCESS | raw::REDISMODULE_CMD_KEY_UPDATE;
 const READ_KEY: u32 = raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_ACCESS;
+
+static REGISTERED: Mutex<Vec<&Spec>> = Mutex::new(Vec::new());
+
+/// Gives the description of each command that the module has, in the order in which they were added.
+pub fn registered_specs() -> Vec<&'static Spec> {
+    exclusive(&REGISTERED).clone()
+}
+
+pub(super) fn forget_all() {
+    *exclusive(&REGISTERED) = Vec::new();
+}
 
 /// A command describes itself, and runs a call.
 pub trait Command {
@@ -94,6 +107,7 @@ impl<'a> Registrar<'a> {
 
     pub fn add(&self, Registration { spec, entry_point }: Registration) -> std::result::Result<(), String> {
         if self.create(spec, entry_point) {
+            exclusive(&REGISTERED).push(spec);
             Ok(())
         } else {
             Err(format!("the server refused the command {}; does another module have it?", name(spec)))
@@ -106,6 +120,9 @@ impl<'a> Registrar<'a> {
             Effect::Grants => ("write deny-oom fast", "write fast"),
             Effect::GrantsOrWaits => ("write deny-oom fast blocking", "write fast blocking"),
             Effect::Finishes => ("write fast", "write fast"),
+            Effect::Administers => ("write fast", "admin dangerous"),
+            Effect::Inspects => ("readonly", "admin dangerous"),
+            Effect::Explains => ("fast allow-loading allow-stale", "fast"),
         };
         let (key_flag, first_key, last_key, key_step) = match spec.keys {
             Keys::None => ("", 0, 0, 0),
@@ -113,7 +130,12 @@ impl<'a> Registrar<'a> {
             Keys::EveryOther => ("", 1, -1, 2),
             Keys::FirstThenEveryOther => (" getkeys-api", 1, 1, 1),
         };
-        let own_category = if self.has_own_category { " rl" } else { "" };
+        let own_category =
+            if self.has_own_category && !matches!(spec.effect, Effect::Administers | Effect::Inspects) {
+                " rl"
+            } else {
+                ""
+            };
         let flags = CString::new([flags, key_flag].concat()).unwrap_or_default();
         let categories = CString::new([categories, own_category].concat()).unwrap_or_default();
 

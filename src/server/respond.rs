@@ -1,4 +1,4 @@
-//! Writing replies. Text is always a bulk string, so no caller's bytes can reach the protocol.
+//! Writing replies. A caller's bytes always go out as a bulk string, so they cannot reach the protocol.
 
 use std::ffi::{CString, c_long};
 
@@ -33,6 +33,13 @@ impl Context {
     pub fn reply_bytes(&self, bytes: &[u8]) {
         // SAFETY: the context is live, and the server copies `bytes`.
         unsafe { api!(RedisModule_ReplyWithStringBuffer)(self.raw, bytes.as_ptr().cast(), bytes.len()) };
+    }
+
+    /// Sends one of the module's own lines of text, which `redis-cli` shows without quotes.
+    pub fn reply_line(&self, line: &str) {
+        let line = CString::new(line).unwrap_or_default();
+        // SAFETY: the context is live, and the server copies the text.
+        unsafe { api!(RedisModule_ReplyWithSimpleString)(self.raw, line.as_ptr()) };
     }
 
     pub fn reply_nil(&self) {

@@ -29,6 +29,10 @@ pub struct Spec {
     /// With the command's name. Negative for "at least".
     pub arity: i32,
     pub params: &'static [Param],
+    /// This names the fields of the reply, for `RL.HELP`.
+    pub reply: &'static str,
+    /// These are calls on an empty server, each with its reply as `redis-cli --json` prints it.
+    pub example: &'static [(&'static str, &'static str)],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,11 +43,16 @@ pub enum Effect {
     GrantsOrWaits,
     /// Ends what was granted, so it works when the server is out of memory.
     Finishes,
+    /// This is an operator's write. It is in none of the categories that an application's user has.
+    Administers,
+    /// This is an operator's look across keys, in the same categories.
+    Inspects,
+    /// This touches no data.
+    Explains,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Keys {
-    #[allow(dead_code)]
     None,
     First,
     /// Arguments 1, 3, 5 and so on.

@@ -1,4 +1,4 @@
-//! These are the server's timers. A timer runs in the database in which it was set.
+//! These are the server's timers. A callback must select the database that it needs.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;

@@ -1,11 +1,13 @@
 //! This is the one path of every call that can wait: open its keys, decide, write and reply.
 
+use std::sync::Arc;
+
 use super::driver::{self, Reply, Replying};
-use super::waiter::Call;
+use super::waiter::{Call, KeyName};
 use crate::core::error::Result;
 use crate::core::time::Now;
 use crate::decide::request::{Decision, Mapped, Outcome, Request, Situation};
-use crate::server::{Arg, Context, OpenKeys};
+use crate::server::{Arg, Context, OpenKeys, OwnedArg};
 
 /// Answers `request` through `reply`, now or after a wait.
 ///
@@ -26,20 +28,20 @@ where
     let now = ctx.now();
     let is_answered = match keys {
         _ if driver::has_queue(ctx, keys) => false,
-        [key] => answer_at_once(ctx.open(*key, now)?, &request, reply, now)?,
-        _ => answer_at_once(ctx.open_all(keys.iter().copied(), now)?, &request, reply, now)?,
+        [key] => answer_at_once(ctx.open(*key, now)?, keys, &request, reply, now)?,
+        _ => answer_at_once(ctx.open_all(keys.iter().copied(), now)?, keys, &request, reply, now)?,
     };
     if is_answered {
         return Ok(());
     }
-    let map = move |answer| -> Reply { Box::new(move |to: Replying| reply(to, &answer)) };
-    join_queues(ctx, keys, Mapped { request: into_owned(request), map }, now)
+    join_queues(ctx, keys, into_owned(request), reply, now)
 }
 
 /// Gives false, having changed nothing, if the call would rather wait.
 #[inline(always)]
 fn answer_at_once<'a, R: Request>(
     keys: impl OpenKeys<'a>,
+    names: &[Arg],
     request: &R,
     reply: fn(Replying, &R::Answer),
     now: Now,
@@ -54,22 +56,40 @@ fn answer_at_once<'a, R: Request>(
     }
     if attachment.is_some() {
         // It goes out straight from the key, which stays as it is.
-        reply(Replying { ctx, attachment }, &answer);
+        reply(Replying { ctx, keys: names, now, attachment }, &answer);
     } else {
         keys.apply_all(&changes)?;
-        reply(Replying { ctx, attachment: None }, &answer);
+        reply(Replying { ctx, keys: names, now, attachment: None }, &answer);
     }
     Ok(true)
 }
 
 #[inline(never)]
-fn join_queues(
+fn join_queues<R>(
     ctx: &mut Context,
     keys: &[Arg],
-    request: impl Request<Answer = Reply> + Send + Sync + 'static,
+    request: R,
+    reply: fn(Replying, &R::Answer),
     now: Now,
-) -> Result<()> {
-    let names = keys.iter().map(|key| key.bytes().into()).collect();
-    let call = Call { db: ctx.db(), keys: names, request: Box::new(request), client_id: ctx.client_id() };
+) -> Result<()>
+where
+    R: Request<Answer: Send + 'static> + Send + Sync + 'static,
+{
+    let names: Arc<[KeyName]> = keys.iter().map(|key| key.bytes().into()).collect();
+    let names_for_replies = Arc::clone(&names);
+    let map = move |answer| -> Reply {
+        let names = Arc::clone(&names_for_replies);
+        Box::new(move |ctx, attachment| {
+            let names = driver::owned_names(&names);
+            let keys: Vec<Arg> = names.iter().map(OwnedArg::arg).collect();
+            reply(Replying { ctx, keys: &keys, now: ctx.now(), attachment }, &answer);
+        })
+    };
+    let call = Call {
+        db: ctx.db(),
+        keys: names,
+        request: Box::new(Mapped { request, map }),
+        client_id: ctx.client_id(),
+    };
     driver::arrive(ctx, keys, call, now)
 }

@@ -23,11 +23,13 @@ use crate::server::{Arg, Context, OpenKeys, OwnedArg};
 #[derive(Clone, Copy)]
 pub struct Replying<'a> {
     pub ctx: &'a Context,
+    pub keys: &'a [Arg<'a>],
+    pub now: Now,
     pub attachment: Option<&'a [u8]>,
 }
 
 /// A reply holds the answer of any command, and sends it.
-pub type Reply = Box<dyn FnOnce(Replying) + Send>;
+pub type Reply = Box<dyn FnOnce(&Context, Option<&[u8]>) + Send>;
 
 lazy_static! {
     static ref SCHEDULER: Mutex<Scheduler<Reply>> = Mutex::default();
@@ -46,7 +48,7 @@ struct Server<'a> {
     command_keys: &'a [Arg<'a>],
 }
 
-fn owned_names(keys: &[KeyName]) -> Vec<OwnedArg> {
+pub(super) fn owned_names(keys: &[KeyName]) -> Vec<OwnedArg> {
     keys.iter().map(|key| OwnedArg::new(key)).collect()
 }
 
@@ -58,6 +60,7 @@ impl Host for Server<'_> {
         call: &Call<Reply>,
         decide: impl FnOnce(&[Option<Stored>]) -> Result<(T, Changes)>,
     ) -> Result<T> {
+        self.ctx.select_db(call.db);
         let names = owned_names(&call.keys);
         let keys = self.ctx.open_all(names.iter().map(OwnedArg::arg), self.now)?;
         let (result, changes) = keys.with_stored(decide)?;
@@ -70,6 +73,7 @@ impl Host for Server<'_> {
     }
 
     fn check_writable(&mut self, call: &Call<Reply>) -> Result<()> {
+        self.ctx.select_db(call.db);
         self.ctx.check_writable(&call.keys.iter().map(|key| &**key).collect::<Vec<_>>())
     }
 
@@ -167,9 +171,7 @@ fn on_departure(ctx: &mut Context, place: Place, departure: Departure) {
 
 fn send(ctx: &Context, answered: Result<Answered<Reply>>) {
     match answered {
-        Ok(Answered { answer, attachment, .. }) => {
-            answer(Replying { ctx, attachment: attachment.as_deref() })
-        }
+        Ok(Answered { answer, attachment, .. }) => answer(ctx, attachment.as_deref()),
         Err(error) => ctx.reply_error(&error),
     }
 }
@@ -197,6 +199,9 @@ pub fn counts() -> [(&'static str, u64); 4] {
 }
 
 pub fn waiters_at(ctx: &Context, key: Arg, now: Now) -> Waiters {
+    if !has_queue(ctx, &[key]) {
+        return Waiters::default();
+    }
     let scheduler = exclusive(&SCHEDULER);
     let (count, first) = scheduler.waiters_at(ctx.db(), key.bytes(), MAX_LISTED);
     let first = first.into_iter().map(|waiter| WaiterView {

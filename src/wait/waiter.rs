@@ -12,7 +12,7 @@ pub type QueueId = usize;
 /// A call is a request together with the keys that it names and the client that sent it.
 pub struct Call<A> {
     pub db: i32,
-    pub keys: Box<[KeyName]>,
+    pub keys: Arc<[KeyName]>,
     pub request: Box<dyn Request<Answer = A> + Send + Sync>,
     pub client_id: u64,
 }
@@ -72,17 +72,22 @@ pub struct Ticket {
     pub deadlines: Box<[UnixMs]>,
 }
 
-/// Waiters that take from the same keys with the same `WAIT`s form a group, and this names it.
+/// Waiters that take from and wait for the same keys, with the same `WAIT`s, form a group, and this names it.
 ///
 /// Only a group's oldest waiter, its leader, stands in a queue. The others cannot pass it, and their time
 /// is up no sooner. So when the leader moves to another key, a backlog of any length moves with it for free.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct GroupName(i32, Arc<[(usize, KeyName, Millis)]>);
+pub struct GroupName(i32, Arc<[(usize, KeyName, Millis, bool)]>);
 
 impl GroupName {
     pub fn of<A>(call: &Call<A>, ticket: &Ticket, takes: KeyMask) -> Self {
         let wait = |key| ticket.deadlines.get(key).map_or(Millis::ZERO, |end| ticket.arrived_at.until(*end));
-        Self(call.db, call.keys_in(takes).map(|(key, name)| (key, Arc::clone(name), wait(key))).collect())
+        let keys = call
+            .keys
+            .iter()
+            .enumerate()
+            .map(|(key, name)| (key, Arc::clone(name), wait(key), takes.has(key)));
+        Self(call.db, keys.filter(|(_, _, wait, takes)| *takes || *wait > Millis::ZERO).collect())
     }
 }
 

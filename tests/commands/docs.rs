@@ -6,6 +6,9 @@ use std::process::{Command, Stdio};
 
 use crate::support::*;
 
+/// These fields count up from 0 while an example runs.
+const ELAPSED: [&str; 2] = ["\"held_ms\"", "\"waited_ms\""];
+
 fn elements(reply: &str) -> Vec<&str> {
     reply.split(['[', ']', '{', '}', ',', ':']).filter(|element| !element.is_empty()).collect()
 }
@@ -35,15 +38,21 @@ fn varies(command: &str, reply: &str, index: usize) -> bool {
 
 fn agrees(command: &str, shown_reply: &str, got: &str) -> bool {
     let (shown, got) = (elements(shown_reply), elements(got));
-    let close = |shown: &str, got: &str| match (shown.parse::<u64>(), got.parse::<u64>()) {
+    let close = |index: usize| match (shown[index].parse::<u64>(), got[index].parse::<u64>()) {
+        (Ok(shown_ms), Ok(got_ms)) if index > 0 && ELAPSED.contains(&shown[index - 1]) => {
+            shown_ms.max(got_ms) < 5_000
+        }
+        (Ok(shown_s @ 1..), Ok(got_s @ 1..)) if command.starts_with("CL.THROTTLE") => {
+            shown_s.abs_diff(got_s) <= 1
+        }
         (Ok(shown @ 1..), Ok(got @ 1..)) => {
-            shown.abs_diff(got) < 5_000 || shown.min(got) > 1 << 50 || command.contains("ALIGN")
+            let is_fence = shown.min(got) > 1 << 50;
+            shown.abs_diff(got) <= (shown / 2).min(5_000) || is_fence || command.contains("ALIGN")
         }
         _ => false,
     };
-    let same = |index: usize| {
-        shown[index] == got[index] || (varies(command, shown_reply, index) && close(shown[index], got[index]))
-    };
+    let same =
+        |index: usize| shown[index] == got[index] || (varies(command, shown_reply, index) && close(index));
     shown.len() == got.len() && (0..shown.len()).all(same)
 }
 

@@ -106,9 +106,9 @@ fn settings_come_from_arguments_the_configuration_and_config_set() {
 fn every_command_documents_its_options_and_declares_its_keys() {
     let (_server, mut client) = start_with("rl.cl-throttle yes");
     for (call, keys, tokens) in [
-        ("RL.FIXED k 1 1", "k", "COST PEEK FORCE BAN ALIGN WAIT"),
-        ("RL.SLIDE k 1 1", "k", "COST PEEK FORCE BAN WAIT"),
-        ("RL.BUCKET k 1 1", "k", "COST PEEK FORCE BAN BURST MAXDELAY WAIT"),
+        ("RL.FIXED k 1 1", "k", "COST PEEK FORCE BAN ALIGN WAIT SHADOW"),
+        ("RL.SLIDE k 1 1", "k", "COST PEEK FORCE BAN WAIT SHADOW GRAIN"),
+        ("RL.BUCKET k 1 1", "k", "COST PEEK FORCE BAN BURST MAXDELAY WAIT SHADOW"),
         ("RL.ALL a rule b rule c rule", "a b c", ""),
         ("RL.RESERVE r 1 a rule b rule", "r a b", ""),
         ("RL.SETTLE r a 1 b 2", "r a b", ""),
@@ -117,7 +117,7 @@ fn every_command_documents_its_options_and_declares_its_keys() {
         ("RL.PAGE k 1 0 1", "k", "PEEK OWNER LEASE MAXLIMIT ANYORDER REPEATS"),
         ("RL.EXTEND k o 1", "k", ""),
         ("RL.RELEASE k o", "k", "ID"),
-        ("RL.COMMIT k o", "k", "RESULT"),
+        ("RL.COMMIT k o", "k", "RESULT ROWS"),
         ("RL.INFO k", "k", ""),
         ("CL.THROTTLE k 1 1 1", "k", ""),
     ] {

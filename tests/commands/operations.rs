@@ -46,7 +46,7 @@ fn out_of_memory_nothing_is_granted_but_everything_can_be_finished() {
         RL.COMMIT page a => 1
         RL.SETTLE receipt fixed 5 => 1
         RL.RELEASE lock a => 1
-        RL.INFO fixed => kind fixed ttl_ms ~3600000 used 8",
+        RL.INFO fixed => kind fixed ttl_ms ~3600000 used 8 waiting 0 waiters [ ]",
     );
     waiter.receive().assert("1 ...");
 }

@@ -42,7 +42,7 @@ fn a_replica_with_the_module_describes_but_does_not_decide() {
     let replica = primary.replica(Server::with_module);
     replica
         .client()
-        .script("RL.INFO fixed => kind fixed ttl_ms ~3600000 used 4\n RL.FIXED fixed 10 1h => -READONLY");
+        .script("RL.INFO fixed => kind fixed ttl_ms ~3600000 used 4 waiting 0 waiters [ ]\n RL.FIXED fixed 10 1h => -READONLY");
 }
 
 #[test]
@@ -87,8 +87,8 @@ fn format_version_1_opens_whole() {
         "DBSIZE => 11
         RL.FIXED fixed 10 1h PEEK => 1 10 3 ...
         RL.SLIDE slide 10 1h PEEK => 1 10 1 ...
-        RL.INFO slide => kind slide ttl_ms * used 9 entries 3
-        RL.INFO bucket => kind bucket ttl_ms * used 7 refill 10 window_ms 2592000000
+        RL.INFO slide => kind slide ttl_ms * used 9 entries 3 waiting 0 waiters [ ]
+        RL.INFO bucket => kind bucket ttl_ms * used 7 refill 10 window_ms 2592000000 waiting 0 waiters [ ]
         RL.SLIDE ban 10 1h => 0 10 0 ...
         CL.THROTTLE throttle 4 1 60 => 1 5 0 ...
         RL.RESERVE receipt 1h fixed 'FIXED 10 1h COST 4' slide 'SLIDE 10 1h COST 4' bucket 'BUCKET 10 30d COST 4' => 1 10 1 ...

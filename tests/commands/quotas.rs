@@ -142,7 +142,7 @@ fn a_ban_keeps_its_end_under_traffic_and_del_lifts_it() {
             "{login} => 0 5 0 ~900000 ~900000
             RL.SLIDE k 500 1s BAN 1d => 0 500 0 ~900000 ~900000
             {login} FORCE => 1 5 0 0 ~900000
-            RL.INFO k => kind ban ttl_ms ~900000"
+            RL.INFO k => kind ban ttl_ms ~900000 used 5 ..."
         ));
         assert_eq!(client.dump(), banned);
         client.script(&format!("DEL k => 1\n {login} => 1 5 4 ...\n DEL k => 1"));

@@ -53,7 +53,7 @@ fn a_negative_counter_reads_as_unused_and_a_charge_replaces_it_on_replicas_too()
     client.script(
         "RL.FIXED k 2 1h => 1 ...
         DECRBY k 2 => -1
-        RL.INFO k => kind fixed ttl_ms ~3600000 used 0
+        RL.INFO k => kind fixed ttl_ms ~3600000 used 0 waiting 0 waiters [ ]
         RL.FIXED k 2 1m => 1 2 1 0 ~3600000
         SET least -9223372036854775808 EX 3600 => OK
         RL.FIXED least 2 1m COST 2 => 1 2 0 0 ~3600000

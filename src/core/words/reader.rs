@@ -103,6 +103,12 @@ impl<'a, I: Iterator<Item = &'a [u8]>> Words<I> {
         duration::parse(name, self.word(name)?, Millis::ZERO)
     }
 
+    /// Reads an argument that must be one of a list of words.
+    pub fn keyword<K: Keyword>(&mut self, name: &str) -> Result<K> {
+        let word = self.word(name)?;
+        K::spelled(word).ok_or_else(|| expected(name, format_args!("one of {}", names(K::VARIANTS)), word))
+    }
+
     /// Gives the next option, or `None` at the end of the arguments.
     #[inline]
     pub fn option<K: Keyword>(&mut self) -> Result<Option<K>> {
@@ -138,8 +144,11 @@ fn spells(word: &[u8], letters: &str) -> bool {
         && word.iter().zip(letters.bytes()).all(|(byte, letter)| (byte ^ letter) & !0x20 == 0)
 }
 
+fn names(keywords: &[impl Keyword]) -> String {
+    keywords.iter().map(|keyword| keyword.name()).collect::<Vec<_>>().join(", ")
+}
+
 #[cold]
 fn unknown_option(word: &[u8], known: &[impl Keyword]) -> Error {
-    let names: Vec<&str> = known.iter().map(|option| option.name()).collect();
-    Error::invalid(format_args!("unknown option {}; expected {}", Quoted(word), names.join(", ")))
+    Error::invalid(format_args!("unknown option {}; expected {}", Quoted(word), names(known)))
 }

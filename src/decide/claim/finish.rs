@@ -42,19 +42,38 @@ pub fn release(stored: Option<Stored>, owner: &[u8], id: Option<&[u8]>, now: Now
     }
 }
 
+/// This is what a commit records beside the fact that the work is done.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Committed {
+    Nothing,
+    ResultBytes(usize),
+    Rows(u64),
+}
+
 /// If the change puts a value, the result is to be appended to it.
 #[inline]
 pub fn commit(
     stored: Option<Stored>,
     owner: &[u8],
-    result_bytes: Option<usize>,
+    committed: Committed,
     now: Now,
 ) -> Result<(bool, Change)> {
+    let (result_bytes, row_count) = match committed {
+        Committed::Nothing => (None, None),
+        Committed::ResultBytes(bytes) => (Some(bytes), None),
+        Committed::Rows(count) => (None, Some(count)),
+    };
     match kind(stored) {
         Some(Kind::Page) if result_bytes.is_some() => {
             Err(Error::invalid("RESULT is for RL.IDEM keys, and this key guards pages"))
         }
-        Some(Kind::Page) => Guard::read(stored, now.ms).map(|mut page| (page.commit(owner), page.change())),
+        Some(Kind::Idem) if row_count.is_some() => {
+            Err(Error::invalid("ROWS is for RL.PAGE keys, and this key holds a request"))
+        }
+        Some(Kind::Page) => {
+            let mut page = Guard::read(stored, now.ms)?;
+            Ok((page.commit(owner, row_count)?, page.change()))
+        }
         _ => Idem::read(stored, now.ms).map(|mut idem| (idem.commit(owner, result_bytes), idem.change())),
     }
 }

@@ -1,5 +1,8 @@
 //! This is the answer to a call with several rules, and the choice of the rule that speaks for all.
 
+use std::cmp::Reverse;
+
+use crate::core::time::Retry;
 use crate::decide::limit::rule::Verdict;
 
 /// A call may have at most this many rules.
@@ -25,11 +28,12 @@ pub struct RuleAnswer {
 /// Picks the verdict that supplies the call's first five values. Ties go to the first.
 ///
 /// That is the refusal with the longest wait. If all allow, it is the limiter with the least remaining,
-/// and a lock only if the call has no limiter.
+/// or else a lock. A `SHADOW` rule decides only if all are, the longest would-be refusal first.
 pub fn deciding(answers: &[RuleAnswer]) -> Option<Verdict> {
     let rank = |answer: &RuleAnswer| match answer.role {
-        Role::Limit => 0,
-        Role::Lock { .. } => 1,
+        Role::Limit if answer.verdict.is_shadow => (2, Reverse(answer.verdict.retry)),
+        Role::Limit => (0, Reverse(Retry::NOW)),
+        Role::Lock { .. } => (1, Reverse(Retry::NOW)),
     };
     let best = answers.iter().reduce(|best, next| {
         let next_decides = match (best.verdict.allowed, next.verdict.allowed) {

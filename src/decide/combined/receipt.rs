@@ -44,12 +44,20 @@ impl<'a> Receipt<'a> {
                 remaining: fields.count()?,
                 retry: Retry::NOW,
                 reset_after: Millis(fields.count()?),
+                is_shadow: false,
+                is_peek: false,
             };
             let charge_id = ChargeId { busy_since_us: fields.u64()?, counts_until: fields.moment()? };
             let (settled, real_cost) = (fields.flag()?, fields.count()?);
+            let shadow = |retry| RuleAnswer {
+                verdict: Verdict { retry, is_shadow: true, ..verdict },
+                role: Role::Limit,
+            };
             let answer = match if is_mixed { (fields.u8()?, fields.count()?) } else { (0, 0) } {
                 (0, 0) => RuleAnswer { verdict, role: Role::Limit },
                 (1, fence) => RuleAnswer { verdict, role: Role::Lock { fence } },
+                (2, retry_ms) => shadow(Retry::After(Millis(retry_ms))),
+                (3, 0) => shadow(Retry::Never),
                 _ => return Err(Error::Damaged),
             };
             intact(receipt.entries.len() < MAX_RULES)?;
@@ -66,7 +74,10 @@ impl<'a> Receipt<'a> {
     }
 
     pub fn write(&self) -> Change {
-        let is_mixed = self.entries.iter().any(|entry| entry.answer.role != Role::Limit);
+        let is_mixed = self
+            .entries
+            .iter()
+            .any(|entry| entry.answer.role != Role::Limit || entry.answer.verdict.is_shadow);
         let kind = if is_mixed { Kind::MixedReceipt } else { Kind::Receipt };
         let mut fields = Writer::new(kind, self.entries.len().saturating_mul(128));
         fields.u64(self.ends_at.0);
@@ -78,9 +89,11 @@ impl<'a> Receipt<'a> {
             fields.u64(charge_id.busy_since_us).u64(charge_id.counts_until.0);
             fields.u8(real_cost.is_some().into()).u64(real_cost.unwrap_or(0));
             if is_mixed {
-                match role {
-                    Role::Limit => fields.u8(0).u64(0),
-                    Role::Lock { fence } => fields.u8(1).u64(*fence),
+                match (role, verdict.is_shadow.then_some(verdict.retry)) {
+                    (Role::Limit, None) => fields.u8(0).u64(0),
+                    (Role::Lock { fence }, _) => fields.u8(1).u64(*fence),
+                    (Role::Limit, Some(Retry::After(wait))) => fields.u8(2).u64(wait.0),
+                    (Role::Limit, Some(Retry::Never)) => fields.u8(3).u64(0),
                 };
             }
         }

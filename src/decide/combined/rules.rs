@@ -30,7 +30,7 @@ impl AnyRule {
     /// Gives the rule as a resend must repeat it, since a resend may have less time left to wait.
     pub fn without_wait(&self) -> Self {
         match self {
-            Self::Limit(rule) => Self::Limit(Rule { wait: Millis::ZERO, ..rule.clone() }),
+            Self::Limit(rule) => Self::Limit(Rule { wait: Millis::ZERO, has_burst: false, ..rule.clone() }),
             Self::Lock(rule) => Self::Lock(LockRule { wait: Millis::ZERO, ..*rule }),
         }
     }
@@ -191,6 +191,8 @@ fn decide_lock(
         remaining: lock.free_permits(rule.terms.permits) as u64,
         retry: obstacle.map_or(Retry::NOW, |(_, retry_after)| Retry::After(retry_after)),
         reset_after: lease,
+        is_shadow: false,
+        is_peek: false,
     };
     Ok(RuleDecision {
         answer: RuleAnswer { verdict, role: Role::Lock { fence } },

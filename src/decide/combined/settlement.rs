@@ -32,7 +32,9 @@ impl Settlement<'_> {
         for ((key, real_cost), stored) in named {
             let entry = receipt.entry(key)?;
             changes.push(match AnyRule::parse(entry.rule_text).map_err(|_| Error::Damaged)? {
-                AnyRule::Limit(rule) if settles => rule.settle(entry.charge_id, real_cost, stored, now)?,
+                AnyRule::Limit(rule) if settles && !entry.answer.verdict.would_refuse() => {
+                    rule.settle(entry.charge_id, real_cost, stored, now)?
+                }
                 AnyRule::Limit(_) => Change::Keep,
                 AnyRule::Lock(_) if real_cost > 0 => return Err(cost_of_lock(key, real_cost)),
                 AnyRule::Lock(_) => self.release(key, real_cost, stored, now)?,

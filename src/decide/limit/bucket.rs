@@ -8,7 +8,7 @@ use crate::core::change::{Change, Stored};
 use crate::core::codec::{Kind, Reader, Writer, intact};
 use crate::core::error::{Error, Result};
 use crate::core::time::{Millis, Now, UnixMs};
-use crate::decide::limit::meter::{Charge, ChargeId, Meter, Usage};
+use crate::decide::limit::meter::{Charge, ChargeId, Meter, Override, Usage};
 
 /// Usage saturates at this much refill: the longest fill plus the longest `MAXDELAY`.
 const HORIZON: Millis = Millis(2 * Millis::MAX.0);
@@ -68,38 +68,92 @@ pub struct Level {
     /// Ahead of the clock if that stepped back.
     as_of_us: u64,
     busy_since_us: u64,
+    /// Until it ends, the bucket refills at its limit for each window. It is stored with the key's controls.
+    limit: Override,
 }
 
 impl Level {
     /// `None` once the bucket is full again.
     #[inline(always)]
-    pub fn read(value: &[u8], now: Now) -> Result<Option<Self>> {
+    pub fn read(value: &[u8], limit: Override, now: Now) -> Result<Option<Self>> {
         let mut fields = Reader::open(Kind::Bucket, value)?;
         let rate = Rate { limit: fields.count()?, window: fields.duration()? };
         let (used_parts, as_of_us, busy_since_us) = (fields.u128()?, fields.count()?, fields.u64()?);
         fields.finish()?;
-        intact(used_parts <= rate.refill(HORIZON.as_us()))?;
+        let mut level = Self { rate, used_parts, as_of_us, busy_since_us, limit };
+        intact(used_parts <= level.most_parts())?;
+        if let Some((overridden, lasts_us)) = level.overridden() {
+            let elapsed_us = now.us.saturating_sub(as_of_us).min(lasts_us);
+            level.refill(overridden, elapsed_us);
+            level.saturate();
+        }
+        level.refill(rate, now.us.saturating_sub(level.as_of_us));
+        Ok((level.used_parts > 0).then_some(level))
+    }
 
-        let used_parts = used_parts.saturating_sub(rate.refill(now.us.saturating_sub(as_of_us)));
-        let level = Self { rate, used_parts, as_of_us: as_of_us.max(now.us), busy_since_us };
-        Ok((used_parts > 0).then_some(level))
+    #[inline]
+    fn refill(&mut self, rate: Rate, elapsed_us: u64) {
+        self.used_parts = self.used_parts.saturating_sub(rate.refill(elapsed_us));
+        self.as_of_us = self.as_of_us.saturating_add(elapsed_us);
+    }
+
+    /// Gives the rate of an override that still stands, and for how many more microseconds it does.
+    #[inline]
+    fn overridden(&self) -> Option<(Rate, u64)> {
+        let lasts_us = Millis(self.limit.ends_at.0).as_us().saturating_sub(self.as_of_us);
+        (lasts_us > 0).then_some((Rate { limit: self.limit.limit.max(1), ..self.rate }, lasts_us))
+    }
+
+    #[inline]
+    fn most_parts(&self) -> u128 {
+        let fastest = self.overridden().map_or(0, |(rate, _)| rate.limit).max(self.rate.limit);
+        Rate { limit: fastest, ..self.rate }.refill(HORIZON.as_us())
+    }
+
+    /// Cuts the usage down to the horizon, which voids the refunds of all earlier charges.
+    #[inline]
+    fn saturate(&mut self) {
+        if self.used_parts > self.most_parts() {
+            (self.used_parts, self.busy_since_us) = (self.most_parts(), self.busy_since_us.saturating_add(1));
+        }
+    }
+
+    /// Gives the same level under another override.
+    pub fn under(self, limit: Override) -> Self {
+        let mut level = Self { limit, ..self };
+        level.saturate();
+        level
+    }
+
+    #[inline]
+    pub fn full_at(&self) -> UnixMs {
+        UnixMs(0).plus(Millis::covering_us(self.falls_to_at_us(0)))
     }
 
     #[inline(always)]
-    fn write(&self) -> Change {
+    pub fn write(&self) -> Change {
         if self.used_parts == 0 {
             return Change::Delete;
         }
         let mut fields = Writer::new(Kind::Bucket, 48);
         fields.u64(self.rate.limit).u64(self.rate.window.0).u128(self.used_parts);
         fields.u64(self.as_of_us).u64(self.busy_since_us);
-        let full_at = UnixMs(0).plus(Millis::covering_us(self.falls_to_at_us(0)));
-        Change::Put { value: fields.seal(), expires_at: full_at }
+        Change::Put { value: fields.seal(), expires_at: self.full_at() }
     }
 
+    #[inline]
     fn falls_to_at_us(&self, used: u64) -> u64 {
-        let excess_parts = self.used_parts.saturating_sub(self.rate.parts(used));
-        self.as_of_us.saturating_add(self.rate.us_to_refill(excess_parts))
+        let at_rate = |level: &Self, rate: Rate| {
+            let excess_parts = level.used_parts.saturating_sub(rate.parts(used));
+            level.as_of_us.saturating_add(rate.us_to_refill(excess_parts))
+        };
+        let Some((overridden, lasts_us)) = self.overridden() else { return at_rate(self, self.rate) };
+        let mut at_its_end = *self;
+        at_its_end.refill(overridden, lasts_us);
+        at_its_end.saturate();
+        Some(at_rate(self, overridden))
+            .filter(|at_us| *at_us <= at_its_end.as_of_us)
+            .unwrap_or_else(|| at_rate(&at_its_end, self.rate))
     }
 
     fn time_to_fall_to(&self, used: u64, now: Now) -> Millis {
@@ -125,9 +179,9 @@ pub struct Bucket {
 
 impl Bucket {
     #[inline(always)]
-    pub fn read(stored: Option<Stored>, rate: Rate, now: Now) -> Result<Self> {
-        let level = stored.map_or(Ok(None), |stored| Level::read(stored.value, now))?;
-        let full = Level { rate, used_parts: 0, as_of_us: now.us, busy_since_us: now.us };
+    pub fn read(stored: Option<Stored>, rate: Rate, limit: Override, now: Now) -> Result<Self> {
+        let level = stored.map_or(Ok(None), |stored| Level::read(stored.value, limit, now))?;
+        let full = Level { rate, used_parts: 0, as_of_us: now.us, busy_since_us: now.us, limit };
         Ok(Self { level: level.unwrap_or(full), next_rate: rate, now })
     }
 }
@@ -147,11 +201,8 @@ impl Meter for Bucket {
         let rate = self.next_rate;
         let used_parts = self.level.rate.convert(self.level.used_parts, rate);
         let mut level = Level { rate, used_parts: used_parts.saturating_add(rate.parts(cost)), ..self.level };
-        let (charge_id, most_parts) = (level.charge_id(), rate.refill(HORIZON.as_us()));
-        if level.used_parts > most_parts {
-            level.used_parts = most_parts;
-            level.busy_since_us = level.busy_since_us.saturating_add(1);
-        }
+        let charge_id = level.charge_id();
+        level.saturate();
         Ok(Charge { change: level.write(), usage: level.usage(self.now), charge_id })
     }
 

@@ -20,6 +20,14 @@ pub struct ChargeId {
     pub counts_until: UnixMs,
 }
 
+/// An override replaces the limit of every call on a key until it ends. All zero means none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Override {
+    pub limit: u64,
+    pub ends_at: UnixMs,
+}
+
+/// A charge is what adding a cost would write, and the usage after it.
 pub struct Charge {
     pub change: Change,
     pub usage: Usage,

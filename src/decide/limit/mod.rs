@@ -1,8 +1,8 @@
 //! These are the rate limiters, which count what callers have used and refuse what does not fit.
 
-pub mod ban;
 pub mod bucket;
 pub mod calendar;
+pub mod controls;
 pub mod fixed;
 pub mod meter;
 pub mod rule;

@@ -1,23 +1,26 @@
-//! The one decision path of every limiter, alone or combined.
+//! A rule is one limiter with the options of one call. This checks and settles a rule, whichever limiter it has.
 
+use std::cmp::Ordering;
+
+use super::bucket::{Bucket, Rate};
+use super::controls::{ControlledKey, Controls, has_controls};
+use super::fixed::{Counter, Window};
+use super::meter::{ChargeId, Meter, Override, Usage};
+use super::slide::{SlidingWindow, Span};
 use crate::core::change::{Change, Stored};
-use crate::core::codec::Kind;
 use crate::core::error::Result;
 use crate::core::time::{Millis, Now, Retry};
-use crate::decide::limit::ban;
-use crate::decide::limit::bucket::{Bucket, Rate};
-use crate::decide::limit::fixed::{Counter, Window};
-use crate::decide::limit::meter::{ChargeId, Meter, Usage};
-use crate::decide::limit::slide::SlidingWindow;
 use crate::decide::request::{Decision, KeyMask, Obstacle, Outcome, Request, Situation};
 
+/// The limiter says how usage is counted, and how it ends.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Limiter {
     Fixed(Window),
-    Slide(Millis),
+    Slide(Span),
     Bucket(Rate),
 }
 
+/// The mode says whether a call is charged if it fits, never, or always.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Charge,
@@ -25,19 +28,24 @@ pub enum Mode {
     Force,
 }
 
+/// This is a limiter's rule. On its own it is a call of `RL.FIXED`, `RL.SLIDE` or `RL.BUCKET`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
     pub limiter: Limiter,
-    /// The limit, or a bucket's burst.
+    /// This is the limit, or a bucket's burst.
     pub capacity: u64,
+    /// An override leaves the capacity of a call with `BURST` alone.
+    pub has_burst: bool,
     pub cost: u64,
     pub mode: Mode,
+    pub is_shadow: bool,
     pub ban: Option<Millis>,
     pub max_delay: Millis,
     /// The caller waits this long after its arrival for the rule to fit.
     pub wait: Millis,
 }
 
+/// A verdict has the five values of a limiter's reply, and what the statistics need to know about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Verdict {
     pub allowed: bool,
@@ -45,8 +53,18 @@ pub struct Verdict {
     pub remaining: u64,
     pub retry: Retry,
     pub reset_after: Millis,
+    pub is_shadow: bool,
+    pub is_peek: bool,
 }
 
+impl Verdict {
+    /// Says whether this is a `SHADOW` rule that would have refused.
+    pub fn would_refuse(&self) -> bool {
+        self.is_shadow && self.retry != Retry::NOW
+    }
+}
+
+/// A judgement is the result of checking one rule.
 #[derive(Debug)]
 pub struct Judgement {
     pub verdict: Verdict,
@@ -56,28 +74,61 @@ pub struct Judgement {
     pub room: Retry,
 }
 
-/// An operation is a check or a settlement, written once for all three limiters.
-trait Operation {
-    type Answer;
-    fn on_meter(self, rule: &Rule, meter: &impl Meter, now: Now) -> Result<Self::Answer>;
-    fn during_ban(self, rule: &Rule, ban_left: Millis) -> Self::Answer;
+/// A check asks whether a rule's cost fits, and charges it if so.
+#[derive(Clone, Copy, Default)]
+pub struct Check {
+    /// This is the number of the key in its call.
+    pub key: usize,
+    /// This is false when another rule of the call has refused, so that nothing is charged.
+    pub charges: bool,
+    /// Earlier callers hold the key up for at least this long.
+    pub ahead: Option<Millis>,
+    /// If this is true, `PEEK` too gives the change that a charge would make.
+    pub rehearses: bool,
+}
+
+impl Check {
+    #[inline]
+    pub fn of(key: usize, situation: &Situation) -> Self {
+        Self { key, charges: true, ahead: situation.ahead(key), rehearses: situation.rehearses }
+    }
+}
+
+/// Reads the rule's limiter from `$usage` as `$meter`, and evaluates `$body`. Each limiter gets its own code.
+macro_rules! with_meter {
+    ($rule:expr, $usage:expr, $limit:expr, $key:expr, $now:expr, |$meter:ident| $body:expr) => {
+        match &$rule.limiter {
+            Limiter::Fixed(window) => {
+                let $meter = &Counter::read($usage, window, $now.ms)?;
+                $body
+            }
+            Limiter::Slide(span) => {
+                let $meter = &SlidingWindow::read($usage, $rule.capacity, *span, $key, $now)?;
+                $body
+            }
+            Limiter::Bucket(rate) => {
+                let $meter = &Bucket::read($usage, *rate, $limit, $now)?;
+                $body
+            }
+        }
+    };
 }
 
 impl Rule {
     /// Says whether the rule would take from its key, and so must not pass those who wait there.
     #[inline]
     pub fn takes(&self) -> bool {
-        self.mode != Mode::Force && self.cost > 0
+        self.mode != Mode::Force && self.cost > 0 && !self.is_shadow
     }
 
     #[inline(always)]
     pub fn check(&self, check: Check, stored: Option<Stored>, now: Now) -> Result<Judgement> {
-        self.apply(Check { ahead: check.ahead.filter(|_| self.takes()), ..check }, stored, now)
-    }
-
-    /// Describes a refusal of this rule on the call's key number `key`.
-    pub fn obstacle(&self, key: usize, judgement: &Judgement) -> Obstacle {
-        Obstacle { key, room: judgement.room, wait: self.wait, may_end_early: false }
+        let check = Check { ahead: check.ahead.filter(|_| self.takes()), ..check };
+        if has_controls(stored) {
+            return self.check_under_controls(check, stored, now);
+        }
+        with_meter!(self, stored, Override::default(), check.key, now, |meter| self
+            .check_meter(check, meter, stored, now))
     }
 
     /// Replaces this rule's cost, charged at `charge_id`, with `real_cost`.
@@ -88,34 +139,45 @@ impl Rule {
         stored: Option<Stored>,
         now: Now,
     ) -> Result<Change> {
-        self.apply(Settle { charge_id, real_cost }, stored, now)
+        let key = has_controls(stored).then(|| ControlledKey::read(stored, now)).transpose()?;
+        let (controls, usage) =
+            key.as_ref().map_or((Controls::default(), stored), |key| (key.controls, key.usage));
+        if controls.drops_charges(now.ms) {
+            return Ok(Change::Keep);
+        }
+        let (rule, difference) = (self.under(&controls, now), self.cost.abs_diff(real_cost));
+        let change =
+            with_meter!(rule, usage, controls.limit, 0, now, |meter| match real_cost.cmp(&self.cost) {
+                Ordering::Greater => meter.surcharge(difference)?,
+                Ordering::Less => meter.refund(charge_id, difference)?,
+                Ordering::Equal => Change::Keep,
+            });
+        Ok(match key {
+            Some(key) => key.wrap(change),
+            None => change,
+        })
+    }
+
+    /// Describes a refusal of this rule on the call's key number `key`.
+    pub fn obstacle(&self, key: usize, judgement: &Judgement) -> Obstacle {
+        Obstacle { key, room: judgement.room, wait: self.wait, may_end_early: false }
     }
 
     #[inline(always)]
-    fn apply<O: Operation>(&self, operation: O, mut stored: Option<Stored>, now: Now) -> Result<O::Answer> {
-        if let Some(found) = stored.take_if(|stored| Kind::of(stored.value) == Some(Kind::Ban)) {
-            let ban_left = now.ms.until(ban::read_end(found.value)?);
-            if ban_left > Millis::ZERO {
-                return Ok(operation.during_ban(self, ban_left));
-            }
-        }
-        match &self.limiter {
-            Limiter::Fixed(window) => operation.on_meter(self, &Counter::read(stored, window, now.ms)?, now),
-            Limiter::Slide(window) => {
-                operation.on_meter(self, &SlidingWindow::read(stored, self.capacity, *window, now)?, now)
-            }
-            Limiter::Bucket(rate) => operation.on_meter(self, &Bucket::read(stored, *rate, now)?, now),
-        }
-    }
-
     fn judgement(&self, allowed: bool, retry: Retry, usage: Usage, change: Change) -> Judgement {
-        let remaining = self.capacity.saturating_sub(usage.used);
-        let verdict =
-            Verdict { allowed, limit: self.capacity, remaining, retry, reset_after: usage.reset_after };
+        let verdict = Verdict {
+            allowed: allowed || self.is_shadow,
+            limit: self.capacity,
+            remaining: self.capacity.saturating_sub(usage.used),
+            retry,
+            reset_after: usage.reset_after,
+            is_shadow: self.is_shadow,
+            is_peek: self.mode == Mode::Peek,
+        };
         Judgement { verdict, change, charge_id: ChargeId::default(), room: retry }
     }
 
-    /// Whether the call may go ahead, and when.
+    /// Says whether the call may go ahead, and when.
     #[inline(always)]
     fn fits(&self, meter: &impl Meter, used: u64) -> Result<(bool, Retry)> {
         if self.mode == Mode::Force {
@@ -131,6 +193,103 @@ impl Rule {
             _ => (true, Retry::After(wait)),
         })
     }
+
+    /// `stored` is the whole key, which a ban that starts must keep.
+    #[inline(always)]
+    fn check_meter(
+        &self,
+        check: Check,
+        meter: &impl Meter,
+        stored: Option<Stored>,
+        now: Now,
+    ) -> Result<Judgement> {
+        let usage = meter.usage();
+        let (allowed, retry) = self.fits(meter, usage.used)?;
+        let only_looks = (self.mode == Mode::Peek && !check.rehearses) || self.cost == 0;
+        let unchanged = || if only_looks { Change::Keep } else { meter.repair() };
+        if let Some(ahead) = check.ahead {
+            let room = if allowed { Retry::NOW } else { retry };
+            return Ok(Judgement {
+                room,
+                ..self.judgement(false, room.max(Retry::After(ahead)), usage, unchanged())
+            });
+        }
+        if allowed && check.charges && !only_looks {
+            let charge = meter.charge(self.cost)?;
+            return Ok(Judgement {
+                charge_id: charge.charge_id,
+                ..self.judgement(true, retry, charge.usage, charge.change)
+            });
+        }
+        match self.ban {
+            Some(ban) if !allowed && !only_looks && retry != Retry::Never => {
+                Ok(Judgement { room: retry, ..self.start_ban(ban.max(usage.reset_after), stored, now)? })
+            }
+            _ => Ok(self.judgement(allowed, retry, usage, unchanged())),
+        }
+    }
+
+    #[cold]
+    fn start_ban(&self, length: Millis, stored: Option<Stored>, now: Now) -> Result<Judgement> {
+        let key = ControlledKey::read(stored, now)?;
+        let change =
+            key.with_controls(Controls { option_ban_ends_at: now.ms.plus(length), ..key.controls })?;
+        Ok(self.judgement(
+            false,
+            Retry::After(length),
+            Usage { used: self.capacity, reset_after: length },
+            change,
+        ))
+    }
+
+    /// Gives the rule as the controls make it: with the override's limit, and starting no second ban.
+    fn under(&self, controls: &Controls, now: Now) -> Self {
+        let capacity =
+            controls.standing_override(now.ms).map_or(self.capacity, |Override { limit, .. }| {
+                match self.limiter {
+                    Limiter::Fixed(_) | Limiter::Slide(_) => limit,
+                    Limiter::Bucket(Rate { window, .. }) => {
+                        let capacity = if self.has_burst { self.capacity } else { limit };
+                        if limit > 0 && Rate::filling(capacity, limit, window).is_ok() { capacity } else { 0 }
+                    }
+                }
+            });
+        Self { capacity, ban: self.ban.filter(|_| controls.ban_left(now.ms) == Millis::ZERO), ..self.clone() }
+    }
+
+    #[inline(never)]
+    fn check_under_controls(&self, check: Check, stored: Option<Stored>, now: Now) -> Result<Judgement> {
+        let key = ControlledKey::read(stored, now)?;
+        let (controls, rule) = (key.controls, self.under(&key.controls, now));
+        let (ban_left, drops_charges) = (controls.ban_left(now.ms), controls.drops_charges(now.ms));
+        // The usage beneath the option's ban ends with that ban, and may be that of another limiter.
+        let usage = key.usage.filter(|_| !drops_charges);
+        let banned_for = Some(ban_left).filter(|left| *left > Millis::ZERO && self.mode != Mode::Force);
+        // To the meter a ban is like a queue: the call is held up, and nothing is charged.
+        let held =
+            Check { ahead: check.ahead.max(banned_for), charges: check.charges && !drops_charges, ..check };
+        let (mut judgement, own_room) = with_meter!(rule, usage, controls.limit, check.key, now, |meter| {
+            let (fits, retry) = self.fits(meter, meter.usage().used)?;
+            (rule.check_meter(held, meter, stored, now)?, if fits { Retry::NOW } else { retry })
+        });
+        let Judgement { verdict, room, .. } = &mut judgement;
+        if !verdict.allowed || verdict.would_refuse() {
+            let started_ban = Some(verdict.retry).filter(|retry| held.ahead.is_none() && retry != room);
+            *room = (*room).max(Retry::After(ban_left));
+            let override_left =
+                controls.standing_override(now.ms).map(|limit| Retry::After(now.ms.until(limit.ends_at)));
+            // If the override ends first, the call's own limit decides from then on.
+            if let Some(override_left) = override_left.filter(|left| *room != Retry::Never && *room >= *left)
+            {
+                *room = own_room.max(override_left).max(Retry::After(ban_left));
+            }
+            verdict.retry = started_ban.unwrap_or((*room).max(Retry::After(check.ahead.unwrap_or_default())));
+        }
+        if ban_left > Millis::ZERO {
+            (verdict.remaining, verdict.reset_after) = (0, verdict.reset_after.max(ban_left));
+        }
+        Ok(Judgement { change: key.wrap(judgement.change), ..judgement })
+    }
 }
 
 impl Request for Rule {
@@ -142,8 +301,8 @@ impl Request for Rule {
         stored: &[Option<Stored<'v>>],
         situation: &Situation,
     ) -> Result<Decision<'v, Verdict>> {
-        let check = Check::of(0, situation);
-        let judgement = self.check(check, stored.first().copied().flatten(), situation.now)?;
+        let judgement =
+            self.check(Check::of(0, situation), stored.first().copied().flatten(), situation.now)?;
         let outcome = match judgement.verdict.allowed {
             true => Outcome::Granted,
             false if self.wait == Millis::ZERO => Outcome::Refused,
@@ -154,99 +313,5 @@ impl Request for Rule {
 
     fn wait(&self, _key: usize) -> Millis {
         self.wait
-    }
-}
-
-/// A check asks whether a rule's cost fits, and charges it if so.
-#[derive(Clone, Copy, Default)]
-pub struct Check {
-    /// This is false when another rule of the call has refused, so that nothing is charged.
-    pub charges: bool,
-    /// Earlier callers hold the key up for at least this long.
-    pub ahead: Option<Millis>,
-    /// If this is true, `PEEK` too gives the change that a charge would make.
-    pub rehearses: bool,
-}
-
-impl Check {
-    #[inline]
-    pub fn of(key: usize, situation: &Situation) -> Self {
-        Self { charges: true, ahead: situation.ahead(key), rehearses: situation.rehearses }
-    }
-
-    /// Turns a judgement into that of a call which must not pass the earlier callers.
-    #[cold]
-    fn behind(ahead: Millis, mut judgement: Judgement) -> Judgement {
-        if judgement.verdict.allowed {
-            judgement.room = Retry::NOW;
-        }
-        judgement.verdict.allowed = false;
-        judgement.verdict.retry = judgement.room.max(Retry::After(ahead));
-        judgement
-    }
-}
-
-impl Operation for Check {
-    type Answer = Judgement;
-
-    #[inline(always)]
-    fn on_meter(self, rule: &Rule, meter: &impl Meter, now: Now) -> Result<Judgement> {
-        let usage = meter.usage();
-        let (allowed, retry) = rule.fits(meter, usage.used)?;
-        let only_looks = (rule.mode == Mode::Peek && !self.rehearses) || rule.cost == 0;
-        if let Some(ahead) = self.ahead {
-            let change = if only_looks { Change::Keep } else { meter.repair() };
-            return Ok(Self::behind(ahead, rule.judgement(allowed, retry, usage, change)));
-        }
-        if only_looks {
-            return Ok(rule.judgement(allowed, retry, usage, Change::Keep));
-        }
-        if allowed && self.charges {
-            let charge = meter.charge(rule.cost)?;
-            let judgement = rule.judgement(true, retry, charge.usage, charge.change);
-            return Ok(Judgement { charge_id: charge.charge_id, ..judgement });
-        }
-        match rule.ban {
-            Some(ban) if !allowed && retry != Retry::Never => {
-                let ban_left = ban.max(usage.reset_after);
-                Ok(Judgement {
-                    change: ban::until(now.ms.plus(ban_left)),
-                    room: retry,
-                    ..self.during_ban(rule, ban_left)
-                })
-            }
-            _ => Ok(rule.judgement(allowed, retry, usage, meter.repair())),
-        }
-    }
-
-    fn during_ban(self, rule: &Rule, ban_left: Millis) -> Judgement {
-        let (allowed, retry) = match rule.mode {
-            Mode::Force => (true, Retry::NOW),
-            _ if rule.cost > rule.capacity => (false, Retry::Never),
-            _ => (false, Retry::After(ban_left)),
-        };
-        rule.judgement(allowed, retry, Usage { used: rule.capacity, reset_after: ban_left }, Change::Keep)
-    }
-}
-
-struct Settle {
-    charge_id: ChargeId,
-    real_cost: u64,
-}
-
-impl Operation for Settle {
-    type Answer = Change;
-
-    fn on_meter(self, rule: &Rule, meter: &impl Meter, _now: Now) -> Result<Change> {
-        let difference = rule.cost.abs_diff(self.real_cost);
-        match self.real_cost.cmp(&rule.cost) {
-            std::cmp::Ordering::Greater => meter.surcharge(difference),
-            std::cmp::Ordering::Less => meter.refund(self.charge_id, difference),
-            std::cmp::Ordering::Equal => Ok(Change::Keep),
-        }
-    }
-
-    fn during_ban(self, _rule: &Rule, _ban_left: Millis) -> Change {
-        Change::Keep
     }
 }

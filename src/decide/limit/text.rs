@@ -10,6 +10,7 @@ use super::bucket::Rate;
 use super::calendar::{Calendar, Period};
 use super::fixed::Window;
 use super::rule::{Limiter, Mode, Rule};
+use super::slide::Span;
 use crate::core::error::{Error, Result};
 use crate::core::time::Millis;
 use crate::core::words::mistake::{contradiction, expected};
@@ -37,6 +38,8 @@ enum Opt {
     Force,
     Ban,
     Wait,
+    Shadow,
+    Grain,
     Align,
     Burst,
     MaxDelay,
@@ -45,11 +48,11 @@ enum Opt {
 impl Family {
     #[inline]
     fn options(self) -> &'static [Opt] {
-        use Opt::{Align, Ban, Burst, Cost, Force, MaxDelay, Peek, Wait};
+        use Opt::{Align, Ban, Burst, Cost, Force, Grain, MaxDelay, Peek, Shadow, Wait};
         match self {
-            Self::Fixed => &[Cost, Peek, Force, Ban, Align, Wait],
-            Self::Slide => &[Cost, Peek, Force, Ban, Wait],
-            Self::Bucket => &[Cost, Peek, Force, Ban, Burst, MaxDelay, Wait],
+            Self::Fixed => &[Cost, Peek, Force, Ban, Align, Wait, Shadow],
+            Self::Slide => &[Cost, Peek, Force, Ban, Wait, Shadow, Grain],
+            Self::Bucket => &[Cost, Peek, Force, Ban, Burst, MaxDelay, Wait, Shadow],
         }
     }
 }
@@ -105,7 +108,7 @@ fn parse_words<'a>(
 ) -> Result<Rule> {
     let (limit, window) = (words.count("limit")?, words.word("window")?);
     let (mut cost, mut mode, mut ban, mut wait) = (1, Mode::Charge, None, None);
-    let (mut zone, mut capacity, mut max_delay) = (None, limit, None);
+    let (mut zone, mut burst, mut max_delay, mut grain, mut is_shadow) = (None, None, None, None, false);
     while let Some(option) = words.option_among(family.options())? {
         let name = option.name();
         match option {
@@ -116,7 +119,9 @@ fn parse_words<'a>(
             Opt::Ban => ban = Some(words.duration(name)?),
             Opt::Wait => wait = Some(words.duration_or_zero(name)?),
             Opt::Align => zone = Some(parse_zone(words.word(name)?)?),
-            Opt::Burst => capacity = words.count(name)?,
+            Opt::Burst => burst = Some(words.count(name)?),
+            Opt::Shadow => is_shadow = true,
+            Opt::Grain => grain = Some(words.duration(name)?),
             Opt::MaxDelay if may_delay => max_delay = Some(words.duration_or_zero(name)?),
             Opt::MaxDelay => {
                 return Err(Error::invalid("MAXDELAY works only in RL.BUCKET itself, not in a rule"));
@@ -131,12 +136,15 @@ fn parse_words<'a>(
                 (Opt::Force, mode == Mode::Force),
                 (Opt::Ban, ban.is_some()),
                 (Opt::MaxDelay, max_delay.is_some()),
+                (Opt::Shadow, is_shadow),
             ],
         )?;
     }
-    if limit == 0 {
-        (capacity, max_delay) = (0, None);
+    if is_shadow {
+        exclude(Opt::Shadow, [(Opt::Force, mode == Mode::Force), (Opt::MaxDelay, max_delay.is_some())])?;
+        ban = None;
     }
+    let (capacity, max_delay) = if limit == 0 { (0, None) } else { (burst.unwrap_or(limit), max_delay) };
     let length = || duration::parse("window", window, Millis(1));
     let limiter = match (family, zone) {
         (Family::Fixed, None) => Limiter::Fixed(Window::FromFirstCharge(length()?)),
@@ -145,11 +153,16 @@ fn parse_words<'a>(
                 if window.eq_ignore_ascii_case(b"1mo") { Period::Month } else { Period::Every(length()?) };
             Limiter::Fixed(Window::Aligned(Calendar::new(zone, period)?))
         }
-        (Family::Slide, _) => Limiter::Slide(length()?),
+        (Family::Slide, _) => match (length()?, grain) {
+            (window, Some(grain)) if grain > window => {
+                return Err(Error::invalid("GRAIN must be at most the window"));
+            }
+            (window, grain) => Limiter::Slide(Span { window, grain }),
+        },
         (Family::Bucket, _) => Limiter::Bucket(Rate::filling(capacity, limit, length()?)?),
     };
     let (max_delay, wait) = (max_delay.unwrap_or_default(), wait.unwrap_or_default());
-    Ok(Rule { limiter, capacity, cost, mode, ban, max_delay, wait })
+    Ok(Rule { limiter, capacity, has_burst: burst.is_some(), cost, mode, is_shadow, ban, max_delay, wait })
 }
 
 /// Refuses `option` if one of the `others` is marked as given.

@@ -38,14 +38,14 @@ proptest! {
             for ((key, rule), (answer, change)) in keys.iter_mut().zip(&rules).zip(answers.into_iter().zip(changes)) {
                 let mode = if verdict.allowed { Mode::Charge } else { Mode::Peek };
                 let alone = key.call(&Rule { mode, ..rule.clone() }, at(ms));
-                prop_assert_eq!((answer.verdict, change), (alone.verdict, alone.change));
+                prop_assert_eq!((answer.verdict, change), (Verdict { is_peek: false, ..alone.verdict }, alone.change));
             }
         }
     }
 }
 
 fn verdict(limit: u64, allowed: bool, remaining: u64, retry: Retry) -> Verdict {
-    Verdict { allowed, limit, remaining, retry, reset_after: Millis(9) }
+    Verdict { allowed, limit, remaining, retry, reset_after: Millis(9), is_shadow: false, is_peek: false }
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn only_a_rule_that_refused_starts_its_ban() {
         .map(|rule| Rule { ban: Some(Millis(50)), ..rule });
     let stored = Some(Stored { value: b"1", expires_at: Some(at(10).ms) });
     let (answers, changes) = decide(&rules, &[stored; 3], at(0));
-    assert_eq!(changes[0], crate::decide::limit::ban::until(at(50).ms));
+    assert!(matches!(changes[0], Change::Put { expires_at, .. } if expires_at == at(50).ms));
     assert!(
         answers[1..].iter().all(|answer| answer.verdict.allowed)
             && changes[1..] == [Change::Keep, Change::Keep]

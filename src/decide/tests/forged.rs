@@ -34,7 +34,11 @@ fn stored(value: &[u8]) -> Stored<'_> {
 #[track_caller]
 fn assert_only_the_first_is_intact<const N: usize>(values: [Vec<u8>; N]) {
     for (index, value) in values.iter().enumerate() {
-        assert_eq!(describe(stored(value), 0, at(0)).err(), (index > 0).then_some(Error::Damaged), "{index}");
+        assert_eq!(
+            describe(stored(value), &Default::default(), at(0)).err(),
+            (index > 0).then_some(Error::Damaged),
+            "{index}"
+        );
     }
 }
 

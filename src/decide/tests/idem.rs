@@ -92,7 +92,7 @@ proptest! {
                 }
                 8 => {
                     let result = (variant > 1).then(|| vec![variant; usize::from(variant) - 2]);
-                    let (committed, change) = finish::commit(key.get(now), &name, result.as_ref().map(Vec::len), now).unwrap();
+                    let (committed, change) = finish::commit(key.get(now), &name, result.as_ref().map(Vec::len).map_or(finish::Committed::Nothing, finish::Committed::ResultBytes), now).unwrap();
                     prop_assert_eq!(committed, own.is_some());
                     if let Some(record) = own.filter(|record| !record.done) {
                         tail = result.clone().unwrap_or_default();

@@ -113,7 +113,15 @@ impl Model {
             }
         }
         let remaining = if self.now < self.banned_until { 0 } else { call.burst.saturating_sub(self.used()) };
-        Verdict { allowed, limit: call.burst, remaining, retry, reset_after: Millis(self.reset()) }
+        Verdict {
+            allowed,
+            limit: call.burst,
+            remaining,
+            retry,
+            reset_after: Millis(self.reset()),
+            is_shadow: false,
+            is_peek: call.mode == Mode::Peek,
+        }
     }
 
     fn settle(&mut self, family: Family, call: Call, number: usize, real_cost: u64) {

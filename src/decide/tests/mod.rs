@@ -17,8 +17,11 @@ use proptest::test_runner::{Config, RngSeed};
 use crate::core::change::{Change, Stored};
 use crate::core::time::{Millis, Now, Retry, UnixMs};
 use crate::decide::limit::bucket::Rate;
+use crate::decide::limit::controls::ControlledKey;
 use crate::decide::limit::fixed::Window;
+use crate::decide::limit::meter::Override;
 use crate::decide::limit::rule::{Check, Judgement, Limiter, Mode, Rule};
+use crate::decide::limit::slide::Span;
 
 use crate::core::error::Result;
 use crate::decide::combined::rules::AnyRule;
@@ -47,6 +50,8 @@ pub fn rule(limiter: Limiter, capacity: u64, cost: u64) -> Rule {
         mode: Mode::Charge,
         ban: None,
         max_delay: Millis::ZERO,
+        has_burst: false,
+        is_shadow: false,
         wait: Millis::ZERO,
     }
 }
@@ -56,7 +61,7 @@ pub fn fixed(limit: u64, window_ms: u64, cost: u64) -> Rule {
 }
 
 pub fn slide(limit: u64, window_ms: u64, cost: u64) -> Rule {
-    rule(Limiter::Slide(Millis(window_ms)), limit, cost)
+    rule(Limiter::Slide(Span { window: Millis(window_ms), grain: None }), limit, cost)
 }
 
 pub fn bucket(limit: u64, window_ms: u64, cost: u64) -> Rule {
@@ -123,6 +128,13 @@ impl FakeKey {
         let decision = rule.judge(self.get(now), now).unwrap();
         self.apply(decision.change.clone());
         decision
+    }
+
+    /// Runs `RL.BAN`, `RL.UNBAN` or `RL.OVERRIDE`, and gives its answer.
+    pub fn control<T>(&mut self, now: Now, decide: impl FnOnce(&ControlledKey) -> Result<(T, Change)>) -> T {
+        let (answer, change) = decide(&ControlledKey::read(self.get(now), now).unwrap()).unwrap();
+        self.apply(change);
+        answer
     }
 
     pub fn ttl_ms(&self, now: Now) -> u64 {

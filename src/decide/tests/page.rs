@@ -134,7 +134,7 @@ proptest! {
                     change
                 }
                 9 | 10 => {
-                    let (committed, change) = finish::commit(key.get(now), &name, None, now).unwrap();
+                    let (committed, change) = finish::commit(key.get(now), &name, finish::Committed::Nothing, now).unwrap();
                     if let Some((_, rows, _)) = own.map(|place| model.claims.remove(place)) {
                         model.serve(rows);
                         model.last_committer = Some(owner);
@@ -173,7 +173,12 @@ fn ranges_and_claims_are_capped() {
         |offset| Guard::read(key.get(at(0)), at(0).ms).unwrap().request(&PageRequest { offset, ..ANY_ORDER });
     assert!(ask(6_000).unwrap_err().to_string().contains("1024"));
     assert_eq!(ask(1).unwrap().next_offset, 3);
-    assert!(finish::commit(key.get(at(0)), b"a", Some(0), at(0)).unwrap_err().to_string().contains("RESULT"));
+    assert!(
+        finish::commit(key.get(at(0)), b"a", finish::Committed::ResultBytes(0), at(0))
+            .unwrap_err()
+            .to_string()
+            .contains("RESULT")
+    );
 }
 
 #[test]

@@ -9,9 +9,15 @@ use crate::decide::claim::idem;
 use crate::decide::claim::lock;
 use crate::decide::claim::page;
 use crate::decide::describe::{Field, Value, describe};
-use crate::decide::limit::ban;
 
 const SPAN: Millis = Millis(100);
+
+/// Gives a ban as release 0.1.0 stored it.
+fn old_ban(until_ms: u64) -> Change {
+    let mut fields = Writer::new(Kind::Ban, 8);
+    fields.u64(at(until_ms).ms.0);
+    Change::Put { value: fields.seal(), expires_at: at(until_ms).ms }
+}
 
 fn one_of_each_kind() -> [Vec<u8>; 7] {
     let mut lock = lock::Lock::read(None, at(0)).unwrap();
@@ -39,7 +45,7 @@ fn one_of_each_kind() -> [Vec<u8>; 7] {
     [
         charge(slide(5, 100, 2)),
         charge(bucket(5, 250, 2)),
-        ban::until(at(100).ms),
+        old_ban(100),
         receipt,
         guard.change(),
         idem.change(),
@@ -56,31 +62,32 @@ fn show(fields: &[Field]) -> String {
         Value::Nil => format!("{name}=nil"),
         Value::Integer(number) => format!("{name}={number}"),
         Value::Bytes(bytes) => format!("{name}={}", bytes.escape_ascii()),
+        Value::Map(fields) => format!("{name}=({})", show(fields)),
         Value::List(items) => format!("{name}=[{}]", items.iter().map(|item| show(item)).collect::<String>()),
     };
     fields.iter().map(show_field).collect::<Vec<_>>().join(" ")
 }
 
 fn read(value: &[u8], ms: u64) -> Result<Option<String>> {
-    Ok(describe(Stored { value, expires_at: None }, 3, at(ms))?.map(|fields| show(&fields)))
+    Ok(describe(Stored { value, expires_at: None }, &Default::default(), at(ms))?.map(|fields| show(&fields)))
 }
 
 #[test]
 fn each_kind_is_described_and_ends_on_time_without_a_ttl() {
     let expected = [
-        "kind=slide ttl_ms=90 used=2 entries=1",
-        "kind=bucket ttl_ms=90 used=2 refill=5 window_ms=250",
-        "kind=ban ttl_ms=90",
+        "kind=slide ttl_ms=90 used=2 entries=1 waiting=0 waiters=[]",
+        "kind=bucket ttl_ms=90 used=2 refill=5 window_ms=250 waiting=0 waiters=[]",
+        "kind=ban ttl_ms=90 banned_ms=90 waiting=0 waiters=[]",
         "kind=receipt ttl_ms=90 settled=0 rules=[key=k rule=FIXED 5 1 real_cost=nil]",
         "kind=page ttl_ms=90 next_offset=5 range_count=1 claim_count=1 claims=[owner=ann offset=5 limit=5 lease_ms=30]",
-        "kind=idem ttl_ms=90 status=busy owner=ann attempt=1 lease_ms=30 result_bytes=nil waiting=3",
-        "kind=lock ttl_ms=90 holder_count=1 holders=[owner=ann fence=1800000000000000 lease_ms=90 holds=1 permits=2] waiting=3",
+        "kind=idem ttl_ms=90 status=busy owner=ann attempt=1 lease_ms=30 result_bytes=nil waiting=0 waiters=[]",
+        "kind=lock ttl_ms=90 holder_count=1 holders=[owner=ann fence=1800000000000000 lease_ms=90 holds=1 permits=2 held_ms=10] waiting=0 waiters=[]",
     ];
     for (value, expected) in one_of_each_kind().iter().zip(expected) {
         assert_eq!(read(value, 10), Ok(Some(expected.into())));
         assert_eq!(read(value, 100), Ok(None));
     }
-    assert_eq!(read(b"7", 0), Ok(Some("kind=fixed ttl_ms=-1 used=7".into())));
+    assert_eq!(read(b"7", 0), Ok(Some("kind=fixed ttl_ms=-1 used=7 waiting=0 waiters=[]".into())));
     assert_eq!(read(b"1800000000050000000", 0), Ok(Some("kind=bucket ttl_ms=50 format=cl.throttle".into())));
 }
 
@@ -105,7 +112,7 @@ fn another_kind_or_a_newer_version_is_named() {
         let stored = Some(Stored { value: &value, expires_at: None });
         assert_eq!(fixed(1, 1, 1).judge(stored, at(0)).err(), (value[3] != b'X').then_some(Error::Foreign));
         assert_eq!(
-            finish::commit(stored, b"a", None, at(0)).err(),
+            finish::commit(stored, b"a", finish::Committed::Nothing, at(0)).err(),
             (!b"IP".contains(&value[3])).then_some(Error::Foreign)
         );
         value[4] = 3;
@@ -169,4 +176,35 @@ fn the_longest_counter_keeps_its_window() {
     let (mut key, rule) = (FakeKey::default(), fixed(MAX_COUNT, 100, MAX_COUNT));
     key.call(&rule, at(0));
     assert_eq!(key.call(&rule, at(40)).verdict.retry, after(60));
+}
+
+#[test]
+fn usage_under_controls_is_described_and_any_damage_to_it_is_noticed() {
+    for (rule, usage) in [
+        (fixed(5, 50, 2), "used=2"),
+        (slide(5, 50, 2), "used=2 entries=1"),
+        (bucket(4, 100, 2), "used=2 refill=4 window_ms=100"),
+    ] {
+        let mut key = FakeKey::default();
+        key.call(&rule, at(0));
+        key.control(at(0), |key| key.set_override(Some(Override { limit: 4, ends_at: at(100).ms })));
+        key.control(at(0), |key| key.ban(Millis(20)));
+        let value = key.value;
+        let rest = "override=(limit=4 ttl_ms=90) waiting=0 waiters=[]";
+        assert_eq!(
+            read(&value, 10),
+            Ok(Some(format!("kind=ban ttl_ms=90 {usage} reset_after_ms=40 banned_ms=10 {rest}")))
+        );
+        assert!(!read(&value, 20).unwrap().unwrap().contains("ban"));
+        assert!(read(&value, 50).unwrap().unwrap().starts_with("kind=override ttl_ms=50 override="));
+        assert_eq!(read(&value, 100), Ok(None));
+        assert!((0..value.len()).all(|length| read(&value[..length], 0).is_err()));
+        assert!(read(&[&value[..], b"x"].concat(), 0).is_err());
+    }
+    for value in &one_of_each_kind()[3..] {
+        assert_eq!(
+            ControlledKey::read(Some(Stored { value, expires_at: None }), at(0)).err(),
+            Some(Error::Foreign)
+        );
+    }
 }

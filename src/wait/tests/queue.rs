@@ -2,8 +2,8 @@ use super::node::{Answer, Node, Reply, Terms};
 use crate::core::change::Change;
 use crate::core::error::Error;
 use crate::core::time::Millis;
-use crate::decide::claim::idem;
 use crate::decide::claim::lock;
+use crate::decide::claim::{finish, idem};
 use crate::decide::tests::at;
 use crate::wait::waiter::Place;
 
@@ -190,7 +190,7 @@ fn every_duplicate_hears_of_a_result_inside_the_commit_and_shares_one_copy() {
     let mut node = Node::held(CLAIM);
     (0..300).for_each(|duplicate| _ = node.park(&duplicate.to_string(), "", CLAIM, 9_000, 0));
     let (_, change) =
-        crate::decide::claim::finish::commit(node.key().get(at(1)), b"holder", Some(2), at(1)).unwrap();
+        finish::commit(node.key().get(at(1)), b"holder", finish::Committed::ResultBytes(2), at(1)).unwrap();
     node.key().apply(change);
     node.key().value.extend(b"ok");
     node.wake("key", false, at(1));

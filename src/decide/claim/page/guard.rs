@@ -166,7 +166,7 @@ impl<'a> Guard<'a> {
             !replaced
         });
         match claim {
-            None => self.serve(rows),
+            None => self.serve(rows, rows),
             Some(claim) => {
                 self.claims.push(Claim { lease_ends_at: claim.lease_ends_at.max(latest_end), ..claim });
                 if claim.owner == self.last_committer {
@@ -188,14 +188,15 @@ impl<'a> Guard<'a> {
         self.served.ranges().len().saturating_add(self.claims.len())
     }
 
-    #[inline(always)]
-    fn serve(&mut self, rows: Rows) {
-        if !self.served.overlaps(rows) {
-            self.served.insert(rows);
-            (self.last_page, self.repeats) = (rows, 0);
-        } else if rows == self.last_page {
+    /// Counts the `delivered` rows of a `page` as served. They are fewer only for a short last page.
+    #[inline]
+    fn serve(&mut self, page: Rows, delivered: Rows) {
+        if !self.served.overlaps(page) {
+            (self.last_page, self.repeats) = (page, 0);
+        } else if page == self.last_page {
             self.repeats = self.repeats.saturating_add(1).min(MAX_COUNT);
         }
+        self.served.insert(delivered);
     }
 
     fn take_claim(&mut self, owner: &[u8]) -> Option<Claim<'a>> {
@@ -216,12 +217,20 @@ impl<'a> Guard<'a> {
         self.take_claim(owner).is_some()
     }
 
+    /// With `row_count`, only that many rows from the start of the claim count as served.
+    ///
+    /// After an error the guard is to be dropped unwritten.
     #[inline]
-    pub fn commit(&mut self, owner: &[u8]) -> bool {
-        if let Some(claim) = self.take_claim(owner) {
-            self.serve(claim.rows);
-            self.last_committer = claim.owner;
+    pub fn commit(&mut self, owner: &[u8], row_count: Option<u64>) -> Result<bool> {
+        if let Some(Claim { owner, rows, .. }) = self.take_claim(owner) {
+            let end = row_count.map_or(rows.end, |count| rows.start.saturating_add(count));
+            if end > rows.end {
+                let limit = rows.end.saturating_sub(rows.start);
+                return Err(Error::invalid(format_args!("ROWS must be at most the page's limit, {limit}")));
+            }
+            self.serve(rows, Rows { end, ..rows });
+            self.last_committer = owner;
         }
-        self.last_committer == owner
+        Ok(self.last_committer == owner)
     }
 }

@@ -39,15 +39,20 @@ impl Served {
         self.0.first().filter(|first| first.start == 0).map_or(0, |first| first.end)
     }
 
-    /// Adds rows of which none was served.
-    pub fn insert(&mut self, mut rows: Rows) {
-        let place = self.0.partition_point(|served| served.start < rows.start);
-        if self.0.get(place).is_some_and(|after| after.start == rows.end) {
-            rows.end = self.0.remove(place).end;
+    /// Adds rows, and joins them with every range that they touch or overlap.
+    #[inline]
+    pub fn insert(&mut self, rows: Rows) {
+        let first = self.0.partition_point(|served| served.end < rows.start);
+        let touched = self.0.iter().skip(first).take_while(|served| served.start <= rows.end);
+        let (count, end) = touched
+            .fold((0usize, rows.end), |(count, end), served| (count.saturating_add(1), end.max(served.end)));
+        match self.0.get_mut(first).filter(|_| count > 0) {
+            Some(joined) => *joined = Rows { start: joined.start.min(rows.start), end },
+            None if rows.start < rows.end => self.0.insert(first, rows),
+            None => {}
         }
-        match place.checked_sub(1).and_then(|before| self.0.get_mut(before)) {
-            Some(before) if before.end == rows.start => before.end = rows.end,
-            _ => self.0.insert(place, rows),
+        if count > 1 {
+            self.0.drain(first.saturating_add(1)..first.saturating_add(count));
         }
     }
 }

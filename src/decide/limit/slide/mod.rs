@@ -3,4 +3,4 @@
 mod log;
 mod window;
 
-pub use window::{Hits, SlidingWindow};
+pub use window::{Hits, SlidingWindow, Span};

@@ -16,6 +16,29 @@ const MAX_LIVE_SLOTS: usize = 20_000;
 /// From this many slots on, the key may outlast its newest hit by an eighth of the window.
 const LONG_LOG_SLOTS: usize = 16;
 
+/// From this many slots on, copying a log takes long enough that the logs of one call must take turns.
+const STAGGERED_SLOTS: usize = 1_024;
+/// There are as many turns as a call can have rules.
+const TURNS: u64 = 64;
+
+/// The span says how long a hit counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub window: Millis,
+    /// A hit leaves at the first multiple of this, in Unix time, at or after the end of its window.
+    pub grain: Option<Millis>,
+}
+
+impl Span {
+    #[inline]
+    fn leaves_at(self, now: UnixMs) -> UnixMs {
+        let ends_at = now.plus(self.window);
+        self.grain
+            .and_then(|grain| ends_at.0.checked_next_multiple_of(grain.0))
+            .map_or(ends_at, |ms| UnixMs(0).plus(Millis(ms)))
+    }
+}
+
 /// The part of a log that still counts.
 pub struct Hits<'a> {
     log: Log<'a>,
@@ -43,6 +66,11 @@ impl<'a> Hits<'a> {
     pub fn usage(&self, now: UnixMs) -> Usage {
         let used = self.newest.total.saturating_sub(self.total_gone);
         Usage { used, reset_after: now.until(self.newest.leaves_at) }
+    }
+
+    /// Gives the TTL that the log's key has.
+    pub fn expires_at(&self) -> UnixMs {
+        self.log.layout.expiry(self.newest.leaves_at)
     }
 
     pub fn live_slots(&self) -> usize {
@@ -82,30 +110,45 @@ impl<'a> Hits<'a> {
 pub struct SlidingWindow<'a> {
     hits: Option<Hits<'a>>,
     limit: u64,
-    window: Millis,
+    span: Span,
+    /// This is the number of the key in its call.
+    key: usize,
     now: Now,
 }
 
 impl<'a> SlidingWindow<'a> {
     #[inline(always)]
-    pub fn read(stored: Option<Stored<'a>>, limit: u64, window: Millis, now: Now) -> Result<Self> {
+    pub fn read(stored: Option<Stored<'a>>, limit: u64, span: Span, key: usize, now: Now) -> Result<Self> {
         let hits = stored.map_or(Ok(None), |stored| Hits::read(stored.value, now.ms))?;
-        Ok(Self { hits, limit, window, now })
+        Ok(Self { hits, limit, span, key, now })
     }
 
     /// Whether a hit that leaves at `leaves_at` shares the newest slot.
     fn merges(&self, hits: &Hits, leaves_at: UnixMs) -> bool {
         let exact = self.limit <= EXACT_LIMIT && self.usage().used < EXACT_LIMIT;
         // Cells are fixed in time, so that a chain of merges cannot carry a hit along forever.
-        let cell_ms = if exact { 1 } else { (self.window.0 / EXACT_LIMIT).saturating_add(1) };
+        let cell_ms = if exact { 1 } else { (self.span.window.0 / EXACT_LIMIT).saturating_add(1) };
         leaves_at.0.checked_div(cell_ms) == hits.newest.leaves_at.0.checked_div(cell_ms)
             || hits.live_slots() >= MAX_LIVE_SLOTS
     }
 
+    /// Gives a number that says how early a long log is copied, or 0 for a short one.
+    ///
+    /// The logs of one call fill up together. With a different turn each, one call copies only one of them.
+    #[inline]
+    fn turn(&self, hits: &Hits) -> u8 {
+        if hits.log.capacity < STAGGERED_SLOTS {
+            return 0;
+        }
+        ((hits.log.busy_since_us.wrapping_add(self.key as u64) % TURNS) as u8).saturating_add(1)
+    }
+
     /// A new value of `count` slots, with room to grow. `slots` follow the `packed` ones.
     fn put(&self, layout: Layout, busy_since_us: u64, packed: &[u8], slots: &[Slot], count: usize) -> Change {
-        let layout = layout.with_ttl_step(Millis(if count < LONG_LOG_SLOTS { 1 } else { self.window.0 / 8 }));
-        let spare = (count / 8).max(count.min(32));
+        let layout =
+            layout.with_ttl_step(Millis(if count < LONG_LOG_SLOTS { 1 } else { self.span.window.0 / 8 }));
+        // With a grain, hits seldom need a new slot, so little room is worth keeping.
+        let spare = (count / 8).max(count.min(if self.span.grain.is_some() { 4 } else { 32 }));
         let value = layout.write(busy_since_us, packed, slots, count.saturating_add(spare));
         Change::Put {
             value,
@@ -156,7 +199,7 @@ impl Meter for SlidingWindow<'_> {
     #[inline]
     fn charge(&self, cost: u64) -> Result<Charge> {
         let used = self.usage().used.saturating_add(cost);
-        let mut last = Slot { leaves_at: self.now.ms.plus(self.window), total: used };
+        let mut last = Slot { leaves_at: self.span.leaves_at(self.now.ms), total: used };
         let busy_since_us = self.hits.as_ref().map_or(self.now.us, |hits| hits.log.busy_since_us);
 
         let change = match &self.hits {
@@ -165,9 +208,11 @@ impl Meter for SlidingWindow<'_> {
                 last.leaves_at = last.leaves_at.max(hits.newest.leaves_at);
                 let index = hits.log.len.saturating_sub(self.merges(hits, last.leaves_at).into());
                 let slot = Slot { total: hits.newest.total.saturating_add(cost), ..last };
-                if !hits.log.layout.fits(slot) {
+                let turn = self.turn(hits);
+                if !hits.log.layout.fits(slot, turn) {
                     self.rewrite(busy_since_us, hits.slots(hits.first, index, hits.total_gone)?, last)
-                } else if index < hits.log.capacity {
+                } else if index < hits.log.capacity && hits.log.capacity.abs_diff(index) != usize::from(turn)
+                {
                     hits.patch(index, &[slot], slot)
                 } else {
                     self.compact(hits, slot)?

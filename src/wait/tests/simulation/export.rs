@@ -58,7 +58,8 @@ impl Scene for Export {
         } else if world.chance(20) {
             (None, finish::release(self.key.get(now), &owner, None, now).unwrap().1)
         } else {
-            let (committed, change) = finish::commit(self.key.get(now), &owner, None, now).unwrap();
+            let (committed, change) =
+                finish::commit(self.key.get(now), &owner, finish::Committed::Nothing, now).unwrap();
             for row in (offset..offset + limit).filter(|_| committed) {
                 assert_eq!(*self.served.entry(row).or_insert(owner), owner, "row {row} was served twice");
                 self.commits += 1;

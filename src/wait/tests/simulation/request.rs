@@ -63,7 +63,9 @@ impl Requests {
             self.worker.take_if(|_| released);
             self.node.key().apply(change);
         } else {
-            let (committed, change) = finish::commit(self.node.key().get(now), &owner, Some(8), now).unwrap();
+            let (committed, change) =
+                finish::commit(self.node.key().get(now), &owner, finish::Committed::ResultBytes(8), now)
+                    .unwrap();
             assert_eq!(committed, is_worker);
             let stores = change != Change::Keep;
             self.node.key().apply(change);

@@ -1,0 +1,135 @@
+//! `RL.SCAN` walks the module's keys, and describes each as `RL.INFO` does.
+
+use strum::{IntoStaticStr, VariantArray};
+
+use super::arguments::words;
+use super::reply;
+use crate::core::error::Result;
+use crate::core::words::mistake::expected;
+use crate::core::words::{Keyword, Words};
+use crate::decide::describe::{Field, KeyKind, Value, describe, text};
+use crate::server::spec::{Effect, Keys, Param, Release, Spec};
+use crate::server::{Arg, Command, Context, Rights};
+use crate::wait;
+
+const DEFAULT_COUNT: u64 = 100;
+const MAX_COUNT: u64 = 1_000;
+/// The keys come in steps of about this many, so that a call can stop early when they are large.
+const KEYS_PER_STEP: u64 = 4;
+/// A call stops early once it has described this many list items, such as holders, for each of its `COUNT`.
+const ITEMS_PER_COUNT: usize = 2;
+
+#[derive(Clone, Copy, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "UPPERCASE")]
+enum Opt {
+    Match,
+    Count,
+    Kind,
+    Status,
+}
+
+/// These are the statuses that a stored request can have.
+#[derive(Clone, Copy, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+enum Status {
+    Busy,
+    Done,
+    Unknown,
+}
+
+/// This is one call of `RL.SCAN`.
+pub struct Query<'a> {
+    cursor: &'a [u8],
+    pattern: &'a [u8],
+    count: u64,
+    /// A key is shown only if its description has all of these.
+    wanted: Vec<Field>,
+}
+
+pub struct Scan;
+
+impl Command for Scan {
+    const SPEC: Spec = Spec {
+        name: c"rl.scan",
+        summary:
+            c"Walks the keys of redis-rl as SCAN does, and describes each. It ends when the cursor is 0.",
+        complexity: c"O(N) for a COUNT of N",
+        since: Release::V0_2,
+        effect: Effect::Inspects,
+        keys: Keys::None,
+        arity: -2,
+        params: &[
+            Param::integer(c"cursor"),
+            Param::text(c"pattern").after(c"MATCH").optional(),
+            Param::integer(c"count").after(c"COUNT").optional(),
+            Param::text(c"kind").after(c"KIND").optional(),
+            Param::text(c"status").after(c"STATUS").optional(),
+        ],
+        reply: "[cursor, [[key, what RL.INFO gives], ...]]",
+        example: &[
+            ("RL.FIXED api:ann 100 1m", "[1,100,99,0,60000]"),
+            (
+                "RL.SCAN 0 KIND fixed",
+                r#"["0",[["api:ann",{"kind":"fixed","ttl_ms":60000,"used":1,"waiting":0,"waiters":[]}]]]"#,
+            ),
+        ],
+    };
+
+    fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
+        let Query { cursor, pattern, count, wanted } = parse(words(args))?;
+        let (rights, now) = (Rights::of_caller(ctx), ctx.now());
+        let (mut cursor, mut found, mut items) = (cursor.to_vec(), Vec::new(), 0usize);
+        for _ in 0..count.div_ceil(KEYS_PER_STEP) {
+            let names;
+            (cursor, names) = ctx.scan(&cursor, pattern, count.min(KEYS_PER_STEP))?;
+            for name in names.into_iter().filter(|name| rights.may_read(name.arg())) {
+                let waiters = wait::waiters_at(ctx, name.arg(), now);
+                let Some(Ok(Some(fields))) =
+                    ctx.inspect(name.arg(), now, |stored| describe(stored, &waiters, now))
+                else {
+                    continue;
+                };
+                items = items.saturating_add(list_items(&fields));
+                if wanted.iter().all(|field| fields.contains(field)) {
+                    found.push((name, fields));
+                }
+            }
+            if cursor == b"0" || items > ITEMS_PER_COUNT.saturating_mul(count as usize) {
+                break;
+            }
+        }
+        ctx.reply_array(2);
+        ctx.reply_bytes(&cursor);
+        ctx.reply_array(found.len());
+        for (name, fields) in found {
+            ctx.reply_array(2);
+            ctx.reply_bytes(name.arg().bytes());
+            reply::fields(ctx, &fields);
+        }
+        Ok(())
+    }
+}
+
+fn list_items(fields: &[Field]) -> usize {
+    fields.iter().map(|(_, value)| if let Value::List(items) = value { items.len() } else { 0 }).sum()
+}
+
+pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Query<'a>> {
+    let cursor = words.word("cursor")?;
+    if !cursor.iter().all(u8::is_ascii_digit)
+        || !str::from_utf8(cursor).is_ok_and(|text| text.parse::<u64>().is_ok())
+    {
+        return Err(expected("cursor", "0, or what the last call gave", cursor));
+    }
+    let mut query = Query { cursor, pattern: b"*", count: DEFAULT_COUNT, wanted: Vec::new() };
+    while let Some(option) = words.option::<Opt>()? {
+        let name = option.name();
+        match option {
+            Opt::Match => query.pattern = words.word(name)?,
+            Opt::Count => query.count = words.count_within(name, 1, MAX_COUNT)?,
+            Opt::Kind => query.wanted.push(text("kind", words.keyword::<KeyKind>(name)?.name())),
+            Opt::Status => query.wanted.push(text("status", words.keyword::<Status>(name)?.name())),
+        }
+    }
+    Ok(query)
+}

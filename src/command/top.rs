@@ -1,0 +1,65 @@
+//! `RL.TOP` lists the keys that have been refused most.
+
+use strum::{IntoStaticStr, VariantArray};
+
+use super::arguments::words;
+use super::refusals::{self, Refusals};
+use crate::core::error::Result;
+use crate::core::words::Words;
+use crate::server::spec::{Effect, Keys, Param, Release, Spec};
+use crate::server::{Arg, Command, Context, OwnedArg, Rights};
+
+const DEFAULT_COUNT: u64 = 10;
+const MAX_COUNT: u64 = 100;
+
+#[derive(Clone, Copy, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "UPPERCASE")]
+enum Opt {
+    Count,
+    Shadow,
+}
+
+pub struct Top;
+
+impl Command for Top {
+    const SPEC: Spec = Spec {
+        name: c"rl.top",
+        summary: c"Lists the keys that this node has refused most in the last one to two minutes.",
+        complexity: c"O(1)",
+        since: Release::V0_2,
+        effect: Effect::Inspects,
+        keys: Keys::None,
+        arity: -1,
+        params: &[
+            Param::integer(c"count").after(c"COUNT").optional(),
+            Param::flag(c"shadow", c"SHADOW").optional(),
+        ],
+        reply: "[[key, refusals], ...]",
+        example: &[("RL.FIXED api:eve 0 1m", "[0,0,0,-1,0]"), ("RL.TOP", "[[\"api:eve\",1]]")],
+    };
+
+    fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
+        let (count, refusals) = parse(words(args))?;
+        let (rights, mut ranked) = (Rights::of_caller(ctx), refusals.ranked(ctx));
+        ranked.retain(|(key, _)| rights.may_read(OwnedArg::new(key).arg()));
+        ranked.truncate(count);
+        ctx.reply_array(ranked.len());
+        for (key, refusals) in ranked {
+            ctx.reply_array(2);
+            ctx.reply_bytes(&key);
+            ctx.reply_count(refusals);
+        }
+        Ok(())
+    }
+}
+
+pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<(usize, &'static Refusals)> {
+    let (mut count, mut refusals) = (DEFAULT_COUNT, &refusals::ENFORCED);
+    while let Some(option) = words.option()? {
+        match option {
+            Opt::Count => count = words.count_within("COUNT", 1, MAX_COUNT)?,
+            Opt::Shadow => refusals = &refusals::SHADOW,
+        }
+    }
+    Ok((count as usize, refusals))
+}

@@ -1,0 +1,171 @@
+//! Controls are the bans and the override of a limiter's key. They are stored in that key, around its usage.
+
+use super::bucket::Level;
+use super::fixed;
+use super::meter::Override;
+use super::slide::Hits;
+use crate::core::change::{Change, Stored};
+use crate::core::codec::{self, Kind, Reader, Writer, intact};
+use crate::core::error::Result;
+use crate::core::time::{Millis, Now, UnixMs};
+
+/// These are the controls of one key. Each stands until its end, and then counts for nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Controls {
+    /// `RL.BAN` sets this.
+    pub ban_ends_at: UnixMs,
+    /// A refusal of a call with the `BAN` option sets this.
+    pub option_ban_ends_at: UnixMs,
+    /// This is kept after its end, because a bucket refilled at its rate until then.
+    pub limit: Override,
+}
+
+impl Controls {
+    pub fn ban_left(&self, now: UnixMs) -> Millis {
+        now.until(self.ban_ends_at.max(self.option_ban_ends_at))
+    }
+
+    /// During the ban of the `BAN` option nothing is recorded, unless `RL.BAN` has banned the key too.
+    pub fn drops_charges(&self, now: UnixMs) -> bool {
+        self.option_ban_ends_at > now && self.ban_ends_at <= now
+    }
+
+    pub fn standing_override(&self, now: UnixMs) -> Option<Override> {
+        Some(self.limit).filter(|limit| limit.ends_at > now)
+    }
+
+    pub fn ends_at(&self) -> UnixMs {
+        self.ban_ends_at.max(self.option_ban_ends_at).max(self.limit.ends_at)
+    }
+}
+
+/// This is a limiter's key, taken apart into its controls and the usage beneath them.
+pub struct ControlledKey<'a> {
+    pub controls: Controls,
+    /// This is the value and the TTL that the key would have without controls.
+    pub usage: Option<Stored<'a>>,
+    value_bytes: usize,
+    now: Now,
+}
+
+/// Says whether a value has controls, or had them when it was written.
+#[inline]
+pub fn has_controls(stored: Option<Stored>) -> bool {
+    stored.is_some_and(|stored| matches!(Kind::of(stored.value), Some(Kind::Ban | Kind::Controlled)))
+}
+
+impl<'a> ControlledKey<'a> {
+    /// Reads a missing key or that of any limiter, with or without controls.
+    pub fn read(stored: Option<Stored<'a>>, now: Now) -> Result<Self> {
+        let value = stored.map_or(&[][..], |stored| stored.value);
+        let (mut controls, mut usage) = (Controls::default(), stored);
+        if Kind::of(value) == Some(Kind::Ban) {
+            let mut fields = Reader::open(Kind::Ban, value)?;
+            (controls.option_ban_ends_at, usage) = (fields.moment()?, None);
+            fields.finish()?;
+        } else if Kind::of(value) == Some(Kind::Controlled) {
+            let (mut fields, tail) = Reader::open_with_tail(Kind::Controlled, value)?;
+            (controls.ban_ends_at, controls.option_ban_ends_at) = (fields.moment()?, fields.moment()?);
+            controls.limit = Override { limit: fields.count()?, ends_at: fields.moment()? };
+            let (counter, counter_ends_at, has_tail) = (fields.bytes()?, fields.moment()?, fields.flag()?);
+            fields.finish()?;
+            intact(if has_tail {
+                counter.is_empty() && matches!(Kind::of(tail), Some(Kind::Slide | Kind::Bucket))
+            } else {
+                tail.is_empty()
+            })?;
+            let expires_at = Some(counter_ends_at).filter(|ends_at| ends_at.0 > 0);
+            usage = Some(Stored { value: if has_tail { tail } else { counter }, expires_at })
+                .filter(|usage| !usage.value.is_empty());
+        }
+        let usage = usage.map_or(Ok(None), |usage| with_its_end(usage, controls.limit, now))?;
+        Ok(Self { controls, usage, value_bytes: value.len(), now })
+    }
+
+    /// Turns a change of the usage into a change of the whole key. Controls that have ended are dropped.
+    pub fn wrap(&self, change: Change) -> Change {
+        let ends_at = self.controls.ends_at();
+        match change {
+            Change::Keep | Change::Confirm => change,
+            Change::Put { ref value, .. } if Kind::of(value) == Some(Kind::Controlled) => change,
+            Change::Patch { offset, bytes, expires_at } if ends_at > self.now.ms => {
+                let head_bytes =
+                    self.value_bytes.saturating_sub(self.usage.map_or(0, |usage| usage.value.len()));
+                let expires_at = expires_at.map(|expires_at| expires_at.max(ends_at));
+                Change::Patch { offset: offset.saturating_add(head_bytes), bytes, expires_at }
+            }
+            _ => write(self.controls, change.applied_to(self.usage), self.now.ms),
+        }
+    }
+
+    /// Gives the key other controls. A bucket keeps what it has refilled under the old ones.
+    pub fn with_controls(&self, controls: Controls) -> Result<Change> {
+        let mut usage = Change::Keep;
+        if let Some(bucket) = self.usage.filter(|usage| Kind::of(usage.value) == Some(Kind::Bucket)) {
+            let level = Level::read(bucket.value, self.controls.limit, self.now)?;
+            usage = level.map_or(Change::Delete, |level| level.under(controls.limit).write());
+        }
+        Ok(write(controls, usage.applied_to(self.usage), self.now.ms))
+    }
+
+    /// Decides `RL.BAN`, and gives the time for which the key is banned.
+    pub fn ban(&self, duration: Millis) -> Result<(Millis, Change)> {
+        let ban_ends_at = self.controls.ban_ends_at.max(self.now.ms.plus(duration));
+        let controls = Controls { ban_ends_at, ..self.controls };
+        let change = if controls == self.controls { Change::Confirm } else { self.with_controls(controls)? };
+        Ok((controls.ban_left(self.now.ms), change))
+    }
+
+    /// Decides `RL.UNBAN`, and says whether there was a ban.
+    pub fn unban(&self) -> Result<(bool, Change)> {
+        if self.controls.ban_left(self.now.ms) == Millis::ZERO {
+            return Ok((false, Change::Keep));
+        }
+        Ok((true, self.with_controls(Controls { limit: self.controls.limit, ..Controls::default() })?))
+    }
+
+    /// Decides `RL.OVERRIDE`, where `None` is `OFF`. It gives false if there was nothing to turn off.
+    pub fn set_override(&self, limit: Option<Override>) -> Result<(bool, Change)> {
+        if limit.or(self.controls.standing_override(self.now.ms)).is_none() {
+            return Ok((false, Change::Keep));
+        }
+        Ok((true, self.with_controls(Controls { limit: limit.unwrap_or_default(), ..self.controls })?))
+    }
+}
+
+/// Checks that `usage` is a limiter's, and gives it with its TTL unless that has passed.
+fn with_its_end(usage: Stored<'_>, limit: Override, now: Now) -> Result<Option<Stored<'_>>> {
+    let expires_at = match Kind::of(usage.value) {
+        Some(Kind::Slide) => Some(Hits::read(usage.value, now.ms)?.map_or(now.ms, |hits| hits.expires_at())),
+        Some(Kind::Bucket) => {
+            Some(Level::read(usage.value, limit, now)?.map_or(now.ms, |level| level.full_at()))
+        }
+        _ => fixed::read_count(usage.value)
+            .map(|_| usage.expires_at)
+            .map_err(|_| codec::why_unknown(usage.value))?,
+    };
+    Ok(Some(Stored { expires_at, ..usage })
+        .filter(|_| expires_at.is_none_or(|expires_at| expires_at > now.ms)))
+}
+
+fn write(controls: Controls, usage: Option<(Vec<u8>, Option<UnixMs>)>, now: UnixMs) -> Change {
+    let (usage, usage_ends_at) = usage.unwrap_or_default();
+    if controls.ends_at() <= now {
+        return match usage_ends_at {
+            Some(expires_at) => Change::Put { value: usage, expires_at },
+            // A counter that had no TTL keeps the key's, since no call has said how long its window is.
+            None if !usage.is_empty() => Change::Replace { value: usage },
+            None => Change::Delete,
+        };
+    }
+    // A counter has no checksum of its own, so it goes among the fields.
+    let has_tail = Kind::of(&usage).is_some();
+    let (counter, tail) = if has_tail { (&[][..], &usage[..]) } else { (&usage[..], &[][..]) };
+    let mut fields = Writer::new(Kind::Controlled, usage.len().saturating_add(48));
+    fields.u64(controls.ban_ends_at.0).u64(controls.option_ban_ends_at.0);
+    fields.u64(controls.limit.limit).u64(controls.limit.ends_at.0);
+    fields.bytes(counter).u64(usage_ends_at.filter(|_| !has_tail).unwrap_or_default().0).u8(has_tail.into());
+    let mut value = fields.seal();
+    value.extend_from_slice(tail);
+    Change::Put { value, expires_at: controls.ends_at().max(usage_ends_at.unwrap_or_default()) }
+}

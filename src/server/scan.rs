@@ -1,0 +1,67 @@
+//! This walks the keys of a database, and reads them without changing how recently they were used.
+
+use std::ffi::c_int;
+
+use redis_module::raw;
+
+use super::api::OK;
+use super::call::{Checks, Value};
+use super::context::Context;
+use super::key::{Key, UNNOTICED};
+use super::string::{Arg, OwnedArg};
+use crate::core::change::Stored;
+use crate::core::codec::LEAST_SEALED_BYTES;
+use crate::core::error::{Error, Result};
+use crate::core::time::Now;
+
+impl Context {
+    /// Runs one `SCAN` for strings, and gives the next cursor with the keys.
+    ///
+    /// The module API's own cursor cannot be made from a number, so it could not go to a client and back.
+    pub fn scan(&mut self, cursor: &[u8], pattern: &[u8], count: u64) -> Result<(Vec<u8>, Vec<OwnedArg>)> {
+        let count = count.to_string();
+        let args = [cursor, b"MATCH", pattern, b"COUNT", count.as_bytes(), b"TYPE", b"string"];
+        let reply = self
+            .call(c"SCAN", &args, Checks::None)
+            .map_err(|text| Error::invalid(format_args!("SCAN failed: {}", text.escape_default())))?;
+        let name = |key: &Value| if let Value::Bytes(name) = key { Some(OwnedArg::new(name)) } else { None };
+        match if let Value::List(parts) = &reply { &parts[..] } else { &[] } {
+            [Value::Bytes(next), Value::List(keys)] => {
+                Ok((next.clone(), keys.iter().filter_map(name).collect()))
+            }
+            _ => Err(Error::invalid("SCAN gave a reply of an unknown form")),
+        }
+    }
+
+    /// Gives `read` a key that could be the module's. An integer without a TTL is taken to be a user's own.
+    pub fn inspect<T>(&mut self, name: Arg, now: Now, read: impl FnOnce(Stored) -> T) -> Option<T> {
+        // SAFETY: the context and the name outlive the handle, which the key closes.
+        let key = unsafe {
+            api!(RedisModule_OpenKey)(self.raw, name.raw, raw::REDISMODULE_READ as c_int | UNNOTICED)
+        };
+        let mut unread = Key::unread(self, name, key, now);
+        let (mut idle_ms, mut frequency) = (-1, -1);
+        // SAFETY: each of these takes a null handle or a missing key too.
+        unsafe {
+            let is_too_short = api!(RedisModule_ValueLength)(key) < LEAST_SEALED_BYTES;
+            if api!(RedisModule_KeyType)(key) as isize != raw::REDISMODULE_KEYTYPE_STRING
+                || (is_too_short && api!(RedisModule_GetAbsExpire)(key) < 0)
+                || api!(RedisModule_GetLRU)(key, &mut idle_ms) != OK
+                || api!(RedisModule_GetLFU)(key, &mut frequency) != OK
+            {
+                return None;
+            }
+        }
+        // To lend out a short string's bytes the server makes the value anew, which counts as a use.
+        unread.read_value().ok()?;
+        // SAFETY: the handle is open, and neither call moves the value.
+        unsafe {
+            if idle_ms >= 0 {
+                api!(RedisModule_SetLRU)(key, idle_ms);
+            } else {
+                api!(RedisModule_SetLFU)(key, frequency);
+            }
+        }
+        unread.stored().map(read)
+    }
+}
