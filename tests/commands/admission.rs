@@ -215,6 +215,18 @@ fn a_user_without_blocking_commands_keeps_the_limiters() {
 }
 
 #[test]
+fn calls_that_take_nothing_wait_for_their_own_bans() {
+    let (server, mut client) = start();
+    for key in ["a", "b"] {
+        client.script(&format!("RL.FIXED {key} 1 1h => 1 ...\n RL.FIXED {key} 1 1h BAN 1h => 0 ..."));
+    }
+    let [_at_a, mut at_b] =
+        queue_up(&server, ["RL.ALL a 'FIXED 1 1h COST 0 WAIT 2h'", "RL.ALL b 'FIXED 1 1h COST 0 WAIT 2h'"]);
+    client.expect("DEL b", "1");
+    at_b.receive().assert("1 1 1 ...");
+}
+
+#[test]
 fn no_mix_of_calls_gets_more_than_the_limit() {
     const CALLS: [&str; 6] = [
         "RL.FIXED k 5 40ms",

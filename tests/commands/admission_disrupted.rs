@@ -42,6 +42,29 @@ fn a_waiter_whose_other_key_or_receipt_is_overwritten_is_told_and_charged_nothin
 }
 
 #[test]
+fn each_waiter_is_granted_in_its_own_database() {
+    let server = Server::with_module("");
+    let replica = server.replica(Server::without_module);
+    let in_database = |db: usize| {
+        let mut client = server.client();
+        client.expect(&format!("SELECT {db}"), "OK");
+        client
+    };
+    let mut clients = [0, 1, 2].map(in_database);
+    let mut waiters = [0, 1, 2].map(|db| {
+        clients[db].expect(FILL, "1 ...");
+        clients[db].park(in_database(db), &call(&format!("r{db}")))
+    });
+    for db in [1, 0, 2] {
+        clients[db].expect("DEL {t}k", "1");
+        waiters[db].receive().assert("1 ...");
+        clients[db].script(&format!("MGET {{t}}k {{t}}n => 1 1\n EXISTS {{t}}r{db} => 1\n DBSIZE => 5"));
+    }
+    server.await_replica(&replica);
+    assert_eq!(replica.client().run("DEBUG DIGEST"), clients[0].run("DEBUG DIGEST"));
+}
+
+#[test]
 fn an_unblocked_or_killed_waiter_is_charged_nothing() {
     for (command, reply) in [
         ("UNBLOCK {}", Some("0 1 0 ~3600000 ...")),

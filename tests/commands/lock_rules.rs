@@ -282,3 +282,15 @@ fn a_set_aside_on_a_lock_ends_after_the_rules_lease() {
     client.script("RL.RELEASE a holder => 1\n RL.RELEASE b holder => 1");
     both.receive().assert("1 ...");
 }
+
+#[test]
+fn a_waiter_whose_owner_becomes_the_holder_enters_at_once() {
+    let calls = ["RL.LOCK k r 1h WAIT 1h", "RL.RESERVE r 1h k 'LOCK 1h WAIT 1h'"];
+    for [first, again] in [calls, [calls[1], calls[0]]] {
+        let (server, mut client) = start();
+        client.expect("RL.LOCK k holder 1h", "1 ...");
+        let [mut first, _other, mut again] = queue_up(&server, [first, "RL.LOCK k other 1h WAIT 1h", again]);
+        client.expect("RL.RELEASE k holder", "1");
+        assert!(first.receive().is("1 ...") && again.receive().is("1 ..."));
+    }
+}
