@@ -99,10 +99,11 @@ lint: $(VENV)/ready ## Check formatting, lints and types
 	$(BIN)/ruff check
 	$(BIN)/mypy
 
-bench: server build $(VENV)/ready ## Measure on Redis 7.0 and 8.8; BENCH=--help lists the options
-	@scripts/setup.sh valgrind
+bench: server build $(VENV)/ready ## Measure on Redis and Valkey; BENCH=--help lists the options
+	@scripts/setup.sh valgrind node
+	npm install --prefix benches --no-package-lock --no-audit --no-fund
 	PYTHONPATH=tests/support $(BIN)/python benches/run.py $(BENCH) \
-	  redis-server $$(scripts/conda-server.sh redis-server=8.8)
+	  redis-server $$(for package in $(NEWER_SERVERS); do scripts/conda-server.sh $$package; done)
 
 simulate: build ## Simulate many seeds; SEEDS=from..to
 	RL_SEEDS=$(SEEDS) PROPTEST_CASES=5000 cargo test --locked --lib

@@ -11,6 +11,9 @@ from limits.storage import RedisStorage
 from redis.lock import Lock
 
 KEYS = 500
+ROUNDS = 8
+# This is the time between two hits on a full log. The server must have time for a pipeline in it.
+PACE_MS = 25
 # As long as a UUID, and new in each round.
 OWNER = "6f1c1b0e-5d0a-4c8e-9b1f-{round:012}"
 RESULT = "r" * 64
@@ -23,11 +26,17 @@ return 1
 """
 SCRIPTS = {
     "counter": COUNTER_LUA,
-    "limits_fixed": RedisStorage.SCRIPT_INCR_EXPIRE,
+    "limits_counter": RedisStorage.SCRIPT_ACQUIRE_SLIDING_WINDOW,
     "limits_moving": RedisStorage.SCRIPT_ACQUIRE_MOVING_WINDOW,
     "unlock": Lock.LUA_RELEASE_SCRIPT.encode(),
 }
-EVAL = {name: f"EVALSHA {hashlib.sha1(script).hexdigest()} 1" for name, script in SCRIPTS.items()}
+
+
+def evalsha(script: bytes) -> str:
+    return f"EVALSHA {hashlib.sha1(script).hexdigest()} {2 if b'KEYS[2]' in script else 1}"
+
+
+EVAL = {name: evalsha(script) for name, script in SCRIPTS.items()}
 
 
 def key_name(number: int) -> str:
@@ -35,18 +44,14 @@ def key_name(number: int) -> str:
     return f"key:{number:012}"
 
 
+def copy_first_key(driver: Driver, suffix: str = "") -> None:
+    driver.send([["COPY", key_name(0) + suffix, key_name(key) + suffix] for key in range(1, KEYS)])
+
+
 def reset(driver: Driver) -> None:
     driver.run("FLUSHALL")
     for script in SCRIPTS.values():
         driver.run("SCRIPT", "LOAD", script)
-
-
-@dataclass(frozen=True)
-class Effort:
-    rounds: int
-    # Between two hits on a full log. The server must have time for a pipeline in it.
-    pace_ms: int
-    is_quick: bool
 
 
 @dataclass(frozen=True)
@@ -57,12 +62,14 @@ class Case:
     call: str
     # The reply, or its first element. None where that changes from call to call.
     answer: object = 1
-    # As a multiple of SET.
-    target: float | None = None
     # Sent to every key, unmeasured: once, and around each round.
     fill: tuple[str, ...] = ()
     before: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
+
+    @property
+    def is_ours(self) -> bool:
+        return self.call.startswith(("RL.", "CL."))
 
     def runs_on(self, driver: Driver) -> bool:
         return any(driver.run("COMMAND", "INFO", self.call.split()[0]))
@@ -76,14 +83,18 @@ class Case:
             if self.answer is not None and (reply[0] if isinstance(reply, list) else reply) != self.answer:
                 raise ValueError(f"{self.name} answered {reply!r}")
 
-    def measure(self, driver: Driver, meter: Meter, effort: Effort) -> float:
-        """What one call adds to `meter`."""
-        reset(driver)
-        # Bystanders keep the tables from shrinking and growing while keys come and go.
-        for template in ["SET {key}:other x EX 3600", *self.fill] if DELETE in self.before else self.fill:
-            driver.send(self.calls(template, 0))
+    def measure(self, driver: Driver, meter: Meter, is_quick: bool) -> float:
+        """What one call adds to `meter`, on a server that has been reset."""
+        # Only the module's keys change from round to round, and scripts are slow under callgrind.
+        rounds = 1 if is_quick else 2 if self.call.startswith("EVALSHA") else ROUNDS
+        if DELETE in self.before:
+            # Bystanders keep the tables from shrinking and growing while keys come and go.
+            driver.send(self.calls("SET {key}:other x EX 3600", 0))
+        if self.fill:
+            driver.send([self.calls(template, 0, 1)[0] for template in self.fill])
+            copy_first_key(driver)
         spent = []
-        for round_ in range(effort.rounds + 1):
+        for round_ in range(rounds + 1):
             for template in self.before:
                 driver.send(self.calls(template, round_))
             calls = self.calls(self.call, round_)
@@ -94,7 +105,7 @@ class Case:
             for template in self.after:
                 driver.send(self.calls(template, round_))
         # The first round creates the keys.
-        return sum(spent[1:]) / (effort.rounds * KEYS)
+        return sum(spent[1:]) / (rounds * KEYS)
 
 
 @dataclass(frozen=True)
@@ -103,25 +114,24 @@ class FullLog(Case):
 
     hits: int = 0
 
-    def measure(self, driver: Driver, meter: Meter, effort: Effort) -> float:
-        reset(driver)
-        window_ms = self.hits * effort.pace_ms
+    def measure(self, driver: Driver, meter: Meter, is_quick: bool) -> float:
+        window_ms = self.hits * PACE_MS
         # Long enough to fill and copy the log before its first hit leaves.
-        first_ms = 10 * effort.pace_ms + self.hits * effort.pace_ms // 40
+        first_ms = 10 * PACE_MS + self.hits * PACE_MS // 40
         filled_from = time.time()
-        windows_ms = [first_ms + hit * effort.pace_ms for hit in range(self.hits)]
+        windows_ms = [first_ms + hit * PACE_MS for hit in range(self.hits)]
         leave_at: deque[float] = deque()
         for start in range(0, self.hits, PIPELINE):
             gone_ms = int((time.time() - filled_from) * 1_000)
             batch = [max(ms - gone_ms, 1) for ms in windows_ms[start : start + PIPELINE]]
             driver.send([self.calls(self.call, 0, 1, window=f"{ms}ms")[0] for ms in batch])
             leave_at.extend(time.time() + ms / 1_000 for ms in batch)
-        driver.send([["COPY", key_name(0), key_name(key)] for key in range(1, KEYS)])
+        copy_first_key(driver)
 
         # A log is compacted once in an eighth of its length, or in 32 hits. This takes that in.
-        rounds = effort.rounds if effort.is_quick else max(self.hits // 8, 320)
-        calls = self.calls(self.call, 0, driver.pipeline, window=f"{window_ms}ms")
-        # Above a limit of 10,000 a hit may leave this much later.
+        rounds = 1 if is_quick else max(self.hits // 8, 320)
+        calls = self.calls(self.call, 0, PIPELINE, window=f"{window_ms}ms")
+        # A hit may leave this much later than its window ends.
         merged_s = (window_ms // 10_000 + 1) / 1_000
         time.sleep(max(leave_at[0] - time.time(), 0))
         start_reading = meter()
@@ -129,34 +139,33 @@ class FullLog(Case):
             time.sleep(max(leave_at.popleft() + merged_s - time.time(), 0))
             self.check(driver.send(calls))
             leave_at.append(time.time() + window_ms / 1_000)
-        return (meter() - start_reading) / (rounds * driver.pipeline)
+        return (meter() - start_reading) / (rounds * PIPELINE)
 
 
-def full_log(limit: int, target: float | None = None) -> FullLog:
-    hits = min(limit, 10_000)
-    call = f"RL.SLIDE {{key}} {limit} {{window}}" + (f" COST {limit // hits}" if limit > hits else "")
-    return FullLog(f"`RL.SLIDE`, limit {limit:,}, log full", call, target=target, hits=hits)
+def full_log(limit: int) -> FullLog:
+    return FullLog(
+        f"`RL.SLIDE`, limit {limit:,}, log full", f"RL.SLIDE {{key}} {limit} {{window}}", hits=limit
+    )
 
 
 def refused(command: str, limit: int) -> Case:
     call = f"{command} {{key}} {limit} {{window}}"
     # Each hit has a longer window than the last, so each has a time of its own.
     fill = tuple(call.replace("{window}", f"{hit + 1}h") for hit in range(limit))
-    return Case(f"`{command}`, refused", call.replace("{window}", "1h"), 0, 0.85, fill=fill)
+    return Case(f"`{command}`, refused", call.replace("{window}", "1h"), 0, fill=fill)
 
 
 DELETE = "DEL {key}"
-LOCK = f"RL.LOCK {{key}} {OWNER} 30s ID 1"
+TAKE_LOCK = f"RL.LOCK {{key}} {OWNER} 30s ID 1"
 CLAIM_REQUEST = f"RL.IDEM {{key}} 1d OWNER {OWNER}"
 CLAIM_PAGE = f"RL.PAGE {{key}} 100 {{offset}} 1h MAXLIMIT 500 OWNER {OWNER}"
 COMMIT = f"RL.COMMIT {{key}} {OWNER}"
 PEER_LOCK = f"SET {{key}} {OWNER} NX PX 30000"
 
 SET = Case("`SET key x PX n`", "SET {key} x PX 3600000", b"OK")
-INCR = Case("`INCR`", "INCR {key}", None, fill=("SET {key} 0 EX 3600",))
 INCREX = Case("`INCREX` with `UBOUND`, `ENX`", "INCREX {key} UBOUND 10000 EX 3600 ENX", None)
-FIXED = Case("`RL.FIXED`", "RL.FIXED {key} 10000 1h", target=1.15)
-BUCKET = Case("`RL.BUCKET`", "RL.BUCKET {key} 1000 1d", target=1.3)
+FIXED = Case("`RL.FIXED`", "RL.FIXED {key} 10000 1h")
+BUCKET = Case("`RL.BUCKET`", "RL.BUCKET {key} 1000 1d")
 SLIDE = Case("`RL.SLIDE`", "RL.SLIDE {key} 10000 1h")
 COUNTER_SCRIPT = Case("Lua: `GET`, `INCR`, `EXPIRE`", f"{EVAL['counter']} {{key}} 10000 3600")
 MOVING_SCRIPT = Case(
@@ -166,35 +175,43 @@ MOVING_SCRIPT = Case(
     fill=(f"{EVAL['limits_moving']} {{key}} 1.123456 100 3600 100",),
 )
 
+THROTTLE = Case("`CL.THROTTLE`", "CL.THROTTLE {key} 9999 1 60", 0)
+SHORT_LOG = full_log(100)
+LONG_LOG = full_log(10_000)
+REFUSALS = [refused("RL.FIXED", 1), refused("RL.BUCKET", 1), refused("RL.SLIDE", 100)]
+ALL = Case(
+    "`RL.ALL`, three rules",
+    "RL.ALL {key}:a 'FIXED 10000 1h' {key}:b 'SLIDE 100 {round}h' {key}:c 'BUCKET 1000 1d'",
+)
+LOCK = Case("`RL.LOCK`", TAKE_LOCK, before=(DELETE,))
+RELEASE = Case("`RL.RELEASE`", f"RL.RELEASE {{key}} {OWNER} ID 1", before=(DELETE, TAKE_LOCK))
+REQUEST_CLAIM = Case("`RL.IDEM`, claim", CLAIM_REQUEST, before=(DELETE,))
+REQUEST_COMMIT = Case(
+    "`RL.COMMIT`, 64-byte result", f"{COMMIT} RESULT {RESULT}", before=(DELETE, CLAIM_REQUEST)
+)
+PAGE = Case("`RL.PAGE`", "RL.PAGE {key} 100 {offset} 1h MAXLIMIT 500")
+PAGE_CLAIM = Case("`RL.PAGE`, claim", CLAIM_PAGE, after=(COMMIT,))
+PAGE_COMMIT = Case("`RL.COMMIT`, page", COMMIT, before=(CLAIM_PAGE,))
+
 CASES = [
     SET,
-    INCR,
     INCREX,
     FIXED,
     Case("`RL.FIXED`, first call of a window", FIXED.call, before=(DELETE,)),
     BUCKET,
-    Case("`CL.THROTTLE`", "CL.THROTTLE {key} 9999 1 60", 0, 1.3),
-    full_log(100, 1.5),
-    full_log(10_000, 1.5),
-    refused("RL.FIXED", 1),
-    refused("RL.BUCKET", 1),
-    refused("RL.SLIDE", 100),
-    Case(
-        "`RL.ALL`, three rules",
-        "RL.ALL {key}:a 'FIXED 10000 1h' {key}:b 'SLIDE 100 {round}h' {key}:c 'BUCKET 1000 1d'",
-        target=3.3,
-    ),
-    Case("`RL.LOCK`", LOCK, target=1.4, before=(DELETE,)),
-    Case("`RL.RELEASE`", f"RL.RELEASE {{key}} {OWNER} ID 1", target=1.4, before=(DELETE, LOCK)),
-    Case("`RL.IDEM`, claim", CLAIM_REQUEST, target=1.4, before=(DELETE,)),
-    Case(
-        "`RL.COMMIT`, 64-byte result", f"{COMMIT} RESULT {RESULT}", target=1.4, before=(DELETE, CLAIM_REQUEST)
-    ),
-    Case("`RL.PAGE`", "RL.PAGE {key} 100 {offset} 1h MAXLIMIT 500", target=1.4),
-    Case("`RL.PAGE`, claim", CLAIM_PAGE, target=1.4, after=(COMMIT,)),
-    Case("`RL.COMMIT`, page", COMMIT, target=1.4, before=(CLAIM_PAGE,)),
+    THROTTLE,
+    SHORT_LOG,
+    LONG_LOG,
+    *REFUSALS,
+    ALL,
+    LOCK,
+    RELEASE,
+    REQUEST_CLAIM,
+    REQUEST_COMMIT,
+    PAGE,
+    PAGE_CLAIM,
+    PAGE_COMMIT,
     COUNTER_SCRIPT,
-    Case("Lua: `limits` fixed window", f"{EVAL['limits_fixed']} {{key}} 3600 1", None),
     MOVING_SCRIPT,
     Case("redis-py `Lock`: acquire (`SET NX`)", PEER_LOCK, b"OK", before=(DELETE,)),
     Case("redis-py `Lock`: release (Lua)", f"{EVAL['unlock']} {{key}} {OWNER}", before=(DELETE, PEER_LOCK)),

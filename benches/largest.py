@@ -1,17 +1,23 @@
 """The slowest call on the way to, and at, the largest state that the limits allow."""
 
+import itertools
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 
-from driver import Call, Driver, cpu_us, native
-from per_call import Plan
-from table import Table
+from crowd import waiting
+from driver import Call, Driver, cpu_us, native, words
+from plan import Plan
+from table import Table, marked
 
 HOUR_MS = 3_600_000
 # Between two parts of a scenario: wait until the hits of the first have left.
 PAUSE: Call = []
 BRIEF_MS = 300
+MOST_US = 1_000
+# This is the figure of 0.1.0, as a multiple of a SET of the same size.
+MOST_COMMIT_RATIO = 2.04
 
 
 def scenarios(shrink: int) -> Iterator[tuple[str, list[Call]]]:
@@ -25,15 +31,18 @@ def scenarios(shrink: int) -> Iterator[tuple[str, list[Call]]]:
     brief: list[Call] = [["RL.SLIDE", "k", "10000", f"{BRIEF_MS}ms"]] * (len(hits) - 1)
     yield "10,000 hits that leave together", [*brief, log[0], PAUSE, *log[1:]]
 
-    for width in (36, 256):
-        names = [f"{holder:0{width}}" for holder in holders]
-        lock: list[Call] = [["RL.LOCK", "k", name, "1h", "SHARED", "ID", name] for name in names]
-        after: list[Call] = [
-            ["RL.LOCK", "k", "w", "1h"],
-            ["RL.EXTEND", "k", names[-1], "2h"],
-            ["RL.RELEASE", "k", names[0]],
-        ]
-        yield f"4,096 holders, owners and ids of {width} bytes", [*lock, info, *after]
+    names = [f"{holder:0256}" for holder in holders]
+    lock: list[Call] = [["RL.LOCK", "k", name, "1h", "SHARED", "ID", name] for name in names]
+    after: list[Call] = [
+        ["RL.LOCK", "k", "w", "1h"],
+        ["RL.EXTEND", "k", names[-1], "2h"],
+        ["RL.RELEASE", "k", names[0]],
+    ]
+    yield "4,096 holders, owners and ids of 256 bytes", [*lock, info, *after]
+
+    # Each key is admitted once and then refused.
+    refusals: list[Call] = [["RL.FIXED", f"{hit:0256}", "1", "1h"] for hit in hits for _ in range(2)]
+    yield "`RL.TOP COUNT 100`, after refusals at 10,000 keys", [*refusals, ["RL.TOP", "COUNT", "100"]]
 
     names = [f"{hold:0256}" for hold in holds]
     lock = [["RL.LOCK", "k", "o", "1h", "ID", name] for name in names]
@@ -56,12 +65,45 @@ def durations_us(driver: Driver, calls: list[Call]) -> list[int]:
     """By the slow log, which is set to take every call."""
     driver.run("FLUSHALL")
     durations: list[int] = []
-    for call in calls:
-        if call is PAUSE:
+    for is_pause, part in itertools.groupby(calls, lambda call: call is PAUSE):
+        if is_pause:
             time.sleep(BRIEF_MS / 1_000)
         else:
-            durations.append(driver.send([call, ["SLOWLOG", "GET", "1"]])[1][0][2])
+            replies = driver.send([sent for call in part for sent in (call, ["SLOWLOG", "GET", "1"])])
+            durations.extend(entries[0][2] for entries in replies[1::2])
     return durations
+
+
+def slowest_us(driver: Driver, calls: list[Call]) -> int:
+    """Looks each call up by its name, since the waiters that it serves are in the slow log too."""
+    durations: list[int] = []
+    for call in calls:
+        entries = driver.send([["SLOWLOG", "RESET"], call, ["SLOWLOG", "GET", "-1"]])[2]
+        durations.append(next(entry[2] for entry in entries if entry[3][0].decode() == call[0]))
+    return max(durations)
+
+
+def at_full_queues_us(driver: Driver, shrink: int) -> Iterator[tuple[str, int]]:
+    waiters = 5_000 // shrink
+    lock = "RL.LOCK k {waiter} 1h WAIT 1h"
+    limited = f"RL.FIXED k {waiters} 1h WAIT 2h"
+    reserve = f"RL.RESERVE r 1h k 'FIXED {waiters} 1h COST {waiters}'"
+    for name, first, waits, last in [
+        ("5,000 waiters, and a release serves one", "RL.LOCK k o 1h", lock, "RL.RELEASE k o"),
+        ("5,000 waiters, and a refund serves one", reserve, limited, f"RL.SETTLE r k {waiters - 1}"),
+        ("5,000 waiters, and a refund serves all", reserve, limited, "RL.SETTLE r k 0"),
+    ]:
+        driver.send([["FLUSHALL"], words(first)])
+        with waiting(driver, [words(waits, waiter=waiter) for waiter in range(waiters)]):
+            yield name, slowest_us(driver, [["RL.INFO", "k"], words(last)])
+
+
+def scans_us(driver: Driver, shrink: int) -> Iterator[tuple[str, int]]:
+    logs = [["RL.SLIDE", "k", "10000", f"{HOUR_MS + hit}ms"] for hit in range(10_000 // shrink)]
+    locks = [["RL.LOCK", "k", f"{holder:036}", "1h", "SHARED"] for holder in range(4_096 // shrink)]
+    for name, fill in [("logs of 10,000 hits", logs), ("locks of 4,096 holders", locks)]:
+        driver.send([["FLUSHALL"], *fill, *(["COPY", "k", f"k{copy}"] for copy in range(50))])
+        yield f"`RL.SCAN` at its default `COUNT`, over {name}", slowest_us(driver, [["RL.SCAN", "0"]])
 
 
 def large_write_us(driver: Driver, before: Call, call: Call) -> float:
@@ -73,22 +115,36 @@ def large_write_us(driver: Driver, before: Call, call: Call) -> float:
     return meter() - start_us
 
 
+def slowest_calls_us(driver: Driver, plan: Plan) -> dict[str, float]:
+    shrink, repeats = (64, 1) if plan.is_quick else (1, 3)
+    slowest: dict[str, float] = {}
+    for name, calls in scenarios(shrink):
+        runs = [durations_us(driver, calls) for _ in range(repeats)]
+        slowest[name] = max(map(statistics.median, zip(*runs, strict=True)))
+    tries = [dict([*at_full_queues_us(driver, shrink), *scans_us(driver, shrink)]) for _ in range(repeats)]
+    return slowest | {name: statistics.median(one[name] for one in tries) for name in tries[0]}
+
+
+def large_writes_us(driver: Driver, plan: Plan) -> list[float]:
+    claim, result = ["RL.IDEM", "k", "1h", "OWNER", "o"], b"r" * (8 << 20)
+    writes: list[Call] = [["SET", "k", result, "EX", "3600"], ["RL.COMMIT", "k", "o", "RESULT", result]]
+    runs = [
+        [large_write_us(driver, claim, call) for call in writes] for _ in range(1 if plan.is_quick else 15)
+    ]
+    return [statistics.median(spent) for spent in zip(*runs, strict=True)]
+
+
 def largest_table(plan: Plan) -> Table:
-    table = Table("largest", ["State", *(f"{name}, µs" for name in plan.programs)])
-    cells: dict[str, list[float]] = {}
+    cells: defaultdict[str, list[str]] = defaultdict(list)
     for program in plan.programs.values():
-        with native(program, "slowlog-log-slower-than 0") as driver:
-            for name, calls in scenarios(shrink=32 if plan.is_quick else 1):
-                runs = [durations_us(driver, calls) for _ in range(1 if plan.is_quick else 3)]
-                cells.setdefault(name, []).append(max(map(statistics.median, zip(*runs, strict=True))))
+        with native(program, "slowlog-log-slower-than 0", "slowlog-max-len 10000") as driver:
+            for name, us in slowest_calls_us(driver, plan).items():
+                cells[name].append(marked(f"{us:,.0f}", us > MOST_US))
         with native(program) as driver:
-            claim, result = ["RL.IDEM", "k", "1h", "OWNER", "o"], b"r" * (8 << 20)
-            writes: dict[str, Call] = {
-                "`SET` of 8 MiB": ["SET", "k", result, "EX", "3600"],
-                "`RL.COMMIT` of 8 MiB": ["RL.COMMIT", "k", "o", "RESULT", result],
-            }
-            for name, call in writes.items():
-                spent = [large_write_us(driver, claim, call) for _ in range(plan.repeats * 3)]
-                cells.setdefault(name, []).append(statistics.median(spent))
-    table.rows = [[name, *(f"{us:,.0f}" for us in row)] for name, row in cells.items()]
-    return table
+            set_us, commit_us = large_writes_us(driver, plan)
+        cells["`SET` of 8 MiB"].append(f"{set_us:,.0f}")
+        cells["`RL.COMMIT` of 8 MiB"].append(
+            marked(f"{commit_us:,.0f}", commit_us > MOST_COMMIT_RATIO * set_us)
+        )
+    header = ["State", *(f"{name}, µs" for name in plan.programs)]
+    return Table(header, [[name, *row] for name, row in cells.items()])

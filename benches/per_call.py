@@ -1,110 +1,101 @@
-"""What one call costs the server: instructions, CPU time and replicated bytes."""
+"""The instructions that one call costs the server."""
 
 import statistics
-from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
+import cases
 import servers
-from cases import CASES, KEYS, SET, Case, Effort, full_log, key_name
-from driver import Driver, cpu_us, native, under_callgrind
-from table import Table
+import targets
+from cases import CASES, SET, Case, reset
+from crowd import waiting
+from driver import Call, under_callgrind
+from plan import Plan, side_by_side
+from table import Table, marked
 
-# Of each server, then of each case that it can run.
+# These are by the name of each server, and then by each case that it can run.
 Costs = dict[str, dict[Case, float]]
-LIMITS = [10, 10_000, 10_000_000]
+MOST_GROWTH = 0.03
+MOST_GROWTH_BESIDE_QUEUES = 0.10
+QUEUES = 1_000
+# The long log takes longer than all the others together, and runs the same code as the short one.
+COMPARED = [case for case in CASES if case.is_ours and case is not cases.LONG_LOG]
 
 
-@dataclass(frozen=True)
-class Plan:
-    # The name of each server, and its program.
-    programs: dict[str, str]
-    is_quick: bool
-
-    @property
-    def first_program(self) -> str:
-        return next(iter(self.programs.values()))
-
-    @property
-    def slow_effort(self) -> Effort:
-        return Effort(rounds=1 if self.is_quick else 8, pace_ms=25, is_quick=self.is_quick)
-
-    @property
-    def effort(self) -> Effort:
-        return Effort(rounds=1 if self.is_quick else 8, pace_ms=4, is_quick=self.is_quick)
-
-    @property
-    def repeats(self) -> int:
-        return 1 if self.is_quick else 9
+@cache
+def count_cases(program: str, module: Path, is_quick: bool) -> dict[Case, float]:
+    chosen = CASES if module == servers.MODULE else COMPARED
+    with under_callgrind(program, module=module) as count:
+        costs = {}
+        for case in chosen:
+            if case.runs_on(count.driver) and not (is_quick and case is cases.LONG_LOG):
+                reset(count.driver)
+                costs[case] = case.measure(count.driver, count, is_quick)
+        return costs
 
 
-def runnable(driver: Driver) -> list[Case]:
-    return [case for case in CASES if case.runs_on(driver)]
-
-
-def instructions(plan: Plan) -> Costs:
-    costs: Costs = {}
-    for name, program in plan.programs.items():
-        with under_callgrind(program) as count:
-            costs[name] = {
-                case: case.measure(count.driver, count, plan.slow_effort) for case in runnable(count.driver)
-            }
-    return costs
-
-
-def cpu_times_us(plan: Plan) -> Costs:
-    costs: Costs = {}
-    for name, program in plan.programs.items():
-        with native(program) as driver:
-            cases, meter = runnable(driver), cpu_us(driver.server)
-            # Waking a server costs as much as dozens of calls do.
-            driver.pipeline = KEYS
-            # Taking turns spreads the machine's slow spells over all cases.
-            runs = [[case.measure(driver, meter, plan.effort) for case in cases] for _ in range(plan.repeats)]
-            costs[name] = dict(zip(cases, map(statistics.median, zip(*runs, strict=True)), strict=True))
-    return costs
+def instructions(plan: Plan, module: Path = servers.MODULE) -> Costs:
+    # Each server sleeps for much of its time, while hits leave the full logs.
+    programs = plan.programs.values()
+    costs = side_by_side(lambda program: count_cases(program, module, plan.is_quick), programs, len(programs))
+    return dict(zip(plan.programs, costs, strict=True))
 
 
 def instruction_table(costs: Costs) -> Table:
-    table = Table("instructions", ["Call", *(text for name in costs for text in (name, "x `SET`")), "Target"])
+    table = Table(["Call", *(text for name in costs for text in (name, "x `SET` (target)"))])
+    rows: dict[str, tuple[Case, ...]] = {}
     for case in CASES:
-        row = [case.name]
-        for cost in costs.values():
-            ratio = cost.get(case, 0) / cost[SET]
-            mark = "**" if case.target and ratio > case.target else ""
-            row += [f"{cost[case]:,.0f}", f"{mark}{ratio:.2f}{mark}"] if case in cost else ["", ""]
-        table.rows.append([*row, str(case.target or "")])
+        rows[case.name] = (case,)
+        rows |= {name: pair for name, pair in targets.MEANS.items() if pair[-1] is case}
+    for name, averaged in rows.items():
+        row = [name]
+        for server_name, cost in costs.items():
+            if averaged[0] not in cost:
+                row += ["", ""]
+                continue
+            spent = statistics.mean(cost[case] for case in averaged)
+            ratio, target = round(spent / cost[SET], 2), targets.on(server_name).get(name)
+            judged = f"{marked(f'{ratio:.2f}', ratio > target)} ({target})" if target else f"{ratio:.2f}"
+            row += [f"{spent:,.0f}", judged]
+        table.rows.append(row)
     return table
 
 
-def cpu_table(plan: Plan) -> Table:
-    costs = cpu_times_us(plan)
-    table = Table(
-        "cpu", ["Call", *(text for name in costs for text in (f"{name}, µs", "x `SET`")), "Bytes replicated"]
-    )
-    # Every server replicates the same, and the last runs every case.
-    program = [*plan.programs.values()][-1]
-    with (
-        native(program, "repl-ping-replica-period 3600") as driver,
-        servers.replica_of(driver.server, program),
-    ):
-        for case in runnable(driver):
-            row = [case.name]
-            for cost in costs.values():
-                row += [f"{cost[case]:.2f}", f"{cost[case] / cost[SET]:.2f}"] if case in cost else ["", ""]
-            sent = case.measure(driver, lambda: driver.info("replication", "master_repl_offset"), plan.effort)
-            table.rows.append([*row, f"{sent:.0f}"])
+def growth(before: float, after: float, most: float | None) -> str:
+    share = after / before - 1
+    return marked(f"{share:+.1%}", most is not None and share > most)
+
+
+def baseline_table(plan: Plan) -> Table | None:
+    if plan.baseline is None:
+        return None
+    before, now = instructions(plan, plan.baseline), instructions(plan)
+    table = Table(["Call", *plan.programs])
+    for case in COMPARED:
+        # A refusal has a ceiling of its own.
+        most = None if case in cases.REFUSALS else MOST_GROWTH
+        table.rows.append([case.name, *(growth(before[name][case], now[name][case], most) for name in now)])
     return table
 
 
-def limit_table(plan: Plan) -> Table:
-    limits = LIMITS[:1] if plan.is_quick else LIMITS
-    table = Table("limits", ["Instructions, bytes a key", *(f"Limit {limit:,}" for limit in limits)])
-    with under_callgrind(plan.first_program) as count:
-        for command in ["RL.FIXED", "RL.BUCKET", "RL.SLIDE"]:
-            row = [f"`{command}`"]
-            for limit in limits:
-                tenth = Case(command, f"{command} {{key}} {limit} 1d COST {limit // 10}")
-                case = full_log(limit) if command == "RL.SLIDE" else tenth
-                spent = case.measure(count.driver, count, plan.slow_effort)
-                row.append(f"{spent:,.0f}; {count.driver.run('MEMORY', 'USAGE', key_name(0)):,} B")
-            table.rows.append(row)
-    return table
+def beside_queues_table(plan: Plan) -> Table:
+    keys = [f"queue:{queue}" for queue in range(20 if plan.is_quick else QUEUES)]
+    calls: list[Call] = [["RL.FIXED", key, "1", "1h", "WAIT", "2h"] for key in keys]
+
+    def row(case: Case) -> list[str]:
+        with under_callgrind(plan.first_program, counts_timers=False) as count:
+            alone = case.measure(count.driver, count, plan.is_quick)
+            reset(count.driver)
+            count.driver.send(calls)
+            with waiting(count.driver, calls):
+                beside = case.measure(count.driver, count, plan.is_quick)
+        return [
+            case.name,
+            f"{alone:,.0f}",
+            f"{beside:,.0f}",
+            growth(alone, beside, MOST_GROWTH_BESIDE_QUEUES),
+        ]
+
+    chosen = [cases.FIXED, cases.ALL, cases.BUCKET, cases.REFUSALS[0], cases.LOCK, cases.RELEASE]
+    header = ["Instructions", "No queues", f"{len(keys):,} queues at other keys", "Change"]
+    return Table(header, side_by_side(row, chosen[:2] if plan.is_quick else chosen))

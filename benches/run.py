@@ -2,33 +2,50 @@
 
 import argparse
 import re
+import resource
+import time
 from collections.abc import Callable
+from pathlib import Path
 
 import chart
+import grain
 import largest
-import load
 import locks
+import memory
 import per_call
+import queues
+import rivals
+import semaphores
 import servers
+import workers
 from driver import native
-from per_call import Plan
+from plan import Plan
 from table import Table
 
 PAGE = servers.ROOT / "docs/benchmarks.md"
+# Two crowds of 6,000 can be connected at once. The servers inherit this limit.
+MOST_FILES = 13_000
 
 
 def server_name(program: str) -> str:
     with native(program) as driver:
-        return "Redis " + ".".join(driver.server.info("redis_version").split(".")[:2])
+        valkey = driver.server.info("valkey_version")
+        name, version = ("Valkey", valkey) if valkey else ("Redis", driver.server.info("redis_version"))
+        return f"{name} {'.'.join(version.split('.')[:2])}"
 
 
-def publish(table: Table) -> None:
+def publish(name: str, table: Table) -> None:
     """Replaces the table after its comment."""
-    marker = f"<!-- {table.name} -->\n"
+    marker = f"<!-- {name} -->\n"
     text, found = re.subn(re.escape(marker) + r"(\|.*\n)*", lambda _: f"{marker}{table}\n", PAGE.read_text())
     if found != 1:
-        raise LookupError(f"{PAGE} has no place for {table.name}")
+        raise LookupError(f"{PAGE} has no place for {name}")
     PAGE.write_text(text)
+
+
+def allow_many_connections() -> None:
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, MOST_FILES), most_files))
 
 
 def main() -> None:
@@ -37,31 +54,45 @@ def main() -> None:
         chart.draw(costs, servers.ROOT / ("docs" if options.publish else "target") / "benchmarks.svg")
         return per_call.instruction_table(costs)
 
-    parts: dict[str, Callable[[Plan], Table]] = {
+    parts: dict[str, Callable[[Plan], Table | None]] = {
         "instructions": instructions,
-        "cpu": per_call.cpu_table,
-        "throughput": load.throughput_table,
-        "memory": load.memory_table,
-        "keys": load.key_count_table,
-        "limits": per_call.limit_table,
-        "largest": largest.largest_table,
+        "baseline": per_call.baseline_table,
+        "rivals": rivals.rival_table,
+        "memory": memory.memory_table,
+        "grain": grain.grain_table,
+        "workers": workers.worker_table,
+        "grants": queues.grant_table,
+        "beside-queues": per_call.beside_queues_table,
+        "idle": queues.idle_table,
         "fairness": locks.fairness_table,
-        "hand-off": locks.hand_off_table,
+        "semaphores": semaphores.semaphore_table,
+        "readers": semaphores.reader_table,
+        "largest": largest.largest_table,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", nargs="+", help="the servers to measure, oldest first")
     parser.add_argument("--only", action="append", choices=parts, help="a table to make; all by default")
+    parser.add_argument("--baseline", type=Path, help="the module of 0.1.0, for the table of that name")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--quick", action="store_true", help="only show that it runs; the figures mean little")
     mode.add_argument("--publish", action="store_true", help="write the tables and the chart into docs/")
     options = parser.parse_args()
 
-    plan = Plan({server_name(program): program for program in options.programs}, options.quick)
+    baseline = options.baseline and options.baseline.resolve()
+    if baseline and not baseline.is_file():
+        parser.error(f"--baseline: {baseline} is not a file")
+
+    allow_many_connections()
+    plan = Plan({server_name(program): program for program in options.programs}, options.quick, baseline)
     for name in options.only or parts:
+        start_s = time.monotonic()
         table = parts[name](plan)
-        print(f"\n{name}\n\n{table}", flush=True)
+        if table is None:
+            print(f"\n{name} is left as it is, since it needs --baseline", flush=True)
+            continue
+        print(f"\n{name}, in {time.monotonic() - start_s:.0f} s\n\n{table}", flush=True)
         if options.publish:
-            publish(table)
+            publish(name, table)
 
 
 if __name__ == "__main__":
