@@ -3,11 +3,14 @@ import time
 import flask
 import flask_limiter
 import limits
+import limits.aio.strategies
 import pytest
+import redis
 import servers
 import slowapi
 from fastapi import FastAPI, Request, Response
 from fastapi.testclient import TestClient
+from helpers import result
 
 import redis_rl.limits  # noqa: F401
 
@@ -104,3 +107,70 @@ def test_over_a_unix_socket(scheme):
         limiter, item = limits.strategies.MovingWindowRateLimiter(storage), limits.parse("1/hour")
         assert [limiter.hit(item), limiter.hit(item)] == [True, False]
         assert server.info("cmdstat_rl.slide")["calls"] == 2
+
+
+# Each strategy's key for the limit "3/hour" of ann.
+KEYS = [
+    ("fixed-window", "LIMITS:LIMITER/ann/3/1/hour"),
+    ("moving-window", "LIMITS:rl:LIMITER/ann/3/1/hour"),
+    ("sliding-window-counter", "LIMITS:{LIMITER/ann/3/1/hour}"),
+]
+THREE_AN_HOUR = limits.parse("3/hour")
+
+
+def limiter_of(url, strategy):
+    strategies = limits.aio.strategies if url.startswith("async+") else limits.strategies
+    return strategies.STRATEGIES[strategy](limits.storage.storage_from_string(url))
+
+
+@pytest.mark.parametrize(("strategy", "key"), KEYS)
+@pytest.mark.parametrize("ban", ["10m", "1d"])
+def test_a_ban_refuses_and_the_count_outlasts_it(server, strategy, key, ban):
+    limiter = limiter_of(uri(server), strategy)
+    assert limiter.hit(THREE_AN_HOUR, "ann")
+    banned_s = server.run("RL.BAN", key, ban) / 1_000
+    assert not limiter.test(THREE_AN_HOUR, "ann") and not limiter.hit(THREE_AN_HOUR, "ann")
+    reset_at, remaining = limiter.get_window_stats(THREE_AN_HOUR, "ann")
+    assert remaining == 0
+    if strategy != "sliding-window-counter":
+        assert reset_at > time.time() + banned_s - 100
+    server.run("RL.UNBAN", key)
+    # The fixed window of `limits` counts refused hits too.
+    left = 1 if strategy == "fixed-window" else 2
+    assert sum(limiter.hit(THREE_AN_HOUR, "ann") for _ in range(9)) == left
+
+
+@pytest.mark.parametrize(("strategy", "key"), KEYS)
+@pytest.mark.parametrize("override", [0, 2, 3, 6])
+def test_only_the_moving_window_follows_an_override(server, strategy, key, override):
+    limiter = limiter_of(uri(server), strategy)
+    server.run("RL.OVERRIDE", key, override, "30d")
+    limit = override if strategy == "moving-window" else 3
+    for used in range(9):
+        reset_at, remaining = limiter.get_window_stats(THREE_AN_HOUR, "ann")
+        assert remaining == max(limit - used, 0) and reset_at < time.time() + 7_201
+        assert limiter.test(THREE_AN_HOUR, "ann") == limiter.hit(THREE_AN_HOUR, "ann") == (used < limit)
+
+
+def test_costs_that_only_lua_takes_do_not_raise_under_an_override(server):
+    limiter = limiter_of(uri(server), "fixed-window")
+    server.run("RL.OVERRIDE", KEYS[0][1], 9, "1d")
+    hits = [limiter.hit(THREE_AN_HOUR, "ann", cost=cost) for cost in (2, -2, 2**60)]
+    assert hits == [True, True, False]
+
+
+@pytest.mark.parametrize(("strategy", "key"), KEYS)
+@pytest.mark.parametrize("scheme", ["async+redis+rl", "redis+rl+cluster", "async+redis+rl+cluster"])
+async def test_the_async_and_cluster_forms(server, cluster, scheme, strategy, key):
+    nodes = cluster if "cluster" in scheme else [server]
+    limiter = limiter_of(f"{scheme}://127.0.0.1:{nodes[0].port}", strategy)
+    for who in ["ann", "bob", "cy", "di"]:
+        assert [await result(limiter.hit(THREE_AN_HOUR, who)) for _ in range(4)] == [True] * 3 + [False]
+    await result(limiter.clear(THREE_AN_HOUR, "ann"))
+    assert (await result(limiter.get_window_stats(THREE_AN_HOUR, "ann"))).remaining == 3
+    client = (redis.RedisCluster if "cluster" in scheme else redis.Redis).from_url(nodes[0].url)
+    client.execute_command("RL.BAN", key, "1h")
+    assert not await result(limiter.hit(THREE_AN_HOUR, "ann"))
+    assert (await result(limiter.get_window_stats(THREE_AN_HOUR, "ann"))).remaining == 0
+    await result(limiter.storage.reset())
+    assert sum(node.run("DBSIZE") for node in nodes) == 0
