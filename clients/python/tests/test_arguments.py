@@ -55,7 +55,7 @@ NOT_DURATIONS = [
         "1m1m",
     ],
     *["1.5h30m", "1:30", "\u0661", "1M", "1 M", "1h30M", "P1M", "1mo", "1 month", "1y", "P1Y"],
-    *["0", "0s", "-1", "-1s", "1s ago", "-PT1S", "0.5ms", "999us", "0.0001", "3651d", "9" * 400],
+    *["0", "0s", "-1", "-1s", "1s ago", "-PT1S", "3651d", "9" * 400],
 ]
 
 
@@ -109,3 +109,23 @@ def test_an_endless_or_negative_time_is_named_in_an_error(rl):
     for wait in [-1, math.nan, timedelta(seconds=-1)]:
         with pytest.raises(ValueError, match="wait must be"):
             rl.try_lock("k", "ann", 60, id="1", wait=wait)
+
+
+@pytest.mark.parametrize("tiny", [0.0004, 1e-9, timedelta(microseconds=30), "0.5ms", "0.0001"])
+def test_a_lease_or_a_wait_under_a_millisecond_is_rounded_up(rl, tiny):
+    with rl.page("p", 1, 0, 60, max_limit=1), rl.lock("held", wait=tiny):
+        assert not rl.try_lock("held", "rival", 60, id="1", wait=tiny)
+    assert duration(rl.lock("k", lease=tiny)._lease_s) == "1ms"
+
+
+@pytest.mark.parametrize("tiny", [0.0004, 1e-9, timedelta(microseconds=30)])
+def test_a_window_under_a_millisecond_is_rounded_up(rl, tiny):
+    assert rl.fixed("k", 1, tiny).reset_after_ms == 1
+    assert rl.try_lock("l", "ann", tiny, id="1", wait=-tiny).lease_ms == 1
+
+
+@pytest.mark.parametrize("times", [{"lease": 0}, {"lease": -1}, {"lease": "3651d"}, {"wait": -1}])
+def test_a_time_out_of_range_is_caught_as_an_error_of_the_server(rl, times):
+    for make_block in [lambda: rl.lock("k", **times), lambda: rl.once("k", 60, **times)]:
+        with pytest.raises(redis.ResponseError, match=f"{next(iter(times))} must be"), make_block():
+            pytest.fail("it ran")

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from datetime import timedelta
 
@@ -5,6 +6,7 @@ import pytest
 import redis
 import redis.asyncio
 from helpers import result
+from servers import eventually
 
 from redis_rl import RL, AsyncRL, IdemReply, LimitReply, LockReply, PageReply, ThrottleReply
 
@@ -26,6 +28,9 @@ async def test_every_command_on_every_client(
 
     assert await result(rl.fixed("f", 2, 10, cost=2)) == LimitReply(True, 2, 0, 0, 10_000)
     assert not await result(rl.fixed("f", 2, 10, ban="1h"))
+    await result(client.execute_command("RL.OVERRIDE", "f", 7, "1d"))
+    state = await result(rl.info("f"))
+    assert (state["kind"], state["used"], state["override"]["limit"], state["waiters"]) == ("ban", 2, 7, [])
     assert await result(rl.fixed("day", 1, "1mo", align="Asia/Tokyo", force=True, cost=5))
     assert await result(rl.slide("s", 2, timedelta(minutes=1))) == LimitReply(True, 2, 1, 0, 60_000)
     assert (await result(rl.slide("s", 2, 60, cost=3, peek=True))).retry_after_ms == -1
@@ -87,3 +92,15 @@ def test_mistakes_are_named(rl, server):
         pass
     with rl.lock("k") as lock, pytest.raises(RuntimeError, match="entered once"), lock:
         pass
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_info_lists_the_waiters(server, protocol):
+    rl = RL(redis.Redis.from_url(server.url, protocol=protocol), when_down="refuse")
+    rl.try_lock("k", "ann", "1h", id="1")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(rl.try_lock, "k", "bob", 60, id="1", wait=60)
+        eventually("it waits", lambda: rl.info("k")["waiting"])
+        [waiter] = rl.info("k")["waiters"]
+        rl.release("k", "ann")
+    assert (waiter["owner"], set(waiter)) == ("bob", {"owner", "client_id", "waited_ms"})

@@ -33,10 +33,13 @@ def _limit_reply(reply: list[Any]) -> LimitReply:
 def _fields(reply: Any) -> dict[str, Any]:
     """A map of RL.INFO, which under RESP2 is a flat list."""
     pairs = reply.items() if isinstance(reply, dict) else zip(reply[::2], reply[1::2], strict=True)
-    return {name.decode(): _field(value) for name, value in pairs}
+    return {name.decode(): _field(name, value) for name, value in pairs}
 
 
-def _field(value: Any) -> Any:
+def _field(name: bytes, value: Any) -> Any:
+    # Under RESP2 only its name tells a map from a list of maps.
+    if name == b"override":
+        return _fields(value)
     if isinstance(value, list):
         return [_fields(item) for item in value]
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value

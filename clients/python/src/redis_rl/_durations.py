@@ -8,6 +8,8 @@ import re
 from datetime import timedelta
 from fractions import Fraction
 
+from redis import ResponseError
+
 # Seconds, a timedelta, or text as the module takes it: "250ms", "1h30m", "PT1M".
 Duration = float | timedelta | str
 
@@ -46,6 +48,10 @@ _FORMS = {
 }
 
 
+class OutOfRange(ValueError, ResponseError):
+    """It is raised before anything is sent, and can still be caught as the server's error would be."""
+
+
 def _read_seconds(text: str) -> float:
     for form, units_ns in _FORMS.items():
         if (found := re.fullmatch(form, text, re.ASCII | re.IGNORECASE)) and any(found.groups()):
@@ -64,17 +70,18 @@ def _seconds(span: Duration) -> float:
 
 def lease_seconds(lease: Duration) -> float:
     lease_s = _seconds(lease)
-    if not SHORTEST_S <= round(lease_s, 6) <= LONGEST_S:
-        raise ValueError(f"lease must be from 1ms to 3650d, not {lease!r}")
-    return lease_s
+    if not 0 < lease_s <= LONGEST_S:
+        raise OutOfRange(f"lease must be above 0 and at most 3650d, not {lease!r}")
+    return max(lease_s, SHORTEST_S)
 
 
 def wait_seconds(wait: Duration | None) -> float:
     """Infinity becomes the longest wait that the module takes."""
     wait_s = _seconds(wait or 0)
-    if not wait_s >= 0:
-        raise ValueError(f"wait must be 0 or more, not {wait!r}")
-    return min(wait_s, LONGEST_S)
+    # The time that is left of a deadline can be just below 0, which rounds up to it.
+    if not wait_s > -SHORTEST_S:
+        raise OutOfRange(f"wait must be 0 or more, not {wait!r}")
+    return min(max(wait_s, 0), LONGEST_S)
 
 
 def duration(span: Duration | None) -> str | None:
@@ -83,6 +90,6 @@ def duration(span: Duration | None) -> str | None:
         return span
     span_ms = _seconds(span) * 1_000
     if not math.isfinite(span_ms):
-        raise ValueError(f"only a wait can be endless; a duration must be at most 3650d, not {span!r}")
+        raise OutOfRange(f"only a wait can be endless; a duration must be at most 3650d, not {span!r}")
     # Rounding first keeps 0.1 + 0.2 from becoming 301 ms.
-    return f"{math.ceil(round(span_ms, 3))}ms"
+    return f"{1 if 0 < span_ms < 1 else math.ceil(round(span_ms, 3))}ms"
