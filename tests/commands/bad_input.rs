@@ -2,9 +2,9 @@ use crate::ONE_OF_EACH;
 use crate::support::*;
 
 /// Valid calls, on the key `k`, that use every argument.
-const CALLS: [&str; 14] = [
+const CALLS: [&str; 17] = [
     "RL.FIXED k 5 1h COST 1 BAN 1m ALIGN UTC FORCE",
-    "RL.SLIDE k 5 1h COST 1 BAN 1m",
+    "RL.SLIDE k 5 1h COST 1 BAN 1m GRAIN 1s SHADOW",
     "RL.BUCKET k 5 1h COST 1 BURST 5 MAXDELAY 0",
     "RL.ALL k 'FIXED 5 1h'",
     "RL.RESERVE k 1h other 'FIXED 5 1h'",
@@ -17,6 +17,17 @@ const CALLS: [&str; 14] = [
     "RL.COMMIT k name RESULT name",
     "CL.THROTTLE k 5 1 60 1",
     "RL.INFO k",
+    "RL.BAN k 1h",
+    "RL.UNBAN k",
+    "RL.OVERRIDE k 5 1h",
+];
+/// These are more valid calls, which have no key or only another form.
+const OTHER_CALLS: [&str; 5] = [
+    "RL.OVERRIDE k OFF",
+    "RL.COMMIT k name ROWS 1",
+    "RL.TOP COUNT 5 SHADOW",
+    "RL.SCAN 0 MATCH name COUNT 5 KIND idem STATUS done",
+    "RL.HELP fixed",
 ];
 
 #[test]
@@ -35,11 +46,15 @@ fn junk_in_any_position_is_an_error_unless_bytes_belong_there() {
         "一分钟".as_bytes(),
         b"%s%n",
     ];
-    for call in CALLS {
+    for call in CALLS.into_iter().chain(OTHER_CALLS) {
         let words = shlex::split(call).unwrap();
         for (position, junk) in (1..words.len()).flat_map(|position| junk.map(|junk| (position, junk))) {
             let mut args: Vec<&[u8]> = words.iter().map(String::as_bytes).collect();
             args[position] = junk;
+            // A cursor is any number of 64 bits.
+            if words[0] == "RL.SCAN" && position == 1 && junk == b"9007199254740992" {
+                continue;
+            }
             let reply = client.run_bytes(&args);
             if ["k", "other", "name"].contains(&&*words[position]) {
                 assert!(!reply.is("-"), "{call} at {position}: {reply}");
@@ -83,6 +98,32 @@ fn an_error_names_the_argument_and_what_was_expected() {
         RL.IDEM k 1 OWNER a PEEK => -ERR PEEK and OWNER cannot be used together
         RL.PAGE k 0 0 1 => -ERR limit must be a whole number from 1
         RL.PAGE k 1 0 1 LEASE 1 => -ERR LEASE needs OWNER
+        RL.BAN k => -ERR wrong number of arguments
+        RL.BAN k 0 => -ERR duration must be from 1ms to 3650d
+        RL.UNBAN k 1h => -ERR wrong number of arguments
+        RL.OVERRIDE k 5 => -ERR duration needs a value
+        RL.OVERRIDE k 5 0 => -ERR duration must be from 1ms to 3650d
+        RL.OVERRIDE k 1h 5 => -ERR limit must be a whole number
+        RL.OVERRIDE k OFF 1h => -ERR
+        RL.OVERRIDE k 5 1h 1h => -ERR
+        RL.FIXED k 5 1h SHADOW FORCE => -ERR SHADOW and FORCE cannot be used together
+        RL.FIXED k 5 1h SHADOW WAIT 1 => -ERR WAIT and SHADOW cannot be used together
+        RL.BUCKET k 5 1h SHADOW MAXDELAY 0 => -ERR SHADOW and MAXDELAY cannot be used together
+        RL.RESERVE r 1h k 'LOCK 1h SHADOW' => -ERR rule 1: unknown option 'SHADOW'
+        RL.SLIDE k 5 1m GRAIN 61s => -ERR GRAIN must
+        RL.SLIDE k 5 1m GRAIN 0 => -ERR GRAIN must
+        RL.FIXED k 5 1m GRAIN 1s => -ERR unknown option 'GRAIN'
+        RL.COMMIT k a ROWS 1 RESULT x => -ERR RESULT and ROWS cannot be used together
+        RL.TOP COUNT 0 => -ERR COUNT must be a whole number from 1 to 100
+        RL.TOP COUNT 101 => -ERR COUNT must be a whole number from 1 to 100
+        RL.TOP 5 => -ERR unknown option '5'; expected COUNT
+        RL.SCAN '' => -ERR cursor must be 0, or what the last call gave
+        RL.SCAN 0 COUNT 1001 => -ERR COUNT must be a whole number from 1 to 1000
+        RL.SCAN 0 MATCH => -ERR MATCH needs a value
+        RL.SCAN 0 KIND locks => -ERR KIND must be
+        RL.SCAN 0 STATUS new => -ERR STATUS must be
+        RL.HELP get => -ERR command must be one that RL.HELP lists
+        RL.HELP fixed slide => -ERR
         DBSIZE => 0",
     );
 }
@@ -101,6 +142,7 @@ fn a_key_of_another_type_or_command_is_left_alone() {
     ]);
     client.expect("CL.THROTTLE throttle 5 1 3600", "0 ...");
     let (leases, before) = ("lock idem page", client.run("DEBUG DIGEST"));
+    let limiters = "fixed slide bucket ban";
     let own_keys = [
         "fixed ban",
         "slide ban",
@@ -116,6 +158,9 @@ fn a_key_of_another_type_or_command_is_left_alone() {
         "idem page",
         "throttle",
         "fixed slide bucket ban receipt lock idem page throttle",
+        limiters,
+        limiters,
+        limiters,
     ];
     for (call, own_keys) in CALLS.iter().zip(own_keys) {
         for key in client.run("KEYS *").to_string().split(' ').filter(|key| !own_keys.contains(key)) {

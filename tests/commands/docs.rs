@@ -28,8 +28,8 @@ fn varies(command: &str, reply: &str, index: usize) -> bool {
         "RL.LOCK" => index % 2 == 1,
         "RL.IDEM" => index == 3,
         "RL.PAGE" => index >= 4,
-        "RL.EXTEND" => true,
-        "RL.INFO" => {
+        "RL.EXTEND" | "RL.BAN" => true,
+        "RL.INFO" | "RL.SCAN" => {
             index > 0 && (elements[index - 1].ends_with("_ms\"") || elements[index - 1] == "\"fence\"")
         }
         _ => false,
@@ -56,33 +56,41 @@ fn agrees(command: &str, shown_reply: &str, got: &str) -> bool {
     shown.len() == got.len() && (0..shown.len()).all(same)
 }
 
+/// Runs an example, whose lines are a `> command` and its reply in turn, on a server without keys or refusals.
+pub fn assert_answers_as_shown(server: &Server, lines: &[&str], source: &str) {
+    let commands: Vec<&str> =
+        lines.iter().step_by(2).map(|line| line.strip_prefix("> ").expect(line)).collect();
+    // Only a new server has forgotten the refusals of earlier examples.
+    let fresh = commands.iter().any(|command| command.starts_with("RL.TOP")).then(|| Server::with_module(""));
+    let server = fresh.as_ref().unwrap_or(server);
+    server.client().expect("FLUSHALL", "OK");
+    let mut cli = Command::new("redis-cli");
+    cli.args(["--json", "-p", &server.port.to_string()]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut cli = cli.spawn().unwrap();
+    writeln!(cli.stdin.take().unwrap(), "{}", commands.join("\n")).unwrap();
+    let output = String::from_utf8(cli.wait_with_output().unwrap().stdout).unwrap();
+    assert_eq!(output.lines().count() * 2, lines.len(), "{source}: {output}");
+    for ((command, shown), got) in commands.iter().zip(lines.iter().skip(1).step_by(2)).zip(output.lines()) {
+        let shown = shown.split("  #").next().unwrap().trim_end();
+        // A reply that is cut short with `...` shows only its start.
+        let is_start = shown.split_once("...").is_some_and(|(start, _)| got.starts_with(start));
+        assert!(is_start || agrees(command, shown, got), "{source}: {command}\nshown {shown}\n  got {got}");
+    }
+}
+
 #[test]
 fn every_example_answers_as_shown() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
     let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let (server, mut client) = start_with("rl.cl-throttle yes");
+    let server = Server::with_module("rl.cl-throttle yes");
     let mut checked = 0;
     for page in
         pages.filter(|page| page.extension().is_some_and(|end| end == "md")).chain([root.join("README.md")])
     {
         for block in fs::read_to_string(&page).unwrap().split("```console\n").skip(1) {
             let lines: Vec<&str> = block.lines().take_while(|line| *line != "```").collect();
-            let commands: Vec<&str> =
-                lines.iter().step_by(2).map(|line| line.strip_prefix("> ").expect(line)).collect();
-            client.expect("FLUSHALL", "OK");
-            let mut cli = Command::new("redis-cli");
-            cli.args(["--json", "-p", &server.port.to_string()]).stdin(Stdio::piped()).stdout(Stdio::piped());
-            let mut cli = cli.spawn().unwrap();
-            writeln!(cli.stdin.take().unwrap(), "{}", commands.join("\n")).unwrap();
-            let output = String::from_utf8(cli.wait_with_output().unwrap().stdout).unwrap();
-            assert_eq!(output.lines().count() * 2, lines.len(), "{page:?}: {output}");
-            for ((command, shown), got) in
-                commands.iter().zip(lines.iter().skip(1).step_by(2)).zip(output.lines())
-            {
-                let shown = shown.split("  #").next().unwrap().trim_end();
-                assert!(agrees(command, shown, got), "{page:?}: {command}\nshown {shown}\n  got {got}");
-                checked += 1;
-            }
+            assert_answers_as_shown(&server, &lines, &page.to_string_lossy());
+            checked += lines.len() / 2;
         }
     }
     assert!(checked > 50, "only {checked} examples were found");

@@ -120,6 +120,12 @@ fn every_command_documents_its_options_and_declares_its_keys() {
         ("RL.COMMIT k o", "k", "RESULT ROWS"),
         ("RL.INFO k", "k", ""),
         ("CL.THROTTLE k 1 1 1", "k", ""),
+        ("RL.BAN k 1", "k", ""),
+        ("RL.UNBAN k", "k", ""),
+        ("RL.OVERRIDE k 1 1", "k", "OFF"),
+        ("RL.TOP COUNT 1", "-ERR The command has no key arguments", "COUNT SHADOW"),
+        ("RL.SCAN 0", "-ERR The command has no key arguments", "MATCH COUNT KIND STATUS"),
+        ("RL.HELP fixed", "-ERR The command has no key arguments", ""),
     ] {
         client.expect(&format!("COMMAND GETKEYS {call}"), keys);
         let docs = client.run(&format!("COMMAND DOCS {}", call.split(' ').next().unwrap())).to_string();

@@ -3,13 +3,18 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod access;
 mod admission;
 mod admission_disrupted;
 mod admission_order;
 mod bad_input;
 mod cluster;
 mod concurrency;
+mod controls;
+mod controls_disrupted;
 mod docs;
+mod grain;
+mod help;
 mod limits;
 mod loading;
 mod lock_rules;
@@ -19,7 +24,11 @@ mod persistence;
 mod quotas;
 mod recipes;
 mod replication;
+mod rows;
+mod scan;
+mod shadow;
 mod throttle;
+mod top;
 mod unloading;
 mod waiting;
 mod waiting_disrupted;

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use crate::support::*;
 
 /// A word in lower case stands for one of its choices.
-const CALLS: [&str; 38] = [
+const CALLS: [&str; 50] = [
     "RL.FIXED fixed n span option",
     "RL.FIXED fixed n 1d ALIGN Europe/Berlin option",
     "RL.SLIDE slide 999 span option",
@@ -37,6 +37,18 @@ const CALLS: [&str; 38] = [
     "RL.RELEASE lock name ID name",
     "RL.COMMIT lease name",
     "RL.COMMIT idem name RESULT name",
+    "RL.COMMIT page name ROWS n",
+    "RL.SLIDE slide 999 1h GRAIN span option",
+    "RL.RESERVE receipt span fixed 'FIXED 3 1h SHADOW' slide 'SLIDE 999 1h GRAIN 2ms' bucket 'BUCKET 3 1h SHADOW'",
+    "RL.BAN limiter span",
+    "RL.UNBAN limiter",
+    "RL.UNBAN any",
+    "RL.OVERRIDE limiter n span",
+    "RL.OVERRIDE limiter OFF",
+    "RL.TOP COUNT n",
+    "RL.SCAN n COUNT n",
+    "RL.SCAN 0 MATCH any",
+    "RL.HELP any",
     "RL.INFO any",
     "DEL any",
     "PERSIST any",
@@ -59,9 +71,10 @@ fn random_call(random: &mut Rng) -> Vec<String> {
             "n" => "0|1|1|2|3|5|10|40|10001|9007199254740991",
             "span" => "1ms|3ms|0.02|1h|1h|3650d",
             "pause" => "0|1ms|3ms",
-            "option" => "COST 0|COST 3|COST 9007199254740991 FORCE|PEEK|FORCE|BAN 5ms",
+            "option" => "COST 0|COST 3|COST 9007199254740991 FORCE|PEEK|FORCE|BAN 5ms|SHADOW",
             "name" => "a|b|c",
             "place" => "0|3|4|9|13|20|33|40|64|300",
+            "limiter" => "fixed|slide|bucket",
             "lease" => "lock|idem|page",
             "any" => &KEYS.join("|"),
             _ => {
