@@ -86,9 +86,9 @@ fn changes(stored: Option<Stored>, now: Now) -> Vec<Result<Change>> {
         Receipt::read(stored, now.ms).map(|receipt| receipt.map_or(Change::Keep, |receipt| receipt.write())),
         page::Guard::read(stored, now.ms)
             .and_then(|mut guard| guard.request(&request).map(|_| guard.change())),
-        lock::Lock::read(stored, now).and_then(|mut lock| {
-            lock.acquire(b"a", b"", lock::Terms { lease: SPAN, permits: 2 }, &lock::LastFence::new(0))?;
-            Ok(lock.change())
+        lock::Lock::read(stored, b"a", now).and_then(|mut lock| {
+            lock.acquire(b"", lock::Terms { lease: SPAN, permits: 2 }, &LAST_FENCE)?;
+            lock.change()
         }),
         idem::Idem::read(stored, now.ms).map(|mut idem| {
             idem.claim(b"a", b"", idem::Terms { ttl: SPAN, lease: SPAN, allows_takeover: true });

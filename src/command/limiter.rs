@@ -3,13 +3,13 @@
 use std::convert::identity;
 
 use super::arguments::key_and_words;
-use super::{reply, stats};
+use super::reply;
+use super::stats::{self, Verdicts};
 use crate::core::error::Result;
-use crate::decide::limit::rule::Verdict;
 use crate::decide::limit::text::{self, Family};
 use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
 use crate::server::{Arg, Command, Context};
-use crate::wait::{self, Replying};
+use crate::wait;
 
 const LIMIT: Param = Param::integer(c"limit");
 const WINDOW: Param = Param::text(c"window");
@@ -22,9 +22,16 @@ const WAIT: Param = Param::text(c"wait").after(c"WAIT").optional().since(Release
 const SHADOW: Param = Param::flag(c"shadow", c"SHADOW").optional().since(Release::V0_2);
 
 #[inline(always)]
-fn run(family: Family, ctx: &mut Context, args: &[Arg], reply: fn(Replying, &Verdict)) -> Result<()> {
+fn run(family: Family, ctx: &mut Context, args: &[Arg], counts: &'static Verdicts) -> Result<()> {
     let (key, words) = key_and_words(args)?;
-    wait::admit(ctx, &[key], text::parse(family, words)?, identity, reply)
+    wait::admit(
+        ctx,
+        &[key],
+        text::parse(family, words)?,
+        identity,
+        #[inline(always)]
+        move |to, verdict| reply::verdict(to, counts, verdict),
+    )
 }
 
 pub struct Fixed;
@@ -55,7 +62,7 @@ impl Command for Fixed {
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-        run(Family::Fixed, ctx, args, |to, verdict| reply::verdict(to, &stats::FIXED, verdict))
+        run(Family::Fixed, ctx, args, &stats::FIXED)
     }
 }
 
@@ -82,7 +89,7 @@ impl Command for Slide {
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-        run(Family::Slide, ctx, args, |to, verdict| reply::verdict(to, &stats::SLIDE, verdict))
+        run(Family::Slide, ctx, args, &stats::SLIDE)
     }
 }
 
@@ -109,6 +116,6 @@ impl Command for Bucket {
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-        run(Family::Bucket, ctx, args, |to, verdict| reply::verdict(to, &stats::BUCKET, verdict))
+        run(Family::Bucket, ctx, args, &stats::BUCKET)
     }
 }

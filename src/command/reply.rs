@@ -43,7 +43,7 @@ fn count_by_key(to: Replying, key: Option<&Arg>, verdict: &Verdict) {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn verdict(to: Replying, counts: &Verdicts, verdict: &Verdict) {
     counts.count(verdict.allowed);
     count_by_key(to, to.keys.first(), verdict);

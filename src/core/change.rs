@@ -42,6 +42,11 @@ pub enum Change {
         bytes: Vec<u8>,
         expires_at: Option<UnixMs>,
     },
+    /// Overwrites several parts, each an offset and its bytes. One that starts at the value's end lengthens it.
+    Patches {
+        patches: Vec<(usize, Vec<u8>)>,
+        expires_at: Option<UnixMs>,
+    },
     /// Moves a decimal counter, whose TTL stays.
     Count {
         from: u64,
@@ -61,7 +66,15 @@ impl Change {
             Self::Replace { value } => Some((value.clone(), old_expiry)),
             Self::Patch { offset, bytes, expires_at } => {
                 let mut value = stored?.value.to_vec();
-                value.get_mut(*offset..)?.get_mut(..bytes.len())?.copy_from_slice(bytes);
+                overwrite(&mut value, *offset, bytes)?;
+                Some((value, expires_at.or(old_expiry)))
+            }
+            Self::Patches { patches, expires_at } => {
+                let mut value = stored?.value.to_vec();
+                value.resize(patched_length(value.len(), patches), 0);
+                for (offset, bytes) in patches {
+                    overwrite(&mut value, *offset, bytes)?;
+                }
                 Some((value, expires_at.or(old_expiry)))
             }
             Self::Count { to, .. } => Some((to.to_string().into(), old_expiry)),
@@ -78,4 +91,15 @@ impl Change {
         let value = itoa::Buffer::new().format(number).as_bytes().to_vec();
         Self::Put { value, expires_at }
     }
+}
+
+/// Gives `None` if the bytes do not lie inside the value.
+#[inline]
+pub fn overwrite(value: &mut [u8], offset: usize, bytes: &[u8]) -> Option<()> {
+    value.get_mut(offset..)?.get_mut(..bytes.len()).map(|place| place.copy_from_slice(bytes))
+}
+
+/// Gives the length of a value after `Change::Patches`.
+pub fn patched_length(old_length: usize, patches: &[(usize, Vec<u8>)]) -> usize {
+    patches.iter().map(|(offset, bytes)| offset.saturating_add(bytes.len())).fold(old_length, usize::max)
 }

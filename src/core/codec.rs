@@ -33,12 +33,24 @@ pub enum Kind {
     Page = b'P',
     Idem = b'I',
     Lock = b'L',
+    /// This is a lock with many holders.
+    LockTable = b'T',
 }
 
 impl Kind {
     /// What a value says it is. `None` for a string without the envelope.
     pub fn of(value: &[u8]) -> Option<Self> {
         Self::from_repr(*value.strip_prefix(&MAGIC)?.first()?)
+    }
+
+    /// Says whether a value says that it is of this kind. It is quicker than `of`.
+    #[inline]
+    pub fn is_claimed_by(self, value: &[u8]) -> bool {
+        value.first_chunk() == Some(&[MAGIC[0], MAGIC[1], MAGIC[2], self as u8])
+    }
+
+    pub fn is_lock(self) -> bool {
+        matches!(self, Self::Lock | Self::LockTable)
     }
 
     /// Gives the format version that introduced this kind.
@@ -48,7 +60,7 @@ impl Kind {
             Self::Slide | Self::Bucket | Self::Ban | Self::Receipt | Self::Page | Self::Idem | Self::Lock => {
                 1
             }
-            Self::MixedReceipt | Self::Controlled => 2,
+            Self::MixedReceipt | Self::Controlled | Self::LockTable => 2,
         }
     }
 
@@ -131,7 +143,12 @@ impl<'a> Reader<'a> {
         Ok((Self(fields), envelope.0))
     }
 
-    fn take(&mut self, length: usize) -> Result<&'a [u8]> {
+    /// Reads bytes that have no envelope of their own.
+    pub fn of(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
+    pub fn take(&mut self, length: usize) -> Result<&'a [u8]> {
         let Some((taken, rest)) = self.0.split_at_checked(length) else {
             return Err(Error::Damaged);
         };
@@ -190,6 +207,11 @@ impl<'a> Reader<'a> {
         self.take(length.into())
     }
 
+    /// Counts the bytes that are left.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -243,6 +265,11 @@ impl Writer {
 
     pub fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         self.length(bytes.len()).put(bytes)
+    }
+
+    /// Counts the bytes written so far, with the envelope.
+    pub fn len(&self) -> usize {
+        self.value.len()
     }
 
     /// Ends the fields. A tail may be appended to the result.

@@ -10,3 +10,5 @@ pub mod words;
 
 /// This is the largest integer that JavaScript and Lua read exactly.
 pub const MAX_COUNT: u64 = (1 << 53) - 1;
+/// Most calls have at most this many keys, so lists of that length stay off the heap.
+pub const USUAL_KEYS: usize = 4;

@@ -86,7 +86,7 @@ pub fn describe(stored: Stored, waiters: &Waiters, now: Now) -> Result<Descripti
         }
         Some(Kind::Page) => return Ok(page(&Guard::read(Some(stored), now.ms)?)),
         Some(Kind::Idem) => idem(&Idem::read(Some(stored), now.ms)?, now.ms),
-        Some(Kind::Lock) => lock(&Lock::read(Some(stored), now)?, now.ms),
+        Some(Kind::Lock | Kind::LockTable) => lock(&Lock::read(Some(stored), &[], now)?, now.ms)?,
         Some(Kind::Slide | Kind::Bucket | Kind::Ban | Kind::Controlled) | None => {
             if let Ok(full_at_ns) = throttle::read_full_at_ns(stored.value) {
                 let ttl = now.ms.until(throttle::in_ms(full_at_ns));
@@ -199,8 +199,8 @@ fn idem(idem: &Idem, now: UnixMs) -> Description {
     state(KeyKind::Idem, now.until(record.ends_at()), fields)
 }
 
-fn lock(lock: &Lock, now: UnixMs) -> Description {
-    let holders = list("holders", &lock.holders, |holder| {
+fn lock(lock: &Lock, now: UnixMs) -> Result<Description> {
+    let holders = list("holders", &lock.other_holders(MAX_LISTED)?, |holder| {
         vec![
             text("owner", holder.owner),
             number("fence", holder.fence),
@@ -211,5 +211,6 @@ fn lock(lock: &Lock, now: UnixMs) -> Description {
             number("held_ms", UnixMs(holder.fence / 1_000).until(now).0),
         ]
     });
-    state(KeyKind::Lock, now.until(lock.ends_at()?), [number("holder_count", lock.holders.len()), holders])
+    let totals = lock.totals();
+    Ok(state(KeyKind::Lock, now.until(totals.latest_end), [number("holder_count", totals.holders), holders]))
 }

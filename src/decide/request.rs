@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use crate::core::USUAL_KEYS;
 use crate::core::change::{Change, Stored};
 use crate::core::error::Result;
 use crate::core::time::{Millis, Now, Retry, UnixMs};
@@ -9,13 +10,15 @@ use crate::core::time::{Millis, Now, Retry, UnixMs};
 /// A request holds the parsed arguments of one call. Its keys are numbered from 0, in the call's order.
 pub trait Request {
     type Answer;
+    /// A request with one key has an array of one change, which costs less than a list.
+    type Changes: AsRef<[Change]> + IntoIterator<Item = Change>;
 
     /// Decides the call from the values of its keys. An arriving call and a waiter both run this.
     fn decide<'v>(
         &self,
         stored: &[Option<Stored<'v>>],
         situation: &Situation,
-    ) -> Result<Decision<'v, Self::Answer>>;
+    ) -> Result<Decision<'v, Self::Answer, Self::Changes>>;
 
     /// Says how long after its arrival the caller will still wait for `key`.
     fn wait(&self, key: usize) -> Millis;
@@ -47,23 +50,28 @@ pub struct Caller<'a> {
 }
 
 /// There is one change for each key, in order. Keys beyond the last change stay as they are.
-pub type Changes = SmallVec<[Change; 1]>;
+pub type Changes = SmallVec<[Change; USUAL_KEYS]>;
 
 /// A decision is what a request would answer and write. Nothing has happened until it is applied.
-pub struct Decision<'v, A> {
+pub struct Decision<'v, A, C = Changes> {
     pub answer: A,
     pub outcome: Outcome,
-    pub changes: Changes,
+    pub changes: C,
     /// These stored bytes go out with the answer. A decision that has them changes nothing.
     pub attachment: Option<&'v [u8]>,
 }
 
-impl<A> Decision<'_, A> {
+/// This is the decision of a request that has one key.
+pub type OneKeyDecision<'v, A> = Decision<'v, A, [Change; 1]>;
+
+impl<A> OneKeyDecision<'_, A> {
     #[inline]
     pub fn of_one_key(answer: A, outcome: Outcome, change: Change) -> Self {
-        Self { answer, outcome, changes: Changes::from_buf([change]), attachment: None }
+        Self { answer, outcome, changes: [change], attachment: None }
     }
+}
 
+impl<A> Decision<'_, A> {
     pub fn writes(&self) -> bool {
         self.changes.iter().any(|change| *change != Change::Keep)
     }
@@ -184,10 +192,16 @@ pub struct Mapped<R, F> {
 
 impl<A, R: Request, F: Fn(R::Answer) -> A> Request for Mapped<R, F> {
     type Answer = A;
+    type Changes = Changes;
 
     fn decide<'v>(&self, stored: &[Option<Stored<'v>>], situation: &Situation) -> Result<Decision<'v, A>> {
         let Decision { answer, outcome, changes, attachment } = self.request.decide(stored, situation)?;
-        Ok(Decision { answer: (self.map)(answer), outcome, changes, attachment })
+        Ok(Decision {
+            answer: (self.map)(answer),
+            outcome,
+            changes: changes.into_iter().collect(),
+            attachment,
+        })
     }
 
     fn wait(&self, key: usize) -> Millis {

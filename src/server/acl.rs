@@ -26,7 +26,7 @@ impl Rights {
         unsafe {
             let name = api!(RedisModule_GetCurrentUserName)(ctx.raw);
             if name.is_null() {
-                return Self::OfUser(ptr::null_mut());
+                return Self::Unrestricted;
             }
             let user = api!(RedisModule_GetModuleUserFromUserName)(name);
             api!(RedisModule_FreeString)(ctx.raw, name);

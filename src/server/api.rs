@@ -19,20 +19,12 @@ macro_rules! api {
             // SAFETY: the API table is not written after loading has started.
             unsafe { redis_module::raw::$name }.is_none().then_some(stringify!($name))
         };
-        match redis_module::raw::$name {
-            Some(function) => function,
-            None => $crate::server::api::unchecked(stringify!($name)),
-        }
+        // Every caller is in an `unsafe` block, and runs only after loading has found the function.
+        redis_module::raw::$name.unwrap_unchecked()
     }};
 }
 
 /// Names a function that this crate calls and the server lacks.
 pub(super) fn missing_function() -> Option<&'static str> {
     REQUIRED.iter().filter_map(|if_missing| if_missing()).min()
-}
-
-#[cold]
-#[allow(clippy::panic, reason = "loading has ruled this out, and the guard would make it an error reply")]
-pub(super) fn unchecked(function: &str) -> ! {
-    panic!("the server has no {function}")
 }

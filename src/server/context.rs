@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_int};
 use std::ptr;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use redis_module::raw::{self, RedisModuleCtx};
 
@@ -11,6 +12,11 @@ use crate::core::time::Now;
 const HANDLES_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
 /// All state is in plain keys, so a replica may load new ones beside the old (`repl-diskless-load swapdb`).
 const OPTIONS: u32 = HANDLES_ATOMIC_SLOT_MIGRATION | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD;
+
+/// On Valkey this option makes `RedisModule_Replicate` skip looking the command up. Redis may use the bit otherwise.
+const VALKEY_SKIPS_VALIDATION: u32 = 1 << 4;
+
+static OPTIONS_OF_THIS_SERVER: AtomicU32 = AtomicU32::new(OPTIONS);
 
 /// Anything that can free a key's value takes `&mut self`, which an open key rules out.
 pub struct Context {
@@ -64,6 +70,14 @@ impl Context {
         unsafe { api!(RedisModule_GetContextFlags)(self.raw) as u32 & flag != 0 }
     }
 
+    /// Tells the server what the module can handle. Loading has checked the commands that it replicates.
+    pub(super) fn set_options(&self) {
+        let is_valkey = self.info_field("server", "valkey_version").is_some();
+        OPTIONS_OF_THIS_SERVER
+            .store(if is_valkey { OPTIONS | VALKEY_SKIPS_VALIDATION } else { OPTIONS }, Relaxed);
+        self.signal_on_close(false);
+    }
+
     /// Whether closing a key that was opened to write breaks `WATCH` and invalidates tracking.
     ///
     /// It is on only while a changed key is closed. Signalling by name instead costs Redis 8 a lookup.
@@ -71,7 +85,12 @@ impl Context {
     pub(super) fn signal_on_close(&self, signals: bool) {
         let silence = if signals { 0 } else { raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED };
         // SAFETY: the context is live.
-        unsafe { api!(RedisModule_SetModuleOptions)(self.raw, (silence | OPTIONS) as c_int) }
+        unsafe {
+            api!(RedisModule_SetModuleOptions)(
+                self.raw,
+                (silence | OPTIONS_OF_THIS_SERVER.load(Relaxed)) as c_int,
+            )
+        }
     }
 
     pub fn may_block(&self) -> bool {
@@ -101,6 +120,6 @@ impl Context {
 /// Writes a line to the server's log.
 pub fn warn(message: &str) {
     let line = CString::new(format!("redis-rl: {message}")).unwrap_or_default();
-    // SAFETY: logging takes a null context, and the one argument matches the format.
+    // SAFETY: every server has this function. It takes a null context, and the argument matches the format.
     unsafe { api!(RedisModule_Log)(ptr::null_mut(), c"warning".as_ptr(), c"%s".as_ptr(), line.as_ptr()) }
 }

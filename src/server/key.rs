@@ -8,19 +8,18 @@ use redis_module::raw::{self, RedisModuleKey};
 
 use super::api::OK;
 use super::context::Context;
+use super::neighbours::WITHOUT_EVENTS;
 use super::replicate::Replica;
 use super::string::Arg;
-use crate::core::change::{Change, Stored};
+use crate::core::change::{Change, Stored, overwrite, patched_length};
 use crate::core::error::{Error, Result};
 use crate::core::time::{Now, UnixMs};
 
 const READ: c_int = raw::REDISMODULE_READ as c_int;
 const WRITE: c_int = raw::REDISMODULE_WRITE as c_int;
 /// These modes keep a lookup from touching, counting, announcing or expiring a key. Redis 7.0 has only the first.
-pub(super) const UNNOTICED: c_int = (raw::REDISMODULE_OPEN_KEY_NOTOUCH
-    | raw::REDISMODULE_OPEN_KEY_NONOTIFY
-    | raw::REDISMODULE_OPEN_KEY_NOSTATS
-    | raw::REDISMODULE_OPEN_KEY_NOEXPIRE) as c_int;
+pub(super) const UNNOTICED: c_int =
+    (raw::REDISMODULE_OPEN_KEY_NOTOUCH | raw::REDISMODULE_OPEN_KEY_NOSTATS) as c_int | WITHOUT_EVENTS;
 
 /// The server doubles the room of a value that grows. Up to here it is left for the next change.
 const ROOMY_VALUE_BYTES: usize = 256;
@@ -113,6 +112,11 @@ impl<'a> Key<'a> {
     #[inline(always)]
     pub(super) fn open_to_write(ctx: &'a Context, name: Arg<'a>, now: Now) -> Result<Self> {
         Self::open(ctx, name, READ | WRITE, now)
+    }
+
+    #[inline]
+    pub(super) fn open_without_events(ctx: &'a Context, name: Arg<'a>, now: Now) -> Result<Self> {
+        Self::open(ctx, name, READ | WRITE | WITHOUT_EVENTS, now)
     }
 
     #[inline(always)]
@@ -216,8 +220,7 @@ impl<'a> Key<'a> {
             }
             Change::Patch { offset, ref bytes, expires_at } => {
                 let value = self.value_mut();
-                let place = value.get_mut(offset..).and_then(|rest| rest.get_mut(..bytes.len()));
-                place.ok_or(Error::Damaged)?.copy_from_slice(bytes);
+                overwrite(value, offset, bytes).ok_or(Error::Damaged)?;
                 if expires_at.is_some() && old_length <= SHORT_VALUE_BYTES {
                     replica.set(value, expires_at);
                 } else {
@@ -226,6 +229,7 @@ impl<'a> Key<'a> {
                 }
                 expires_at.inspect(|expires_at| self.expire(*expires_at));
             }
+            Change::Patches { ref patches, expires_at } => self.patch(patches, expires_at, old_length)?,
             Change::Count { from, to } => {
                 let mut buffer = itoa::Buffer::new();
                 let digits = buffer.format(to).as_bytes();
@@ -264,6 +268,26 @@ impl<'a> Key<'a> {
             _ => replica.set(value, Some(expires_at)),
         }
         self.expire(expires_at);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn patch(
+        &mut self,
+        patches: &[(usize, Vec<u8>)],
+        expires_at: Option<UnixMs>,
+        old_length: usize,
+    ) -> Result<()> {
+        let replica = Replica::of(self.ctx, self.name);
+        let value = self.resize(patched_length(old_length, patches), old_length, false)?;
+        for (offset, bytes) in patches {
+            overwrite(value, *offset, bytes).ok_or(Error::Damaged)?;
+            replica.set_range(*offset, bytes);
+        }
+        if let Some(expires_at) = expires_at {
+            self.expire(expires_at);
+            replica.expire(expires_at);
+        }
         Ok(())
     }
 

@@ -3,26 +3,32 @@
 //! A keyspace event runs other modules' code, which may write or delete any key. The server sends one
 //! when a lookup misses and when a key is created, so no value may be held open across either.
 
+use std::mem;
+
 use smallvec::SmallVec;
 
 use super::context::Context;
 use super::key::{Event, Key, OpenKeys};
+use super::neighbours;
 use super::string::Arg;
+use crate::core::USUAL_KEYS;
 use crate::core::change::{Change, Stored};
 use crate::core::error::{Error, Quoted, Result};
 use crate::core::time::Now;
 
 struct Member<'a> {
     name: Arg<'a>,
+    name_bytes: &'a [u8],
     is_missing: bool,
     /// Only a key that exists is held open.
     key: Option<Key<'a>>,
     event: Option<Event>,
 }
 
+/// A key set holds the open keys of one call.
 pub struct KeySet<'a> {
     ctx: &'a Context,
-    members: Vec<Member<'a>>,
+    members: SmallVec<[Member<'a>; USUAL_KEYS]>,
     now: Now,
 }
 
@@ -30,42 +36,43 @@ impl Context {
     /// Two handles on one key would dangle, so the names must differ.
     #[inline(always)]
     pub fn open_all<'a>(&'a mut self, names: impl Iterator<Item = Arg<'a>>, now: Now) -> Result<KeySet<'a>> {
-        let mut members: Vec<Member> = Vec::with_capacity(names.size_hint().0);
+        let mut set = KeySet { ctx: self, members: SmallVec::new(), now };
         for name in names {
-            let bytes = name.bytes();
-            if members.iter().any(|member| member.name.bytes() == bytes) {
-                return Err(Error::invalid(format_args!("key {} is given twice", Quoted(bytes))));
+            let name_bytes = name.bytes();
+            if set.members.iter().any(|member| {
+                member.name_bytes.last() == name_bytes.last() && member.name_bytes == name_bytes
+            }) {
+                return Err(Error::invalid(format_args!("key {} is given twice", Quoted(name_bytes))));
             }
-            members.push(Member { name, is_missing: false, key: None, event: None });
+            set.members.push(Member { name, name_bytes, is_missing: false, key: None, event: None });
         }
-        let mut set = KeySet { ctx: self, members, now };
-        while !set.try_to_open()? {}
+        if neighbours::can_act_on_a_miss() {
+            set.find_missing();
+        }
+        for member in set.members.iter_mut().filter(|member| !member.is_missing) {
+            let key = Key::open_without_events(set.ctx, member.name, now)?;
+            member.is_missing = !key.exists();
+            if key.exists() {
+                member.key = Some(key);
+            }
+        }
         Ok(set)
     }
 }
 
-impl<'a> KeySet<'a> {
-    /// False, with no key open, if a key has turned out to be missing: its event may have deleted others.
-    #[inline(always)]
-    fn try_to_open(&mut self) -> Result<bool> {
-        let (ctx, mut all_exist) = (self.ctx, true);
-        // The first needs no probe, since nothing is open while it is looked up.
-        for member in self.members.iter_mut().filter(|member| !member.is_missing).skip(1) {
-            // SAFETY: the context and the name are live.
-            member.is_missing = unsafe { api!(RedisModule_KeyExists)(ctx.raw, member.name.raw) } == 0;
-            all_exist &= !member.is_missing;
-        }
-        if !all_exist {
-            return Ok(false);
-        }
-        for (earlier, member) in self.members.iter_mut().filter(|member| !member.is_missing).enumerate() {
-            member.key = Some(Key::open_to_write(ctx, member.name, self.now)?).filter(Key::exists);
-            member.is_missing = member.key.is_none();
-            if member.is_missing && earlier == 0 {
-                return Ok(false);
+impl KeySet<'_> {
+    /// Looks the keys up while none is open, until no lookup misses: each miss may have deleted others.
+    #[cold]
+    fn find_missing(&mut self) {
+        let mut has_missed = true;
+        while mem::take(&mut has_missed) {
+            for member in self.members.iter_mut().filter(|member| !member.is_missing) {
+                // SAFETY: the context and the name are live.
+                member.is_missing =
+                    unsafe { api!(RedisModule_KeyExists)(self.ctx.raw, member.name.raw) } == 0;
+                has_missed |= member.is_missing;
             }
         }
-        Ok(true)
     }
 }
 
@@ -77,15 +84,15 @@ impl<'a> OpenKeys<'a> for KeySet<'a> {
     #[inline(always)]
     fn with_stored<'s, T>(&'s self, read: impl FnOnce(&[Option<Stored<'s>>]) -> T) -> T {
         let stored = self.members.iter().map(|member| member.key.as_ref().and_then(Key::stored));
-        read(&stored.collect::<SmallVec<[_; 4]>>())
+        read(&stored.collect::<SmallVec<[_; USUAL_KEYS]>>())
     }
 
     /// Writes and closes the keys that exist, then creates the others, and only then sends the events.
     #[inline(always)]
     fn apply_all(mut self, changes: &[Change]) -> Result<()> {
         for (index, member) in self.members.iter_mut().enumerate() {
-            if let (Some(key), Some(change)) = (member.key.take(), changes.get(index)) {
-                member.event = key.write_and_close(change, None)?;
+            if let Some(key) = member.key.take() {
+                member.event = key.write_and_close(changes.get(index).unwrap_or(&Change::Keep), None)?;
             }
         }
         for (member, change) in self.members.iter_mut().zip(changes) {

@@ -10,7 +10,7 @@ use super::context::{Context, warn};
 use super::guard::guard;
 use super::register::{self, Registrar};
 use super::string::Arg;
-use super::{duplicate, eviction, park, replicate, settings, timer, unload};
+use super::{duplicate, eviction, neighbours, park, replicate, settings, timer, unload};
 
 /// A module is what the crate root gives this layer to load.
 pub trait Module {
@@ -96,7 +96,7 @@ fn load<M: Module>(ctx: &Context, args: &[Arg]) -> Result<(), String> {
     if let Some(command) = replicate::renamed_command(ctx) {
         return Err(format!("it replicates through {command:?}, which rename-command has taken away"));
     }
-    ctx.signal_on_close(false);
+    ctx.set_options();
     // SAFETY: the context is live.
     unsafe { api!(RedisModule_RegisterInfoFunc)(ctx.raw, Some(on_info)) };
     settings::register(ctx, args)?;
@@ -105,6 +105,7 @@ fn load<M: Module>(ctx: &Context, args: &[Arg]) -> Result<(), String> {
     redis_module::server_events::register_server_events(&ctx.for_the_crate())
         .map_err(|error| error.to_string())?;
     eviction::check(ctx);
+    neighbours::look_around(ctx);
     IS_LOADED.store(true, Relaxed);
     Ok(())
 }

@@ -14,6 +14,7 @@ mod guard;
 mod key;
 mod key_set;
 pub mod load;
+mod neighbours;
 pub mod park;
 mod register;
 mod replicate;

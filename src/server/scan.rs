@@ -27,10 +27,24 @@ impl Context {
         let name = |key: &Value| if let Value::Bytes(name) = key { Some(OwnedArg::new(name)) } else { None };
         match if let Value::List(parts) = &reply { &parts[..] } else { &[] } {
             [Value::Bytes(next), Value::List(keys)] => {
-                Ok((next.clone(), keys.iter().filter_map(name).collect()))
+                let names: Vec<OwnedArg> = keys.iter().filter_map(name).collect();
+                names.iter().try_for_each(|name| self.check_reach(name.arg()))?;
+                Ok((next.clone(), names))
             }
             _ => Err(Error::invalid("SCAN gave a reply of an unknown form")),
         }
+    }
+
+    /// A transaction or a script that has keys is tied to their slot, and the server looks for any key there.
+    fn check_reach(&self, name: Arg) -> Result<()> {
+        let is_tied = self.has_flag(raw::REDISMODULE_CTX_FLAGS_CLUSTER) && self.is_in_transaction();
+        // SAFETY: the context and the name are live.
+        if is_tied && unsafe { api!(RedisModule_KeyExists)(self.raw, name.raw) } == 0 {
+            return Err(Error::invalid(
+                "in a cluster, RL.SCAN cannot run in a transaction or a script that has keys",
+            ));
+        }
+        Ok(())
     }
 
     /// Gives `read` a key that could be the module's. An integer without a TTL is taken to be a user's own.
@@ -40,26 +54,24 @@ impl Context {
             api!(RedisModule_OpenKey)(self.raw, name.raw, raw::REDISMODULE_READ as c_int | UNNOTICED)
         };
         let mut unread = Key::unread(self, name, key, now);
-        let (mut idle_ms, mut frequency) = (-1, -1);
+        let mut idle_ms = -1;
         // SAFETY: each of these takes a null handle or a missing key too.
         unsafe {
             let is_too_short = api!(RedisModule_ValueLength)(key) < LEAST_SEALED_BYTES;
             if api!(RedisModule_KeyType)(key) as isize != raw::REDISMODULE_KEYTYPE_STRING
                 || (is_too_short && api!(RedisModule_GetAbsExpire)(key) < 0)
                 || api!(RedisModule_GetLRU)(key, &mut idle_ms) != OK
-                || api!(RedisModule_GetLFU)(key, &mut frequency) != OK
             {
                 return None;
             }
         }
-        // To lend out a short string's bytes the server makes the value anew, which counts as a use.
+        // To lend out a short string's bytes the server makes the value anew. Redis 7.0 counts that as a use.
         unread.read_value().ok()?;
         // SAFETY: the handle is open, and neither call moves the value.
         unsafe {
-            if idle_ms >= 0 {
+            let mut idle_now_ms = idle_ms;
+            if api!(RedisModule_GetLRU)(key, &mut idle_now_ms) == OK && idle_now_ms < idle_ms {
                 api!(RedisModule_SetLRU)(key, idle_ms);
-            } else {
-                api!(RedisModule_SetLFU)(key, frequency);
             }
         }
         unread.stored().map(read)

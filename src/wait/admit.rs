@@ -19,7 +19,7 @@ pub fn admit<R, Owned>(
     keys: &[Arg],
     request: R,
     into_owned: impl FnOnce(R) -> Owned,
-    reply: fn(Replying, &R::Answer),
+    reply: impl Fn(Replying, &R::Answer) + Copy + Send + Sync + 'static,
 ) -> Result<()>
 where
     R: Request<Answer: Send + 'static>,
@@ -43,7 +43,7 @@ fn answer_at_once<'a, R: Request>(
     keys: impl OpenKeys<'a>,
     names: &[Arg],
     request: &R,
-    reply: fn(Replying, &R::Answer),
+    reply: impl Fn(Replying, &R::Answer),
     now: Now,
 ) -> Result<bool> {
     let ctx = keys.ctx();
@@ -58,7 +58,7 @@ fn answer_at_once<'a, R: Request>(
         // It goes out straight from the key, which stays as it is.
         reply(Replying { ctx, keys: names, now, attachment }, &answer);
     } else {
-        keys.apply_all(&changes)?;
+        keys.apply_all(changes.as_ref())?;
         reply(Replying { ctx, keys: names, now, attachment: None }, &answer);
     }
     Ok(true)
@@ -69,7 +69,7 @@ fn join_queues<R>(
     ctx: &mut Context,
     keys: &[Arg],
     request: R,
-    reply: fn(Replying, &R::Answer),
+    reply: impl Fn(Replying, &R::Answer) + Copy + Send + Sync + 'static,
     now: Now,
 ) -> Result<()>
 where

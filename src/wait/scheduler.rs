@@ -39,6 +39,7 @@ pub struct Scheduler<A> {
     pub is_watching: bool,
     waiters: BTreeMap<Place, Waiter<A>>,
     groups: BTreeMap<GroupName, BTreeSet<Place>>,
+    /// A waiter that names its caller is here once for each of its keys.
     identities: BTreeSet<(Identity, Place)>,
     set_aside_ends: BTreeSet<(UnixMs, Place)>,
     kept: KeptTickets,
@@ -87,9 +88,16 @@ impl<A> Scheduler<A> {
         calls.take_while(move |(identity, _)| identity.has_owner_of(&first))
     }
 
-    /// Gives the waiting calls of the same owner on the same key.
-    pub fn calls_of_owner(&self, identity: &Identity) -> Vec<Place> {
-        self.calls_from(identity.without_tag()).map(|(_, place)| *place).collect()
+    /// Gives the waiting calls that have the owner of `call`, and one of its keys.
+    pub fn calls_of_owner(&self, call: &Call<A>) -> BTreeSet<Place> {
+        let Some(identity) = call.identity().map(|identity| identity.without_tag()) else {
+            return BTreeSet::new();
+        };
+        identity
+            .on_each(&call.keys)
+            .flat_map(|first| self.calls_from(first))
+            .map(|(_, place)| *place)
+            .collect()
     }
 
     fn waiting_as(&self, identity: &Identity) -> Option<&Waiter<A>> {
@@ -204,7 +212,12 @@ impl<A> Scheduler<A> {
     pub fn join(&mut self, call: Arc<Call<A>>, ticket: Ticket, delay: Delay, digest: Digest) {
         let (place, identity, group) =
             (ticket.place, call.identity(), GroupName::of(&call, &ticket, delay.takes));
-        self.identities.extend(identity.clone().map(|identity| (identity, place)));
+        self.identities.extend(
+            identity
+                .iter()
+                .flat_map(|identity| identity.on_each(&call.keys))
+                .map(|identity| (identity, place)),
+        );
         let members = self.groups.entry(group.clone()).or_default();
         let leader = members.first().copied();
         members.insert(place);
@@ -239,7 +252,9 @@ impl<A> Scheduler<A> {
     pub fn remove(&mut self, place: Place) -> Option<Waiter<A>> {
         let position = self.step_down(place);
         let waiter = self.waiters.remove(&place)?;
-        waiter.identity.clone().map(|identity| self.identities.remove(&(identity, place)));
+        for identity in waiter.identity.iter().flat_map(|identity| identity.on_each(&waiter.call.keys)) {
+            self.identities.remove(&(identity, place));
+        }
         let members = self.groups.get_mut(&waiter.group)?;
         members.remove(&place);
         match (members.first().copied(), position) {

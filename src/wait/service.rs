@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use super::queue::{Alarm, Digest, Queue};
 use super::scheduler::{Conditions, RETRY_WHILE_PAUSED, Scheduler};
-use super::waiter::{Call, Identity, KeyName, Place, QueueId};
+use super::waiter::{Call, KeyName, Place, QueueId};
 use crate::core::change::Stored;
 use crate::core::error::{Error, Result};
 use crate::core::sync::exclusive;
@@ -246,9 +246,11 @@ impl<'a, H: Host> Service<'a, H> {
             Ok(Step::Stays | Step::NeedsCheck) => return false,
             Ok(Step::Moves | Step::HasLeft) => {}
             Ok(Step::Leaves(answered)) => {
-                let identity = call.identity().filter(|_| answered.outcome == Outcome::Granted);
+                let is_granted = answered.outcome == Outcome::Granted;
                 self.host.answer(place, Ok(answered));
-                identity.inspect(|identity| self.serve_owner(identity));
+                if is_granted {
+                    self.serve_owner(&call);
+                }
             }
             Err(error) => {
                 self.with_scheduler(|scheduler| scheduler.remove(place));
@@ -259,9 +261,9 @@ impl<'a, H: Host> Service<'a, H> {
     }
 
     /// The other calls of an owner who has just been granted are re-entries, which do not queue.
-    fn serve_owner(&mut self, identity: &Identity) {
+    fn serve_owner(&mut self, call: &Call<H::Answer>) {
         if !mem::replace(&mut self.is_serving_owner, true) {
-            for place in self.with_scheduler(|scheduler| scheduler.calls_of_owner(identity)) {
+            for place in self.with_scheduler(|scheduler| scheduler.calls_of_owner(call)) {
                 self.serve_waiter(place);
             }
             self.is_serving_owner = false;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::core::time::{Millis, UnixMs};
-use crate::decide::request::{Delay, KeyMask, Request};
+use crate::decide::request::{Changes, Delay, KeyMask, Request};
 
 pub type KeyName = Arc<[u8]>;
 /// Each queue has an id that is never used again.
@@ -13,7 +13,7 @@ pub type QueueId = usize;
 pub struct Call<A> {
     pub db: i32,
     pub keys: Arc<[KeyName]>,
-    pub request: Box<dyn Request<Answer = A> + Send + Sync>,
+    pub request: Box<dyn Request<Answer = A, Changes = Changes> + Send + Sync>,
     pub client_id: u64,
 }
 
@@ -47,6 +47,11 @@ impl Identity {
     /// Gives the identity that sorts first among all calls of the same owner on the same key.
     pub fn without_tag(&self) -> Self {
         Self { tag: Arc::default(), ..self.clone() }
+    }
+
+    /// Gives the same caller as each of `keys` knows it.
+    pub fn on_each(&self, keys: &[KeyName]) -> impl Iterator<Item = Self> {
+        keys.iter().map(|key| Self { key: Arc::clone(key), ..self.clone() })
     }
 
     pub fn has_owner_of(&self, other: &Self) -> bool {

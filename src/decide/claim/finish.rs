@@ -22,8 +22,9 @@ pub fn extend(
     now: Now,
 ) -> Result<(Option<Millis>, Change)> {
     match kind(stored) {
-        Some(Kind::Lock) => {
-            Lock::read(stored, now).map(|mut lock| (lock.extend(owner, lease), lock.change()))
+        Some(Kind::Lock | Kind::LockTable) => {
+            let mut lock = Lock::read(stored, owner, now)?;
+            Ok((lock.extend(lease), lock.change()?))
         }
         Some(Kind::Page) => {
             Guard::read(stored, now.ms).map(|mut page| (page.extend(owner, lease), page.change()))
@@ -36,7 +37,10 @@ pub fn extend(
 #[inline]
 pub fn release(stored: Option<Stored>, owner: &[u8], id: Option<&[u8]>, now: Now) -> Result<(bool, Change)> {
     match kind(stored) {
-        Some(Kind::Lock) => Lock::read(stored, now).map(|mut lock| (lock.release(owner, id), lock.change())),
+        Some(Kind::Lock | Kind::LockTable) => {
+            let mut lock = Lock::read(stored, owner, now)?;
+            Ok((lock.release(id), lock.change()?))
+        }
         Some(Kind::Page) => Guard::read(stored, now.ms).map(|mut page| (page.release(owner), page.change())),
         _ => Idem::read(stored, now.ms).map(|mut idem| (idem.release(owner), idem.change())),
     }

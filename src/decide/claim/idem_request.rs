@@ -11,7 +11,9 @@ use crate::core::error::Result;
 use crate::core::time::{Millis, Retry};
 use crate::core::words::mistake::{contradiction, needs_owner};
 use crate::core::words::{Keyword, Words};
-use crate::decide::request::{Caller, Decision, KeyMask, Obstacle, Outcome, Request, Situation};
+use crate::decide::request::{
+    Caller, Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation,
+};
 
 #[derive(Clone, Copy, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "UPPERCASE")]
@@ -75,13 +77,14 @@ impl<'a> IdemRequest<'a> {
 
 impl Request for IdemRequest<'_> {
     type Answer = IdemAnswer;
+    type Changes = [Change; 1];
 
     #[inline(always)]
     fn decide<'v>(
         &self,
         stored: &[Option<Stored<'v>>],
         situation: &Situation,
-    ) -> Result<Decision<'v, IdemAnswer>> {
+    ) -> Result<OneKeyDecision<'v, IdemAnswer>> {
         let found = Idem::read(stored.first().copied().flatten(), situation.now.ms)?;
         let (result, mut idem) = (found.result, found);
         let ahead = situation

@@ -10,7 +10,9 @@ use crate::core::error::Result;
 use crate::core::time::{Millis, Retry};
 use crate::core::words::mistake::contradiction;
 use crate::core::words::{Keyword, Words};
-use crate::decide::request::{Caller, Decision, KeyMask, Obstacle, Outcome, Request, Situation};
+use crate::decide::request::{
+    Caller, Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation,
+};
 
 #[derive(Clone, Copy, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "UPPERCASE")]
@@ -57,22 +59,19 @@ impl LockRule {
         Ok((Self { terms: Terms { lease, permits: permits.unwrap_or(1) }, wait }, id))
     }
 
-    /// Gives what keeps `owner` out of the lock on the call's key number `key`. A holder always gets in.
+    /// Gives what keeps the owner out of the lock on the call's key number `key`, and for how long.
     #[inline]
     pub fn obstacle(
         &self,
         lock: &Lock,
-        owner: &[u8],
         key: usize,
         situation: &Situation,
-    ) -> Option<(Obstacle, Millis)> {
-        if lock.holder(owner).is_some() {
-            return None;
-        }
-        let room = lock.time_to_admit(self.terms.permits);
-        let retry_after = room.max(situation.ahead(key).unwrap_or_default());
+    ) -> Result<Option<(Obstacle, Millis)>> {
+        let room = lock.time_to_admit(self.terms.permits)?;
+        // A holder enters again past any queue.
+        let retry_after = room.max(situation.ahead(key).filter(|_| lock.own.is_none()).unwrap_or_default());
         let obstacle = Obstacle { key, room: Retry::After(room), wait: self.wait, may_end_early: true };
-        (retry_after > Millis::ZERO).then_some((obstacle, retry_after))
+        Ok((retry_after > Millis::ZERO).then_some((obstacle, retry_after)))
     }
 }
 
@@ -103,20 +102,21 @@ impl<'a> LockRequest<'a> {
 
 impl Request for LockRequest<'_> {
     type Answer = lock::Outcome;
+    type Changes = [Change; 1];
 
     #[inline(always)]
     fn decide<'v>(
         &self,
         stored: &[Option<Stored<'v>>],
         situation: &Situation,
-    ) -> Result<Decision<'v, lock::Outcome>> {
-        let mut lock = Lock::read(stored.first().copied().flatten(), situation.now)?;
-        if let Some((obstacle, retry_after)) = self.rule.obstacle(&lock, &self.owner, 0, situation) {
+    ) -> Result<OneKeyDecision<'v, lock::Outcome>> {
+        let mut lock = Lock::read(stored.first().copied().flatten(), &self.owner, situation.now)?;
+        if let Some((obstacle, retry_after)) = self.rule.obstacle(&lock, 0, situation)? {
             let outcome = situation.wait_or_refuse(&[obstacle], KeyMask::of(0));
             return Ok(Decision::of_one_key(lock::Outcome::Refused { retry_after }, outcome, Change::Keep));
         }
-        let answer = lock.acquire(&self.owner, &self.id, self.rule.terms, self.last_fence)?;
-        Ok(Decision::of_one_key(answer, Outcome::Granted, lock.change()))
+        let answer = lock.acquire(&self.id, self.rule.terms, self.last_fence)?;
+        Ok(Decision::of_one_key(answer, Outcome::Granted, lock.change()?))
     }
 
     fn wait(&self, _key: usize) -> Millis {

@@ -2,6 +2,9 @@
 
 use std::cmp::Reverse;
 
+use smallvec::SmallVec;
+
+use crate::core::USUAL_KEYS;
 use crate::core::time::Retry;
 use crate::decide::limit::rule::Verdict;
 
@@ -24,6 +27,9 @@ pub struct RuleAnswer {
     pub verdict: Verdict,
     pub role: Role,
 }
+
+/// There is one answer for each rule, in order.
+pub type Answers = SmallVec<[RuleAnswer; USUAL_KEYS]>;
 
 /// Picks the verdict that supplies the call's first five values. Ties go to the first.
 ///

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::answer::{Role, RuleAnswer};
+use super::answer::{Answers, Role, RuleAnswer};
 use super::receipt::{Entry, MAX_KEY_BYTES, Receipt};
 use super::rules::{AnyRule, LockOwner, Rules};
 use crate::core::change::{Change, Stored};
@@ -72,12 +72,12 @@ impl<'a> Reservation<'a> {
         receipt: &Receipt,
         stored: &[Option<Stored<'v>>],
         now: Now,
-    ) -> Result<Decision<'v, Vec<RuleAnswer>>> {
+    ) -> Result<Decision<'v, Answers>> {
         if !self.is_the_call_of(receipt) {
             return Err(Error::invalid("the receipt is for other keys or rules"));
         }
-        let mut answer: Vec<RuleAnswer> = receipt.entries.iter().map(|entry| entry.answer).collect();
-        let mut changes = Changes::from_buf([Change::Confirm]);
+        let mut answer: Answers = receipt.entries.iter().map(|entry| entry.answer).collect();
+        let mut changes = Changes::from_elem(Change::Confirm, 1);
         for ((rule, stored), RuleAnswer { verdict, role }) in
             self.rules.rules.iter().zip(stored.iter().skip(1)).zip(&mut answer)
         {
@@ -85,13 +85,13 @@ impl<'a> Reservation<'a> {
                 changes.push(Change::Keep);
                 continue;
             };
-            let mut lock = Lock::read(*stored, now)?;
-            if lock.holder(&self.receipt_name).is_none_or(|holder| holder.fence != fence) {
+            let mut lock = Lock::read(*stored, &self.receipt_name, now)?;
+            if lock.own.as_ref().is_none_or(|holder| holder.fence != fence) {
                 (verdict.allowed, verdict.retry) = (false, Retry::Never);
-                verdict.remaining = lock.free_permits(rule.terms.permits) as u64;
+                verdict.remaining = lock.free_permits(rule.terms.permits).into();
             }
-            lock.extend(&self.receipt_name, rule.terms.lease);
-            changes.push(lock.change());
+            lock.extend(rule.terms.lease);
+            changes.push(lock.change()?);
         }
         if answer.iter().all(|answer| answer.verdict.allowed) {
             return Ok(Decision { answer, outcome: Outcome::Granted, changes, attachment: None });
@@ -106,7 +106,8 @@ impl<'a> Reservation<'a> {
 }
 
 impl Request for Reservation<'_> {
-    type Answer = Vec<RuleAnswer>;
+    type Answer = Answers;
+    type Changes = Changes;
 
     fn decide<'v>(
         &self,

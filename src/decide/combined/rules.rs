@@ -1,6 +1,9 @@
 //! This decides several rules as one, each on its own key: all are charged, or none is.
 
-use super::answer::{MAX_RULES, Role, RuleAnswer};
+use smallvec::SmallVec;
+
+use super::answer::{Answers, MAX_RULES, Role, RuleAnswer};
+use crate::core::USUAL_KEYS;
 use crate::core::change::{Change, Stored};
 use crate::core::error::{Error, Result};
 use crate::core::time::{Millis, Now, Retry};
@@ -62,15 +65,15 @@ struct RuleDecision {
 
 /// These are the rules of one call. On their own they are a call of `RL.ALL`.
 pub struct Rules {
-    pub rules: Vec<AnyRule>,
+    pub rules: SmallVec<[AnyRule; USUAL_KEYS]>,
     /// This is the number of the first rule's key. A receipt comes before it.
     pub first_key: usize,
 }
 
 impl Rules {
     #[inline]
-    pub fn parse<'a>(texts: impl ExactSizeIterator<Item = &'a [u8]>, first_key: usize) -> Result<Self> {
-        let mut rules = Vec::with_capacity(texts.len());
+    pub fn parse<'a>(texts: impl Iterator<Item = &'a [u8]>, first_key: usize) -> Result<Self> {
+        let mut rules = SmallVec::new();
         for (number, text) in (1..=MAX_RULES).zip(texts) {
             rules.push(AnyRule::parse(text).map_err(|error| match error {
                 Error::Invalid(cause) => Error::invalid(format_args!("rule {number}: {cause}")),
@@ -92,10 +95,9 @@ impl Rules {
         stored: &[Option<Stored<'v>>],
         situation: &Situation,
         mut charged: impl FnMut(ChargeId),
-    ) -> Result<Decision<'v, Vec<RuleAnswer>>> {
-        let (mut answer, mut changes) =
-            (Vec::with_capacity(self.rules.len()), Changes::with_capacity(stored.len()));
-        changes.resize(self.first_key, Change::Keep);
+    ) -> Result<Decision<'v, Answers>> {
+        let (mut answer, mut changes) = (Answers::new(), Changes::new());
+        (0..self.first_key).for_each(|_| changes.push(Change::Keep));
         for (rule, (key, stored_here)) in
             self.rules.iter().zip(stored.iter().enumerate().skip(self.first_key))
         {
@@ -117,8 +119,8 @@ impl Rules {
         owner: Option<LockOwner>,
         stored: &[Option<Stored<'v>>],
         situation: &Situation,
-    ) -> Result<Decision<'v, Vec<RuleAnswer>>> {
-        let (mut answer, mut changes) = (Vec::new(), Changes::from_elem(Change::Keep, self.first_key));
+    ) -> Result<Decision<'v, Answers>> {
+        let (mut answer, mut changes) = (Answers::new(), Changes::from_elem(Change::Keep, self.first_key));
         let (mut obstacles, mut takes) = (Vec::new(), KeyMask::default());
         for (rule, (key, stored)) in self.rules.iter().zip(stored.iter().enumerate().skip(self.first_key)) {
             let decision = decide_rule(rule, owner, key, *stored, situation, false)?;
@@ -174,21 +176,21 @@ fn decide_lock(
     situation: &Situation,
     charges: bool,
 ) -> Result<RuleDecision> {
-    let mut lock = Lock::read(stored, situation.now)?;
-    let takes = lock.holder(owner.name).is_none();
-    let obstacle = rule.obstacle(&lock, owner.name, key, situation);
+    let mut lock = Lock::read(stored, owner.name, situation.now)?;
+    let takes = lock.own.is_none();
+    let obstacle = rule.obstacle(&lock, key, situation)?;
     let (mut fence, mut lease) = (0, Millis::ZERO);
     if obstacle.is_none()
         && charges
         && let lock::Outcome::Granted { fence: granted, lease_left, .. } =
-            lock.acquire(owner.name, owner.name, rule.terms, owner.last_fence)?
+            lock.acquire(owner.name, rule.terms, owner.last_fence)?
     {
         (fence, lease) = (granted, lease_left);
     }
     let verdict = Verdict {
         allowed: obstacle.is_none(),
         limit: rule.terms.permits.into(),
-        remaining: lock.free_permits(rule.terms.permits) as u64,
+        remaining: lock.free_permits(rule.terms.permits).into(),
         retry: obstacle.map_or(Retry::NOW, |(_, retry_after)| Retry::After(retry_after)),
         reset_after: lease,
         is_shadow: false,
@@ -196,7 +198,7 @@ fn decide_lock(
     };
     Ok(RuleDecision {
         answer: RuleAnswer { verdict, role: Role::Lock { fence } },
-        change: lock.change(),
+        change: lock.change()?,
         charge_id: ChargeId::default(),
         obstacle: obstacle.map(|(obstacle, _)| obstacle),
         takes,
@@ -204,7 +206,8 @@ fn decide_lock(
 }
 
 impl Request for Rules {
-    type Answer = Vec<RuleAnswer>;
+    type Answer = Answers;
+    type Changes = Changes;
 
     #[inline(always)]
     fn decide<'v>(
@@ -230,8 +233,10 @@ impl Request for Rules {
                 rule.check(Check::default(), counter, then).is_ok_and(|judgement| judgement.verdict.allowed)
             }
             // The lock that the call waits for can be free at any moment, so this one must be free now.
-            Some(AnyRule::Lock(rule)) => Lock::read(stored, if delay.may_end_early { now } else { then })
-                .is_ok_and(|lock| lock.free_permits(rule.terms.permits) > 0),
+            Some(AnyRule::Lock(rule)) => {
+                Lock::read(stored, &[], if delay.may_end_early { now } else { then })
+                    .is_ok_and(|lock| lock.free_permits(rule.terms.permits) > 0)
+            }
             None => true,
         }
     }

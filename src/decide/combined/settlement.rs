@@ -22,7 +22,7 @@ impl Settlement<'_> {
         let Some(mut receipt) = Receipt::read(stored.first().copied().flatten(), now.ms)? else {
             let mut changes = vec![Change::Keep];
             for ((key, cost), stored) in named {
-                let is_lock = stored.is_some_and(|stored| Kind::of(stored.value) == Some(Kind::Lock));
+                let is_lock = stored.is_some_and(|stored| Kind::of(stored.value).is_some_and(Kind::is_lock));
                 changes.push(if is_lock { self.release(key, cost, stored, now)? } else { Change::Keep });
             }
             return Ok((false, changes));
@@ -44,11 +44,11 @@ impl Settlement<'_> {
     }
 
     fn release(&self, key: &[u8], cost: u64, stored: Option<Stored>, now: Now) -> Result<Change> {
-        let mut lock = Lock::read(stored, now)?;
-        if lock.release(self.receipt_name, Some(self.receipt_name)) && cost > 0 {
+        let mut lock = Lock::read(stored, self.receipt_name, now)?;
+        if lock.release(Some(self.receipt_name)) && cost > 0 {
             return Err(cost_of_lock(key, cost));
         }
-        Ok(lock.change())
+        lock.change()
     }
 }
 

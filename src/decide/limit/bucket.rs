@@ -100,7 +100,8 @@ impl Level {
     /// Gives the rate of an override that still stands, and for how many more microseconds it does.
     #[inline]
     fn overridden(&self) -> Option<(Rate, u64)> {
-        let lasts_us = Millis(self.limit.ends_at.0).as_us().saturating_sub(self.as_of_us);
+        let ends_at = Some(self.limit.ends_at).filter(|ends_at| ends_at.0 > 0)?;
+        let lasts_us = Millis(ends_at.0).as_us().saturating_sub(self.as_of_us);
         (lasts_us > 0).then_some((Rate { limit: self.limit.limit.max(1), ..self.rate }, lasts_us))
     }
 
@@ -143,19 +144,27 @@ impl Level {
 
     #[inline]
     fn falls_to_at_us(&self, used: u64) -> u64 {
-        let at_rate = |level: &Self, rate: Rate| {
-            let excess_parts = level.used_parts.saturating_sub(rate.parts(used));
-            level.as_of_us.saturating_add(rate.us_to_refill(excess_parts))
-        };
-        let Some((overridden, lasts_us)) = self.overridden() else { return at_rate(self, self.rate) };
-        let mut at_its_end = *self;
-        at_its_end.refill(overridden, lasts_us);
-        at_its_end.saturate();
-        Some(at_rate(self, overridden))
-            .filter(|at_us| *at_us <= at_its_end.as_of_us)
-            .unwrap_or_else(|| at_rate(&at_its_end, self.rate))
+        match self.overridden() {
+            None => self.falls_at_rate(self.rate, used),
+            Some((overridden, lasts_us)) => self.falls_under_override(overridden, lasts_us, used),
+        }
     }
 
+    #[inline]
+    fn falls_at_rate(&self, rate: Rate, used: u64) -> u64 {
+        self.as_of_us.saturating_add(rate.us_to_refill(self.used_parts.saturating_sub(rate.parts(used))))
+    }
+
+    /// What the override has not refilled by its end, the bucket's own rate does.
+    #[cold]
+    fn falls_under_override(mut self, overridden: Rate, lasts_us: u64, used: u64) -> u64 {
+        let at_us = self.falls_at_rate(overridden, used);
+        self.refill(overridden, lasts_us);
+        self.saturate();
+        if at_us <= self.as_of_us { at_us } else { self.falls_at_rate(self.rate, used) }
+    }
+
+    #[inline]
     fn time_to_fall_to(&self, used: u64, now: Now) -> Millis {
         Millis::covering_us(self.falls_to_at_us(used).saturating_sub(now.us))
     }
@@ -180,7 +189,10 @@ pub struct Bucket {
 impl Bucket {
     #[inline(always)]
     pub fn read(stored: Option<Stored>, rate: Rate, limit: Override, now: Now) -> Result<Self> {
-        let level = stored.map_or(Ok(None), |stored| Level::read(stored.value, limit, now))?;
+        let level = match stored {
+            Some(stored) => Level::read(stored.value, limit, now)?,
+            None => None,
+        };
         let full = Level { rate, used_parts: 0, as_of_us: now.us, busy_since_us: now.us, limit };
         Ok(Self { level: level.unwrap_or(full), next_rate: rate, now })
     }

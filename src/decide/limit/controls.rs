@@ -51,7 +51,9 @@ pub struct ControlledKey<'a> {
 /// Says whether a value has controls, or had them when it was written.
 #[inline]
 pub fn has_controls(stored: Option<Stored>) -> bool {
-    stored.is_some_and(|stored| matches!(Kind::of(stored.value), Some(Kind::Ban | Kind::Controlled)))
+    stored.is_some_and(|stored| {
+        Kind::Ban.is_claimed_by(stored.value) || Kind::Controlled.is_claimed_by(stored.value)
+    })
 }
 
 impl<'a> ControlledKey<'a> {

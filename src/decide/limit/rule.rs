@@ -8,9 +8,10 @@ use super::fixed::{Counter, Window};
 use super::meter::{ChargeId, Meter, Override, Usage};
 use super::slide::{SlidingWindow, Span};
 use crate::core::change::{Change, Stored};
+use crate::core::codec::Kind;
 use crate::core::error::Result;
 use crate::core::time::{Millis, Now, Retry};
-use crate::decide::request::{Decision, KeyMask, Obstacle, Outcome, Request, Situation};
+use crate::decide::request::{Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation};
 
 /// The limiter says how usage is counted, and how it ends.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +19,17 @@ pub enum Limiter {
     Fixed(Window),
     Slide(Span),
     Bucket(Rate),
+}
+
+impl Limiter {
+    /// Gives the kind of value that this limiter stores. A counter has no envelope, and so no kind.
+    fn kind(&self) -> Option<Kind> {
+        match self {
+            Self::Fixed(_) => None,
+            Self::Slide(_) => Some(Kind::Slide),
+            Self::Bucket(_) => Some(Kind::Bucket),
+        }
+    }
 }
 
 /// The mode says whether a call is charged if it fits, never, or always.
@@ -262,8 +274,8 @@ impl Rule {
         let key = ControlledKey::read(stored, now)?;
         let (controls, rule) = (key.controls, self.under(&key.controls, now));
         let (ban_left, drops_charges) = (controls.ban_left(now.ms), controls.drops_charges(now.ms));
-        // The usage beneath the option's ban ends with that ban, and may be that of another limiter.
-        let usage = key.usage.filter(|_| !drops_charges);
+        // The option's ban refuses the calls of every limiter, whichever one's usage lies beneath it.
+        let usage = key.usage.filter(|usage| !drops_charges || Kind::of(usage.value) == self.limiter.kind());
         let banned_for = Some(ban_left).filter(|left| *left > Millis::ZERO && self.mode != Mode::Force);
         // To the meter a ban is like a queue: the call is held up, and nothing is charged.
         let held =
@@ -272,9 +284,9 @@ impl Rule {
             let (fits, retry) = self.fits(meter, meter.usage().used)?;
             (rule.check_meter(held, meter, stored, now)?, if fits { Retry::NOW } else { retry })
         });
-        let Judgement { verdict, room, .. } = &mut judgement;
+        let Judgement { verdict, room, change, .. } = &mut judgement;
         if !verdict.allowed || verdict.would_refuse() {
-            let started_ban = Some(verdict.retry).filter(|retry| held.ahead.is_none() && retry != room);
+            let started_ban = Some(verdict.retry).filter(|_| matches!(change, Change::Put { .. }));
             *room = (*room).max(Retry::After(ban_left));
             let override_left =
                 controls.standing_override(now.ms).map(|limit| Retry::After(now.ms.until(limit.ends_at)));
@@ -294,13 +306,14 @@ impl Rule {
 
 impl Request for Rule {
     type Answer = Verdict;
+    type Changes = [Change; 1];
 
     #[inline(always)]
     fn decide<'v>(
         &self,
         stored: &[Option<Stored<'v>>],
         situation: &Situation,
-    ) -> Result<Decision<'v, Verdict>> {
+    ) -> Result<OneKeyDecision<'v, Verdict>> {
         let judgement =
             self.check(Check::of(0, situation), stored.first().copied().flatten(), situation.now)?;
         let outcome = match judgement.verdict.allowed {

@@ -69,12 +69,18 @@ pub fn split(text: &[u8]) -> Result<(&[u8], Words<impl Iterator<Item = &[u8]>>)>
     if text.len() > MAX_RULE_BYTES {
         return Err(expected("a rule", format_args!("at most {MAX_RULE_BYTES} bytes"), text));
     }
+    // Nearly every byte fails the first test, which is the cheaper one.
+    let is_space = |byte: u8| byte <= b' ' && byte.is_ascii_whitespace();
     let mut rest = text;
     let mut words = iter::from_fn(move || {
-        let start = rest.trim_ascii_start();
-        let length = start.iter().position(|byte| *byte <= b' ' && byte.is_ascii_whitespace());
+        while let [space, after @ ..] = rest
+            && is_space(*space)
+        {
+            rest = after;
+        }
         let word;
-        (word, rest) = start.split_at_checked(length.unwrap_or(start.len()))?;
+        (word, rest) =
+            rest.split_at_checked(rest.iter().position(|byte| is_space(*byte)).unwrap_or(rest.len()))?;
         (!word.is_empty()).then_some(word)
     });
     let name = match words.next().unwrap_or_default() {

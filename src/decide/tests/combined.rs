@@ -13,7 +13,7 @@ use crate::decide::request::{Request, Situation};
 pub fn decide(rules: &[Rule], stored: &[Option<Stored>], now: Now) -> (Vec<RuleAnswer>, Vec<Change>) {
     let rules = Rules { rules: rules.iter().cloned().map(AnyRule::Limit).collect(), first_key: 0 };
     let decision = rules.decide(stored, &Situation::alone(now)).unwrap();
-    (decision.answer, decision.changes.into_vec())
+    (decision.answer.into_vec(), decision.changes.into_vec())
 }
 
 proptest! {

@@ -6,7 +6,7 @@ use crate::core::error::Result;
 use crate::decide::claim::finish;
 use crate::decide::claim::lock::{LastFence, Lock, MAX_PERMITS, Outcome, Terms};
 
-fn acquire(
+pub fn acquire(
     key: &mut FakeKey,
     owner: &[u8],
     id: &[u8],
@@ -14,8 +14,8 @@ fn acquire(
     last: &LastFence,
     now: Now,
 ) -> Result<Outcome> {
-    let mut lock = Lock::read(key.get(now), now)?;
-    let (outcome, change) = (lock.acquire(owner, id, terms, last)?, lock.change());
+    let mut lock = Lock::read(key.get(now), owner, now)?;
+    let (outcome, change) = (lock.acquire(id, terms, last)?, lock.change()?);
     drop(lock);
     assert_eq!(change == Change::Keep, matches!(outcome, Outcome::Refused { .. }));
     key.apply(change);
@@ -94,15 +94,13 @@ const SHARED: Terms = Terms { lease: Millis(10), permits: MAX_PERMITS };
 
 #[test]
 fn holds_are_capped_for_an_owner_and_for_a_key() {
-    let (mut lock, last) = (Lock::read(None, at(0)).unwrap(), &LastFence::new(0));
+    let (mut key, last) = (FakeKey::default(), &LastFence::new(0));
     for owner in [b"a", b"b", b"c", b"d"] {
-        assert!(lock.acquire(owner, b"first", SHARED, last).is_ok());
-        assert!((1..1_024).all(|_| lock.acquire(owner, b"", SHARED, last).is_ok()));
-        assert!(lock.acquire(owner, b"", SHARED, last).unwrap_err().to_string().contains("1024"));
-        assert!(lock.acquire(owner, b"first", SHARED, last).is_ok());
+        let mut hold = |id: &[u8]| acquire(&mut key, owner, id, SHARED, last, at(0));
+        assert!(hold(b"first").is_ok() && (1..1_024).all(|_| hold(b"").is_ok()));
+        assert!(hold(b"").unwrap_err().to_string().contains("1024"));
+        assert!(hold(b"first").is_ok());
     }
-    let mut key = FakeKey::default();
-    key.apply(lock.change());
     assert!(acquire(&mut key, b"e", b"", SHARED, last, at(0)).unwrap_err().to_string().contains("4096"));
 }
 

@@ -3,10 +3,12 @@
 mod bucket;
 mod calendar;
 pub mod combined;
+mod controls;
 mod forged;
 mod idem;
 mod limiter_model;
 mod lock;
+mod lock_table;
 mod page;
 mod slide;
 mod stored;
@@ -110,6 +112,12 @@ impl FakeKey {
             Change::Put { value, expires_at } => (self.value, self.expires_at) = (value, Some(expires_at)),
             Change::Patch { offset, bytes, expires_at } => {
                 self.value[offset..][..bytes.len()].copy_from_slice(&bytes);
+                self.expires_at = expires_at.or(self.expires_at);
+            }
+            Change::Patches { ref patches, expires_at } => {
+                assert!(patches.iter().all(|(offset, _)| *offset <= self.value.len()), "a gap would be left");
+                self.value =
+                    change.applied_to(Some(Stored { value: &self.value, expires_at: None })).unwrap().0;
                 self.expires_at = expires_at.or(self.expires_at);
             }
             Change::Replace { value } => {

@@ -147,3 +147,38 @@ fn a_hit_that_only_merging_keeps_is_not_refunded() {
         assert_eq!(rule.settle(charge_id, 0, key.get(now), now), Ok(Change::Keep));
     }
 }
+
+#[test]
+fn with_a_grain_a_log_stays_small_and_errs_only_toward_refusing() {
+    let (mut key, mut admitted) = (FakeKey::default(), std::collections::VecDeque::new());
+    let rule = parse_text(b"SLIDE 9007199254740991 1h GRAIN 1m COST 20000000000000").unwrap();
+    for ms in (0..30_000_000).step_by(7_001) {
+        let verdict = key.call(&rule, at(ms)).verdict;
+        admitted.retain(|then_ms| then_ms + 3_600_000 > ms);
+        if verdict.allowed {
+            admitted.push_back(ms);
+            assert_eq!(ms + verdict.reset_after.0, (ms + 3_600_000).next_multiple_of(60_000));
+        }
+        assert!(admitted.len() <= 450 && key.value.len() < 900);
+        assert!(Hits::read(&key.value, at(ms).ms).unwrap().unwrap().live_slots() <= 61);
+    }
+    assert!(admitted.len() > 430);
+}
+
+#[test]
+fn the_long_logs_of_one_call_are_copied_in_different_calls() {
+    let (mut keys, mut copies) = (vec![FakeKey::default(); 64], 0);
+    for ms in 0..3_000 {
+        let rules = vec![slide(10_000, 3_600_000, 1); 64];
+        let stored: Vec<_> = keys.iter_mut().map(|key| key.get(at(ms))).collect();
+        let changes = super::combined::decide(&rules, &stored, at(ms)).1;
+        let copied = changes
+            .iter()
+            .filter(|change| matches!(change, Change::Put { value, .. } if value.len() > 10_000))
+            .count();
+        assert!(copied <= 4, "{copied} at {ms}");
+        copies += copied;
+        keys.iter_mut().zip(changes).for_each(|(key, change)| key.apply(change));
+    }
+    assert!(copies > 200);
+}

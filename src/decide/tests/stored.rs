@@ -20,8 +20,8 @@ fn old_ban(until_ms: u64) -> Change {
 }
 
 fn one_of_each_kind() -> [Vec<u8>; 7] {
-    let mut lock = lock::Lock::read(None, at(0)).unwrap();
-    lock.acquire(b"ann", b"1", lock::Terms { lease: SPAN, permits: 2 }, &lock::LastFence::new(0)).unwrap();
+    let mut lock = lock::Lock::read(None, b"ann", at(0)).unwrap();
+    lock.acquire(b"1", lock::Terms { lease: SPAN, permits: 2 }, &lock::LastFence::new(0)).unwrap();
     let mut idem = idem::Idem::read(None, at(0).ms).unwrap();
     idem.claim(b"ann", b"f", idem::Terms { ttl: Millis(60), lease: Millis(40), allows_takeover: true });
     let mut guard = page::Guard::read(None, at(0).ms).unwrap();
@@ -49,7 +49,7 @@ fn one_of_each_kind() -> [Vec<u8>; 7] {
         receipt,
         guard.change(),
         idem.change(),
-        lock.change(),
+        lock.change().unwrap(),
     ]
     .map(|change| match change {
         Change::Put { value, .. } => value,

@@ -10,7 +10,7 @@ use crate::decide::claim::idem_request::IdemRequest;
 use crate::decide::claim::lock::LastFence;
 use crate::decide::claim::lock_request::{LockRequest, LockRule};
 use crate::decide::claim::{idem, lock};
-use crate::decide::combined::answer::RuleAnswer;
+use crate::decide::combined::answer::Answers;
 use crate::decide::combined::reservation::Reservation;
 use crate::decide::combined::rules::Rules;
 use crate::decide::request::{Changes, Mapped, Outcome, Request};
@@ -24,7 +24,7 @@ use crate::wait::waiter::{Call, Place};
 pub enum Answer {
     Lock(lock::Outcome),
     Idem(idem::Outcome, Option<Arc<[u8]>>),
-    Rules(Vec<RuleAnswer>),
+    Rules(Answers),
     Failed(Error),
 }
 

@@ -60,7 +60,7 @@ impl Layout {
 
     /// The time, the total and a check byte.
     pub fn slot_bytes(self) -> usize {
-        usize::from(self.time_bytes).saturating_add(self.total_bytes.into()).saturating_add(1)
+        usize::from(self.time_bytes).wrapping_add(self.total_bytes.into()).wrapping_add(1)
     }
 
     #[inline(always)]
@@ -109,6 +109,7 @@ fn check_byte(offset_ms: u64, total: u64) -> u8 {
 pub struct Log<'a> {
     value: &'a [u8],
     slots_offset: usize,
+    slot_bytes: usize,
     pub layout: Layout,
     pub busy_since_us: u64,
     pub capacity: usize,
@@ -129,16 +130,25 @@ impl<'a> Log<'a> {
         intact(capacity.checked_mul(layout.slot_bytes()) == Some(slots.len()))?;
 
         let slots_offset = value.len().saturating_sub(slots.len());
-        let mut log = Self { value, slots_offset, layout, busy_since_us, capacity, len: 0 };
-        log.len = first_index(0, capacity, |index| log.offset_ms(index) == 0);
-        intact(log.len > 0 && (log.len == capacity || log.check(log.len) == 0))?;
+        let mut log = Self {
+            value,
+            slots_offset,
+            slot_bytes: layout.slot_bytes(),
+            layout,
+            busy_since_us,
+            capacity,
+            len: 0,
+        };
+        // A slot in use has a check byte above 0. If a damaged one misleads the search, it ends at that slot.
+        log.len = first_index(0, capacity, |index| log.check(index) == 0);
+        intact(log.len > 0 && (log.len == capacity || log.offset_ms(log.len) == 0))?;
         Ok(log)
     }
 
     /// Where a slot starts in the value. Indexes and widths are too small to wrap.
     #[inline]
     pub fn position(&self, index: usize) -> usize {
-        index.wrapping_mul(self.layout.slot_bytes()).wrapping_add(self.slots_offset)
+        index.wrapping_mul(self.slot_bytes).wrapping_add(self.slots_offset)
     }
 
     /// The bytes of the slots in `start..end`.
@@ -150,7 +160,7 @@ impl<'a> Log<'a> {
     #[inline]
     fn field(&self, index: usize, ends_after_bytes: usize, bytes: u8) -> u64 {
         let end = self.position(index).wrapping_add(ends_after_bytes);
-        let word = self.value.get(..end).and_then(<[u8]>::last_chunk);
+        let word = self.value.get(end.wrapping_sub(8)..end).and_then(<[u8]>::first_chunk);
         let spare_bits = 64u32.wrapping_sub(u32::from(bytes).wrapping_mul(8));
         word.map_or(0, |word| u64::from_le_bytes(*word).wrapping_shr(spare_bits))
     }
@@ -162,12 +172,15 @@ impl<'a> Log<'a> {
 
     #[inline]
     fn total(&self, index: usize) -> u64 {
-        self.field(index, self.layout.slot_bytes().wrapping_sub(1), self.layout.total_bytes)
+        self.field(index, self.slot_bytes.wrapping_sub(1), self.layout.total_bytes)
     }
 
     #[inline]
     fn check(&self, index: usize) -> u8 {
-        self.field(index, self.layout.slot_bytes(), 1) as u8
+        self.value
+            .get(self.position(index).wrapping_add(self.slot_bytes).wrapping_sub(1))
+            .copied()
+            .unwrap_or(0)
     }
 
     /// A search that a damaged slot misleads ends beside that slot, so checking the slots on both

@@ -119,7 +119,10 @@ pub struct SlidingWindow<'a> {
 impl<'a> SlidingWindow<'a> {
     #[inline(always)]
     pub fn read(stored: Option<Stored<'a>>, limit: u64, span: Span, key: usize, now: Now) -> Result<Self> {
-        let hits = stored.map_or(Ok(None), |stored| Hits::read(stored.value, now.ms))?;
+        let hits = match stored {
+            Some(stored) => Hits::read(stored.value, now.ms)?,
+            None => None,
+        };
         Ok(Self { hits, limit, span, key, now })
     }
 

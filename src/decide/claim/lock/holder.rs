@@ -1,0 +1,62 @@
+//! This is one holder of a lock, and the totals over many.
+
+use smallvec::SmallVec;
+
+use crate::core::time::UnixMs;
+
+/// This is also the most holds that a lock may have, and the permits of `SHARED`.
+pub const MAX_PERMITS: u16 = 4_096;
+
+/// A holder is one owner's share of a lock.
+#[derive(Clone, Debug)]
+pub struct Holder<'a> {
+    pub owner: &'a [u8],
+    pub fence: u64,
+    pub ends_at: UnixMs,
+    pub permits: u16,
+    /// There is one id for each hold, oldest first. It is empty for a hold without an id.
+    pub ids: SmallVec<[&'a [u8]; 1]>,
+}
+
+impl Holder<'_> {
+    #[inline]
+    pub fn totals(&self) -> Totals {
+        Totals::of_one(self.ends_at, self.permits, self.ids.len() as u16)
+    }
+}
+
+/// The totals say all that admitting a newcomer needs to know about a set of holders.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Totals {
+    pub holders: u16,
+    pub holds: u16,
+    pub fewest_permits: u16,
+    pub earliest_end: UnixMs,
+    pub latest_end: UnixMs,
+}
+
+impl Totals {
+    pub const NOBODY: Self = Self {
+        holders: 0,
+        holds: 0,
+        fewest_permits: MAX_PERMITS,
+        earliest_end: UnixMs::MAX,
+        latest_end: UnixMs(0),
+    };
+
+    #[inline]
+    pub fn of_one(ends_at: UnixMs, permits: u16, holds: u16) -> Self {
+        Self { holders: 1, holds, fewest_permits: permits, earliest_end: ends_at, latest_end: ends_at }
+    }
+
+    #[inline]
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            holders: self.holders.saturating_add(other.holders),
+            holds: self.holds.saturating_add(other.holds),
+            fewest_permits: self.fewest_permits.min(other.fewest_permits),
+            earliest_end: self.earliest_end.min(other.earliest_end),
+            latest_end: self.latest_end.max(other.latest_end),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! A lock is exclusive, a semaphore or a read lock, by how many permits its holders allow.
+//!
+//! A few holders are stored as a `list`, which each change rewrites. Many are stored as a `table`, which
+//! each change patches.
+
+mod fence;
+mod group;
+mod holder;
+mod list;
+mod state;
+mod table;
+
+pub use fence::LastFence;
+pub use holder::MAX_PERMITS;
+pub use state::{Lock, Outcome, Terms};

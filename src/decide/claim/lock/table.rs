@@ -1,0 +1,295 @@
+//! This is the stored form of a lock with many holders, in which a change patches a few short ranges.
+//!
+//! After the envelope come a summary for each group, the groups of slots, and the holders' records. An owner's
+//! hash chooses its group. So a call reads every summary, but the slots of only one group.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::group::{
+    GROUP_BYTES, Group, SLOT_BYTES, SLOTS_PER_GROUP, SUMMARY_BYTES, Slot, Summary, record_of, totals_of,
+};
+use super::holder::{Holder, MAX_PERMITS, Totals};
+use crate::core::change::Change;
+use crate::core::codec::{Kind, Reader, Writer, intact};
+use crate::core::error::{Error, Result};
+use crate::core::time::{Millis, Now, UnixMs};
+
+/// A table has one of these numbers of groups. The last step is wide, so that no large table is built anew.
+const GROUP_COUNTS: [usize; 4] = [1, 4, 16, 128];
+/// Records that have moved leave gaps. Past this size the table is built anew without them.
+const MOST_VALUE_BYTES: usize = 4 << 20;
+/// The key's TTL moves in steps of this many milliseconds, so that most changes leave it alone.
+const TTL_STEP_MS: u64 = 1_024;
+/// A table is half full when it is built, so a second seed is seldom needed.
+const SEEDS_TO_TRY: u64 = 8;
+
+fn expiry(latest_end: UnixMs) -> UnixMs {
+    UnixMs(0).plus(Millis(latest_end.0.next_multiple_of(TTL_STEP_MS)))
+}
+
+/// Gives the group and the tag of an owner.
+fn hash(owner: &[u8], seed: u64, group_count: usize) -> (usize, u8) {
+    let hash = xxh3_64_with_seed(owner, seed);
+    ((hash as usize).checked_rem(group_count).unwrap_or(0), (hash >> 56) as u8)
+}
+
+/// Overwrites slot number `index` of a group.
+fn put_slot(group: &mut Group, index: usize, slot: &Slot) {
+    if let Some(bytes) = group.as_chunks_mut::<SLOT_BYTES>().0.get_mut(index) {
+        bytes.copy_from_slice(&slot.bytes());
+    }
+}
+
+/// This is a table as one owner's call has read it.
+pub struct Table<'a> {
+    value: &'a [u8],
+    summaries: &'a [[u8; SUMMARY_BYTES]],
+    groups: &'a [Group],
+    summaries_offset: usize,
+    /// These are the group and the tag of the owner, and its slot if it has one.
+    own_group: usize,
+    own_tag: u8,
+    own_slot: Option<usize>,
+    /// This group's summary counts a lease that has ended. The next write brings it up to date.
+    stale_group: Option<usize>,
+    /// These are the totals of all holders but the owner.
+    pub others: Totals,
+    pub top_fence: u64,
+    /// This is now, or the last write if the clock has stepped back. So a lease that has ended stays ended.
+    pub clock: UnixMs,
+    expires_at: UnixMs,
+}
+
+impl<'a> Table<'a> {
+    /// Reads the table, and finds `owner` in it.
+    pub fn read(value: &'a [u8], owner: &[u8], now: UnixMs) -> Result<(Self, Option<Holder<'a>>)> {
+        let (mut fields, tail) = Reader::open_with_tail(Kind::LockTable, value)?;
+        let (group_count, seed) = (usize::from(fields.u16()?), fields.u64()?);
+        fields.finish()?;
+        intact(GROUP_COUNTS.contains(&group_count))?;
+        let mut parts = Reader::of(tail);
+        let summaries = parts.take(group_count.saturating_mul(SUMMARY_BYTES))?.as_chunks().0;
+        let groups = parts.take(group_count.saturating_mul(GROUP_BYTES))?.as_chunks().0;
+        let (own_group, own_tag) = hash(owner, seed, group_count);
+
+        let (mut others, mut top_fence, mut clock, mut value_bytes) = (Totals::NOBODY, 0, now, 0);
+        for (index, bytes) in summaries.iter().enumerate() {
+            let summary = Summary::read(index, bytes)?;
+            (top_fence, clock) = (top_fence.max(summary.top_fence), clock.max(summary.written_at));
+            value_bytes = value_bytes.max(summary.value_bytes);
+            if index != own_group {
+                others = others.plus(summary.totals);
+            }
+        }
+        intact(value_bytes == value.len() && clock <= UnixMs::MAX)?;
+        let summaries_offset = value.len().saturating_sub(tail.len());
+        let (own_slot, stale_group, expires_at) = Default::default();
+        let mut table = Self {
+            value,
+            summaries,
+            groups,
+            summaries_offset,
+            own_group,
+            own_tag,
+            own_slot,
+            stale_group,
+            others,
+            top_fence,
+            clock,
+            expires_at,
+        };
+        if others.earliest_end <= clock {
+            table.leave_out_lapsed()?;
+        }
+        let holder = table.search_own_group(owner)?;
+        let all = holder.as_ref().map_or(table.others, |holder| table.others.plus(holder.totals()));
+        intact(
+            all.holds <= MAX_PERMITS
+                && all.holders <= all.holds
+                && all.fewest_permits > 0
+                && all.latest_end <= UnixMs::MAX,
+        )?;
+        table.expires_at = expiry(all.latest_end);
+        Ok((table, holder))
+    }
+
+    fn summary(&self, index: usize) -> Result<Summary> {
+        Summary::read(index, self.summaries.get(index).ok_or(Error::Damaged)?)
+    }
+
+    fn group(&self, index: usize) -> Result<&'a Group> {
+        let group = self.groups.get(index).ok_or(Error::Damaged)?;
+        self.summary(index)?.check(group)?;
+        Ok(group)
+    }
+
+    /// Counts the other groups again, and reads the slots of those in which some lease has ended.
+    fn leave_out_lapsed(&mut self) -> Result<()> {
+        self.others = Totals::NOBODY;
+        for index in (0..self.groups.len()).filter(|index| *index != self.own_group) {
+            let mut totals = self.summary(index)?.totals;
+            if totals.earliest_end <= self.clock {
+                self.stale_group = Some(index);
+                totals = if totals.latest_end <= self.clock {
+                    Totals::NOBODY
+                } else {
+                    totals_of(self.group(index)?, self.clock)
+                };
+            }
+            self.others = self.others.plus(totals);
+        }
+        Ok(())
+    }
+
+    fn search_own_group(&mut self, owner: &[u8]) -> Result<Option<Holder<'a>>> {
+        let mut own = None;
+        for (index, slot) in Slot::all_of(self.group(self.own_group)?)
+            .enumerate()
+            .filter(|(_, slot)| slot.ends_at > self.clock)
+        {
+            if slot.tag == self.own_tag && own.is_none() {
+                own = Some(slot.holder(self.value)?).filter(|holder| holder.owner == owner);
+                if own.is_some() {
+                    self.own_slot = Some(index);
+                    continue;
+                }
+            }
+            self.others = self.others.plus(slot.totals());
+        }
+        Ok(own)
+    }
+
+    /// Gives the slots of all holders but the owner.
+    pub fn other_slots(&self) -> Result<Vec<Slot>> {
+        let mut slots = Vec::with_capacity(self.others.holders.into());
+        for group in 0..self.groups.len() {
+            let is_other = |index| group != self.own_group || Some(index) != self.own_slot;
+            let live = Slot::all_of(self.group(group)?)
+                .enumerate()
+                .filter(|(index, slot)| slot.ends_at > self.clock && is_other(*index));
+            slots.extend(live.map(|(_, slot)| slot));
+        }
+        intact(slots.len() == usize::from(self.others.holders))?;
+        Ok(slots)
+    }
+
+    /// Gives the `most` oldest holders but the owner, oldest first.
+    pub fn other_holders(&self, most: usize) -> Result<Vec<Holder<'a>>> {
+        let mut slots = self.other_slots()?;
+        if most < slots.len() {
+            slots.select_nth_unstable_by_key(most, |slot| slot.fence);
+            slots.truncate(most);
+        }
+        slots.sort_unstable_by_key(|slot| slot.fence);
+        slots.iter().map(|slot| slot.holder(self.value)).collect()
+    }
+
+    /// Gives the patches that make `own` the owner's share, or `None` if the table is to be built anew.
+    pub fn patch(&self, own: Option<&Holder>) -> Result<Option<Change>> {
+        let mut group = *self.groups.get(self.own_group).ok_or(Error::Damaged)?;
+        let record = own.map(record_of).unwrap_or_default();
+        let chosen = match self.own_slot {
+            Some(index) => Slot::all_of(&group).enumerate().nth(index),
+            None => {
+                let mut free =
+                    Slot::all_of(&group).enumerate().filter(|(_, slot)| slot.ends_at <= self.clock);
+                free.clone().find(|(_, slot)| slot.room_bytes >= record.len()).or_else(|| free.next())
+            }
+        };
+        let is_mostly_empty = own.is_none()
+            && self.groups.len() > 1
+            && usize::from(self.others.holders) <= self.groups.len().saturating_mul(2);
+        let Some((index, old)) = chosen.filter(|_| !is_mostly_empty && self.value.len() <= MOST_VALUE_BYTES)
+        else {
+            return Ok(None);
+        };
+
+        let mut slot = own.map_or(Slot { ends_at: UnixMs(0), ..old }, |own| old.taken_by(own, self.own_tag));
+        let (mut patches, mut value_bytes) = (Vec::with_capacity(4), self.value.len());
+        let records_offset = self.offset_of_slot(self.groups.len(), 0);
+        intact(
+            old.room_bytes == 0
+                || (old.record_offset >= records_offset
+                    && old.record_offset.saturating_add(old.room_bytes) <= value_bytes),
+        )?;
+        if record.len() > slot.room_bytes {
+            slot = slot.with_room(value_bytes, record.len());
+            value_bytes = value_bytes.saturating_add(slot.room_bytes);
+            let mut padded = record;
+            padded.resize(slot.room_bytes, 0);
+            patches.push((slot.record_offset, padded));
+        } else if !self.value.get(slot.record_offset..).is_some_and(|room| room.starts_with(&record)) {
+            patches.push((slot.record_offset, record));
+        }
+        put_slot(&mut group, index, &slot);
+        patches.push((self.offset_of_slot(self.own_group, index), slot.bytes()));
+
+        let top_fence = self.top_fence.max(slot.fence);
+        let summarise = |index: usize, group: &Group| {
+            let offset = self.summaries_offset.saturating_add(index.saturating_mul(SUMMARY_BYTES));
+            (offset, Summary::of(group, top_fence, self.clock, value_bytes).bytes(index))
+        };
+        patches.push(summarise(self.own_group, &group));
+        if let Some(stale) = self.stale_group {
+            patches.push(summarise(stale, self.group(stale)?));
+        }
+        let expires_at =
+            Some(expiry(self.others.latest_end.max(slot.ends_at))).filter(|at| *at != self.expires_at);
+        Ok(Some(Change::Patches { patches, expires_at }))
+    }
+
+    fn offset_of_slot(&self, group: usize, slot: usize) -> usize {
+        let groups_offset = self.summaries_offset.saturating_add(self.summaries.as_flattened().len());
+        groups_offset
+            .saturating_add(group.saturating_mul(GROUP_BYTES))
+            .saturating_add(slot.saturating_mul(SLOT_BYTES))
+    }
+}
+
+/// Writes a new table for `holders`, whose leases all run past `clock`.
+pub fn build(holders: &[&Holder], top_fence: u64, clock: UnixMs, now: Now) -> Result<Change> {
+    let has_room = |count: &usize| holders.len() <= count.saturating_mul(SLOTS_PER_GROUP / 2);
+    let group_count = GROUP_COUNTS.into_iter().find(has_room).ok_or(Error::Damaged)?;
+    let mut seeds = (0..SEEDS_TO_TRY).map(|attempt| now.us.wrapping_add(attempt));
+    let value = seeds.find_map(|seed| try_building(holders, group_count, seed, top_fence, clock));
+    let latest_end = holders.iter().map(|holder| holder.ends_at).max().unwrap_or(clock);
+    let value = value.ok_or_else(|| {
+        Error::invalid("too many owners of this lock have the same hash; use random owners")
+    })?;
+    Ok(Change::Put { value, expires_at: expiry(latest_end) })
+}
+
+/// Gives `None` if some group would get more holders than it has slots.
+fn try_building(
+    holders: &[&Holder],
+    group_count: usize,
+    seed: u64,
+    top_fence: u64,
+    clock: UnixMs,
+) -> Option<Vec<u8>> {
+    let mut fields = Writer::new(Kind::LockTable, 0);
+    fields.length(group_count).u64(seed);
+    let mut value = fields.seal();
+    let records_offset = value.len().saturating_add(group_count.saturating_mul(SUMMARY_BYTES + GROUP_BYTES));
+    let (mut groups, mut records) = (vec![([0; GROUP_BYTES], 0usize); group_count], Vec::new());
+    for holder in holders {
+        let ((group, tag), record) = (hash(holder.owner, seed, group_count), record_of(holder));
+        let (group, in_use) = groups.get_mut(group).filter(|(_, in_use)| *in_use < SLOTS_PER_GROUP)?;
+        let slot = Slot::default()
+            .taken_by(holder, tag)
+            .with_room(records_offset.saturating_add(records.len()), record.len());
+        put_slot(group, *in_use, &slot);
+        *in_use = in_use.saturating_add(1);
+        let records_bytes = records.len().saturating_add(slot.room_bytes);
+        records.extend_from_slice(&record);
+        records.resize(records_bytes, 0);
+    }
+    let value_bytes = records_offset.saturating_add(records.len());
+    value.reserve_exact(value_bytes);
+    for (index, (group, _)) in groups.iter().enumerate() {
+        value.extend(Summary::of(group, top_fence, clock, value_bytes).bytes(index));
+    }
+    groups.iter().for_each(|(group, _)| value.extend_from_slice(group));
+    value.extend(records);
+    Some(value)
+}
