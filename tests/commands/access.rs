@@ -86,3 +86,15 @@ fn a_full_server_can_still_be_inspected_and_a_replica_takes_no_controls() {
         RL.HELP ban => RL.BAN ...",
     );
 }
+
+/// Another module calls without a user, as it does when it runs `SCAN`.
+#[test]
+fn another_module_sees_every_key() {
+    let (_server, mut client) = start_with(&format!("loadmodule \"{}\"", meddler_path()));
+    client.script("RL.BAN secret 1h => 3600000\n RL.FIXED secret 1 1h => 0 ...");
+    client.expect("ACL SETUSER app on nopass ~own +meddle.call", "OK");
+    for _user in ["default", "app"] {
+        assert_eq!(walk(&mut client, "MEDDLE.CALL RL.SCAN {}"), "secret");
+        client.script("MEDDLE.CALL RL.TOP => [ secret 1 ]\n AUTH app any => OK");
+    }
+}

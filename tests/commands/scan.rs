@@ -151,3 +151,51 @@ fn holders_and_waiters_are_shown_with_their_times() {
         waiter.receive().assert("1 ...");
     }
 }
+
+#[test]
+fn it_changes_no_keys_idle_time_or_frequency() {
+    for (policy, restore, question, least, most) in [
+        ("noeviction", "IDLETIME 5000", "IDLETIME", 5_000, 5_100),
+        ("allkeys-lfu", "FREQ 100", "FREQ", 100, 100),
+    ] {
+        let (_server, mut client) =
+            start_with(&format!("maxmemory-policy {policy}\nlfu-log-factor 0\nlfu-decay-time 0"));
+        client.script(ONE_OF_EACH);
+        client.pipeline(["SET text hello", "SET short hello EX 999", "SET number 123456", "RPUSH list a"]);
+        client.pipeline(["SET counter 123456 EX 999", "RL.BAN brief 1h"]);
+        let keys = client.run("KEYS *").0;
+        for key in &keys {
+            let (value, ttl) =
+                (client.run_bytes(&[b"DUMP", key]).0.remove(0), client.run_bytes(&[b"PTTL", key]));
+            let ttl = ttl.number(0).max(0).to_string();
+            let mut call = vec![&b"RESTORE"[..], key, ttl.as_bytes(), &value, b"REPLACE"];
+            call.extend(restore.split(' ').map(str::as_bytes));
+            client.run_bytes(&call).assert("OK");
+        }
+        // Some servers share small integers between keys, which then have no idle time of their own.
+        client.expect("DEL fixed", "1");
+        for _ in 0..3 {
+            assert_eq!(
+                walk(&mut client, "RL.SCAN {}"),
+                "ban brief bucket counter idem lock page receipt slide"
+            );
+        }
+        for key in client.run("KEYS *").to_string().split(' ') {
+            let answer = client.run(&format!("OBJECT {question} {key}")).number(0);
+            assert!((least..=most).contains(&answer), "{question} of {key} is {answer}");
+        }
+    }
+}
+
+/// A transaction or a script with a key is tied to that key's slot.
+#[test]
+fn a_caller_that_is_tied_to_one_slot_misses_no_key_silently() {
+    let node = Cluster::lone_node();
+    let mut client = node.client();
+    client.script("RL.LOCK a ann 1h => 1 ...\n RL.LOCK b ann 1h => 1 ...");
+    let in_script = client.run("EVAL 'return redis.call(unpack(ARGV))' 1 k RL.SCAN 0 COUNT 1000");
+    let in_multi = client.pipeline(["MULTI", "EXISTS k", "RL.SCAN 0 COUNT 1000", "EXEC"]).remove(3);
+    for reply in [in_script, in_multi] {
+        assert!(keys_in(&reply).len() == 2 || reply.to_string().contains("-ERR"), "{reply}");
+    }
+}
