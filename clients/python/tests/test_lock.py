@@ -131,17 +131,24 @@ def test_resent_calls_have_one_effect_and_are_no_loss(rl, server):
 
 
 def stock_client(server):
-    return redis.Redis("127.0.0.1", server.port).execute_command(
+    return redis.Redis("127.0.0.1", server.port, socket_timeout=1).execute_command(
         "RL.LOCK", "k", "first", "1h", "ID", 1, "WAIT", "1m"
     )[1]
 
 
-def client_without_retries(server):
-    rl = RL(redis.Redis.from_url(server.url, socket_timeout=0.2), when_down="refuse")
+class Subclass(redis.Redis):
+    """The library cannot lengthen its timeout."""
+
+    def execute_command(self, *words, **options):
+        return super().execute_command(*words, **options)
+
+
+def subclass_without_retries(server):
+    rl = RL(Subclass.from_url(server.url, socket_timeout=0.2), when_down="refuse")
     return rl.try_lock("k", "first", "1h", id="1", wait="1m").fence
 
 
-@pytest.mark.parametrize("wait_in_line", [stock_client, client_without_retries])
+@pytest.mark.parametrize("wait_in_line", [stock_client, subclass_without_retries])
 def test_a_waiter_keeps_its_place_past_the_sockets_timeout(own_server, wait_in_line):
     def waiting_ids():
         return {client["id"] for client in own_server.run("CLIENT LIST") if "b" in client["flags"]}

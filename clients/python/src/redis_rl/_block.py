@@ -17,6 +17,7 @@ class Block(ABC):
         self._commands = commands
         self._io = commands._io
         self._was_entered = False
+        self._error: BaseException | None = None
         # The process that made the block, and later the one that entered it. No other acts for it.
         self._pid = os.getpid()
 
@@ -33,9 +34,7 @@ class Block(ABC):
     def _is_inherited(self) -> bool:
         return self._pid != os.getpid()
 
-    def _begin(self, blocks: bool) -> None:
-        if blocks != isinstance(self._io, Blocking):
-            raise TypeError("use `with` on RL, and `async with` on AsyncRL")
+    async def _start(self: B) -> B:
         # Shared between threads or tasks, one owner would let them all in.
         if self._was_entered:
             raise RuntimeError("a block is entered once; call the method again for another")
@@ -43,21 +42,28 @@ class Block(ABC):
         if self._is_inherited:
             self._pid = os.getpid()
             self._take_new_names()
-
-    def __enter__(self: B) -> B:
-        self._begin(blocks=True)
-        finish(self._enter())
-        return self
-
-    def __exit__(self, error_type: ErrorType, *_: object) -> None:
-        if not self._is_inherited:
-            finish(self._exit(error_type))
-
-    async def __aenter__(self: B) -> B:
-        self._begin(blocks=False)
         await self._enter()
         return self
 
-    async def __aexit__(self, error_type: ErrorType, *_: object) -> None:
+    async def _leave(self, error_type: ErrorType, error: BaseException | None = None) -> None:
         if not self._is_inherited:
+            self._error = error
             await self._io.despite_cancellation(self._exit(error_type))
+
+    def _check_statement(self, blocks: bool) -> None:
+        if blocks != isinstance(self._io, Blocking):
+            raise TypeError("use `with` on RL, and `async with` on AsyncRL")
+
+    def __enter__(self: B) -> B:
+        self._check_statement(blocks=True)
+        return finish(self._start())
+
+    def __exit__(self, error_type: ErrorType, error: BaseException | None = None, *_: object) -> None:
+        finish(self._leave(error_type, error))
+
+    async def __aenter__(self: B) -> B:
+        self._check_statement(blocks=False)
+        return await self._start()
+
+    async def __aexit__(self, error_type: ErrorType, error: BaseException | None = None, *_: object) -> None:
+        await self._leave(error_type, error)

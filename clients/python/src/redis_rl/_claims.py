@@ -7,24 +7,45 @@ from typing import Generic, TypeVar
 
 from redis.exceptions import DataError, ResponseError
 
-from ._arguments import Name
+from ._arguments import Count, Name
 from ._block import ErrorType
-from ._commands import Commands, log
+from ._caller import log
+from ._commands import Commands
 from ._durations import Duration
 from ._errors import LeaseLost, ModuleMissing, PageRefused, Refused, RequestRefused, Unavailable
 from ._io import Job
-from ._lease import Lease
+from ._lease import Lease, OnLost
+from ._lease_commands import commit_options
 from ._replies import IdemReply, PageReply
 
 R = TypeVar("R", IdemReply, PageReply)
+# As `except` takes them.
+ErrorTypes = type[BaseException] | tuple[type[BaseException], ...]
+
+
+class NothingDone(Exception):
+    """A claim that ends with this is released, whichever errors keep it."""
+
+
+def _involves(error: BaseException, error_types: ErrorTypes, depth: int = 20) -> bool:
+    """Task groups and libraries wrap errors. `depth` ends a chain of causes that is a circle."""
+    if depth == 0:
+        return False
+    members = getattr(error, "exceptions", ())
+    wrapped = [error.__cause__, *(members if isinstance(members, tuple | list) else ())]
+    return isinstance(error, error_types) or any(
+        _involves(each, error_types, depth - 1) for each in wrapped if isinstance(each, BaseException)
+    )
 
 
 class Claim(Lease, Generic[R]):
     reply: R
     _refusal: type[Refused]
 
-    def __init__(self, commands: Commands, key: Name, lease: Duration, ask: Callable[..., Job[R]]) -> None:
-        super().__init__(commands, key, lease)
+    def __init__(
+        self, commands: Commands, key: Name, lease: Duration, ask: Callable[..., Job[R]], on_lost: OnLost
+    ) -> None:
+        super().__init__(commands, key, lease, on_lost)
         self._ask: Callable[..., Job[R]] = ask
 
     async def _acquire(self) -> bool:
@@ -33,12 +54,12 @@ class Claim(Lease, Generic[R]):
             raise self._refusal(self.reply)
         return bool(self.reply)
 
-    async def _commit(self, result: bytes | None = None) -> bool | None:
+    async def _commit(self, result: bytes | None = None, rows: Count | None = None) -> bool | None:
         """Whether the claim still stood, or None if that is not known.
 
         The work is done, so this outlasts a restart, a failover or a reload for as long as the lease.
         """
-        words: list[Name] = [] if result is None else ["RESULT", result]
+        words = commit_options(result, rows)
         is_resent = False
         while True:
             try:
@@ -69,9 +90,14 @@ class Once(Claim[IdemReply]):
         lease: Duration,
         wait: Duration,
         takeover: bool,
+        keep_claim_on: ErrorTypes,
+        on_lost: OnLost = None,
     ) -> None:
+        # A list, or anything else that `except` would refuse, must fail before the work and not after it.
+        issubclass(Exception, keep_claim_on)
+        self._keep_claim_on = keep_claim_on
         ask = partial(commands.idem, key, ttl, fingerprint=fingerprint, wait=wait, takeover=takeover)
-        super().__init__(commands, key, lease, ask)
+        super().__init__(commands, key, lease, ask, on_lost)
 
     def __bool__(self) -> bool:
         return bool(self.reply)
@@ -86,19 +112,28 @@ class Once(Claim[IdemReply]):
         if not self:
             return
         if error_type:
-            # Work that was cancelled may go on in a thread, so its claim lapses as a dead worker's does.
-            if issubclass(error_type, Exception):
+            # Otherwise the claim lapses, as a dead worker's does.
+            if not self._may_have_acted(error_type):
                 await self._release()
             return
         cause: object = "the claim was taken over, or its key is gone"
         try:
             self.recorded = bool(await self._commit_what_fits())
-            self._is_known_lost |= not self.recorded
+            if not self.recorded:
+                self._find_lost()
         except (Unavailable, ModuleMissing) as outage:
             cause = outage
         # Raising would make the caller, who has the result, try again.
         if not self.recorded:
             log.error("%r is done but not recorded: %s", self.key, cause)
+
+    def _may_have_acted(self, error_type: type[BaseException]) -> bool:
+        if error_type is NothingDone:
+            return False
+        # Work that was cancelled may go on in a thread.
+        if not issubclass(error_type, Exception) or issubclass(error_type, self._keep_claim_on):
+            return True
+        return self._error is not None and _involves(self._error, self._keep_claim_on)
 
     async def _commit_what_fits(self) -> bool | None:
         try:
@@ -112,6 +147,8 @@ class Once(Claim[IdemReply]):
 
 class PageClaim(Claim[PageReply]):
     _refusal = PageRefused
+    # Set this after a short last page, so that only that many rows count as served.
+    rows: Count | None = None
 
     async def _acquire(self) -> bool:
         asked_at = time.monotonic()
@@ -125,9 +162,13 @@ class PageClaim(Claim[PageReply]):
         if error_type:
             await self._release()
             return
-        was_held = await self._commit()
+        try:
+            was_held = await self._commit(rows=self.rows)
+        except ResponseError:
+            await self._release()
+            raise
         is_lost = was_in_doubt if was_held is None else not was_held
         # A claim also ends with its window, which is no loss.
         if is_lost and time.monotonic() < self._window_ends_at:
-            self._lose()
+            self._find_lost()
             raise LeaseLost(self.key)

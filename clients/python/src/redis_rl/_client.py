@@ -2,24 +2,30 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from functools import partial
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, get_args
 
 import redis
 import redis.asyncio
 
 from ._arguments import Count, Name
-from ._claims import Once, PageClaim
-from ._commands import Commands, Rules, WhenDown
+from ._caller import Settings, WhenDown
+from ._claims import ErrorTypes, Once, PageClaim
+from ._commands import Commands
 from ._decorators import F, commands_for, guarded
-from ._durations import Duration
-from ._idempotent import IdempotentGuard
+from ._direct import rewrites_commands
+from ._durations import Duration, seconds
+from ._idempotent import JSON, IdempotentGuard, Serializer
 from ._io import Asyncio, Blocking, Job, as_job, finish
+from ._lease import OnLost
 from ._limit import LimitGuard
 from ._link import link_to
 from ._lock import Lock
+from ._refusals import RefusalMemory
 from ._reservation import Reservation
+from ._rule_text import Rules
 from ._templates import Template
 
 P = ParamSpec("P")
@@ -39,9 +45,15 @@ class Blocks:
         wait: Duration = 30,
         shared: bool = False,
         permits: Count | None = None,
-        on_lost: Callable[[], object] | None = None,
+        on_lost: OnLost = None,
     ) -> Lock:
-        """Holds a lock, and renews it. Raises LockRefused after `wait`, and LeaseLost if it ended early."""
+        """Holds the lock `key` during the block. Raises LockRefused, and LeaseLost if the lock ended early.
+
+        `lease` is how long the lock outlives a dead holder. It is renewed in the background.
+        `wait` is how long to wait in the server's queue.
+        `shared` makes it a read lock, and `permits` lets in that many holders.
+        `on_lost` is called once, from the background, if the lease is lost.
+        """
         return Lock(self._commands, key, lease, wait, shared, permits, on_lost)
 
     def once(
@@ -53,10 +65,28 @@ class Blocks:
         lease: Duration = 30,
         wait: Duration = 0,
         takeover: bool = True,
+        keep_claim_on: ErrorTypes = (),
+        on_lost: OnLost = None,
     ) -> Once:
-        """Claims a request. Raises RequestRefused if it is `busy`, a `mismatch` or `unknown`."""
+        """Claims the request `key`, and keeps its result for `ttl`. Raises RequestRefused.
+
+        `fingerprint` tells a retry from another request under the same key.
+        `wait` is how long to wait for a duplicate that is at work.
+        `takeover` lets the work run again after a worker died. Without it, the request is then `unknown`.
+        `keep_claim_on` names errors after which the work may have happened, such as a provider's timeout.
+        They count as a dead worker, also as the cause of an error or in a group. Others free the key.
+        `lease` and `on_lost` are as in `lock`.
+        """
         return Once(
-            self._commands, key, ttl, fingerprint=fingerprint, lease=lease, wait=wait, takeover=takeover
+            self._commands,
+            key,
+            ttl,
+            fingerprint=fingerprint,
+            lease=lease,
+            wait=wait,
+            takeover=takeover,
+            keep_claim_on=keep_claim_on,
+            on_lost=on_lost,
         )
 
     def page(
@@ -70,8 +100,13 @@ class Blocks:
         lease: Duration = 30,
         any_order: bool = False,
         repeats: Count | None = None,
+        on_lost: OnLost = None,
     ) -> PageClaim:
-        """Claims a page of an export, which counts only if the block succeeds. Raises PageRefused."""
+        """Claims a page of an export, which counts only if the block succeeds. Raises PageRefused.
+
+        `key`, `limit`, `offset`, `window`, `max_limit`, `any_order` and `repeats` are as in `try_page`.
+        `lease` and `on_lost` are as in `lock`.
+        """
         ask = partial(
             self._commands.try_page,
             key,
@@ -82,14 +117,26 @@ class Blocks:
             any_order=any_order,
             repeats=repeats,
         )
-        return PageClaim(self._commands, key, lease, ask)
+        return PageClaim(self._commands, key, lease, ask, on_lost)
 
-    def reserve(self, rules: Rules, *, ttl: Duration = "10m", receipt: Name | None = None) -> Reservation:
-        """Charges estimated costs, and settles those that the block reports. Raises RateLimited."""
-        return Reservation(self._commands, rules, ttl, receipt)
+    def reserve(
+        self, rules: Rules, *, ttl: Duration = "10m", receipt: Name | None = None, on_lost: OnLost = None
+    ) -> Reservation:
+        """Charges estimated costs, and settles those that the block reports. Raises RateLimited.
+
+        `rules` maps each key to its rule. The locks among them are held and renewed during the block.
+        `ttl` is how long the costs can be settled, so let it cover the work.
+        `receipt` names the reservation, by default at random. With a lock it must never be used again.
+        `on_lost` is as in `lock`.
+        """
+        return Reservation(self._commands, rules, ttl, receipt, on_lost)
 
     def limit(self, key: Template, rule: Template) -> Callable[[F], F]:
-        """Charges `rule`, such as "SLIDE 10 1m", before each call. Raises RateLimited."""
+        """Charges `rule`, such as "SLIDE 10 1m", to `key` before each call. Raises RateLimited.
+
+        Each is a format string over the function's parameters, or a function of the same arguments.
+        A LOCK rule holds its slot until the call ends.
+        """
 
         def decorate(function: F) -> F:
             return guarded(function, LimitGuard(commands_for(function, self._commands), key, rule))
@@ -105,27 +152,69 @@ class Blocks:
         lease: Duration = 30,
         wait: Duration = 0,
         takeover: bool = True,
+        keep_claim_on: ErrorTypes = (),
+        serializer: Serializer = JSON,
     ) -> Callable[[F], F]:
-        """Runs the function once for each key. Later calls get what it returned, by way of JSON."""
+        """Runs the function once for each `key`. For `ttl`, later calls get what it returned.
+
+        `key` and `fingerprint` are filled in as in `limit`.
+        `serializer` stores the result, by default as JSON.
+        `lease`, `wait`, `takeover` and `keep_claim_on` are as in `once`.
+        """
 
         def decorate(function: F) -> F:
             commands = commands_for(function, self._commands)
-            make_once = partial(Once, commands, ttl=ttl, lease=lease, wait=wait, takeover=takeover)
-            return guarded(function, IdempotentGuard(make_once, key, fingerprint))
+            make_once = partial(
+                Once,
+                commands,
+                ttl=ttl,
+                lease=lease,
+                wait=wait,
+                takeover=takeover,
+                keep_claim_on=keep_claim_on,
+            )
+            return guarded(function, IdempotentGuard(make_once, key, fingerprint, serializer))
 
         return decorate
 
 
+def _settings(
+    client: Any, when_down: WhenDown, label: str | None, replicas: int, timeout: Duration, remembers: bool
+) -> Settings:
+    if when_down not in get_args(WhenDown):
+        raise ValueError(f"when_down must be 'allow' or 'refuse', not {when_down!r}")
+    if not isinstance(replicas, int) or replicas < 0:
+        raise ValueError(f"replicas must be a whole number from 0, not {replicas!r}")
+    if replicas and rewrites_commands(client):
+        raise TypeError("replicas cannot be used with a client that overrides execute_command")
+    # Redis takes a timeout of 0 for an endless one.
+    if not 0 < (timeout_s := seconds(timeout)) < math.inf:
+        raise ValueError(f"replica_timeout must be above 0 and finite, not {timeout!r}")
+    refusals = RefusalMemory() if remembers else None
+    return Settings(when_down, label, int(replicas), math.ceil(timeout_s * 1_000), refusals)
+
+
 class AsyncRL(Commands, Blocks):
-    """For asyncio. `when_down` says what rate limits do while Redis is down; all else then refuses."""
+    """For asyncio, on a `client` from redis.asyncio.
+
+    `when_down`, `label`, `replicas`, `replica_timeout` and `remember_refusals` are as in `RL`.
+    """
 
     def __init__(
-        self, client: redis.asyncio.Redis | redis.asyncio.RedisCluster, *, when_down: WhenDown
+        self,
+        client: redis.asyncio.Redis | redis.asyncio.RedisCluster,
+        *,
+        when_down: WhenDown,
+        label: str | None = None,
+        replicas: int = 0,
+        replica_timeout: Duration = 1,
+        remember_refusals: bool = False,
     ) -> None:
         if not inspect.iscoroutinefunction(client.execute_command):
             raise TypeError("AsyncRL takes a client from redis.asyncio; use RL for this one")
         io = Asyncio()
-        super().__init__(io, link_to(client, io, client.execute_command), when_down)
+        settings = _settings(client, when_down, label, replicas, replica_timeout, remember_refusals)
+        super().__init__(io, link_to(client, io, client.execute_command), settings)
         self._commands = self
 
 
@@ -138,13 +227,29 @@ def _blocking(method: Callable[Concatenate[Commands, P], Job[T]]) -> Callable[Co
 
 
 class RL(Blocks):
-    """For threads. `when_down` says what rate limits do while Redis is down; all else then refuses."""
+    """For threads, on a blocking `client` of redis-py.
 
-    def __init__(self, client: redis.Redis | redis.RedisCluster, *, when_down: WhenDown) -> None:
+    `when_down` says whether rate limits "allow" or "refuse" while Redis is down. All else then refuses.
+    `label` starts the name of each owner, for `info` to show. By default it is the host and the pid.
+    `replicas` is how many must confirm a grant or a claim, within `replica_timeout`, before work starts.
+    `remember_refusals` repeats a limiter's refusal for up to a second without asking Redis.
+    """
+
+    def __init__(
+        self,
+        client: redis.Redis | redis.RedisCluster,
+        *,
+        when_down: WhenDown,
+        label: str | None = None,
+        replicas: int = 0,
+        replica_timeout: Duration = 1,
+        remember_refusals: bool = False,
+    ) -> None:
         if inspect.iscoroutinefunction(client.execute_command):
             raise TypeError("RL takes a blocking client; use AsyncRL for this one")
         io = Blocking()
-        self._commands = Commands(io, link_to(client, io, as_job(client.execute_command)), when_down)
+        settings = _settings(client, when_down, label, replicas, replica_timeout, remember_refusals)
+        self._commands = Commands(io, link_to(client, io, as_job(client.execute_command)), settings)
 
     fixed = _blocking(Commands.fixed)
     slide = _blocking(Commands.slide)
@@ -160,3 +265,10 @@ class RL(Blocks):
     release = _blocking(Commands.release)
     commit = _blocking(Commands.commit)
     info = _blocking(Commands.info)
+    ban = _blocking(Commands.ban)
+    unban = _blocking(Commands.unban)
+    override = _blocking(Commands.override)
+    end_override = _blocking(Commands.end_override)
+    top = _blocking(Commands.top)
+    scan = _blocking(Commands.scan)
+    help = _blocking(Commands.help)

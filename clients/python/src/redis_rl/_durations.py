@@ -62,14 +62,14 @@ def _read_seconds(text: str) -> float:
     raise ValueError(f"a duration is written like 10, 500ms, 1h30m or PT1M, in weeks at most, not {text!r}")
 
 
-def _seconds(span: Duration) -> float:
+def seconds(span: Duration) -> float:
     if isinstance(span, timedelta):
         return span.total_seconds()
     return _read_seconds(span) if isinstance(span, str) else float(span)
 
 
 def lease_seconds(lease: Duration) -> float:
-    lease_s = _seconds(lease)
+    lease_s = seconds(lease)
     if not 0 < lease_s <= LONGEST_S:
         raise OutOfRange(f"lease must be above 0 and at most 3650d, not {lease!r}")
     return max(lease_s, SHORTEST_S)
@@ -77,7 +77,7 @@ def lease_seconds(lease: Duration) -> float:
 
 def wait_seconds(wait: Duration | None) -> float:
     """Infinity becomes the longest wait that the module takes."""
-    wait_s = _seconds(wait or 0)
+    wait_s = seconds(wait or 0)
     # The time that is left of a deadline can be just below 0, which rounds up to it.
     if not wait_s > -SHORTEST_S:
         raise OutOfRange(f"wait must be 0 or more, not {wait!r}")
@@ -88,7 +88,7 @@ def duration(span: Duration | None) -> str | None:
     """The word to send. Text is left for the module to judge."""
     if span is None or isinstance(span, str):
         return span
-    span_ms = _seconds(span) * 1_000
+    span_ms = seconds(span) * 1_000
     if not math.isfinite(span_ms):
         raise OutOfRange(f"only a wait can be endless; a duration must be at most 3650d, not {span!r}")
     # Rounding first keeps 0.1 + 0.2 from becoming 301 ms.

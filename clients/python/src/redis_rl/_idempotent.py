@@ -5,12 +5,23 @@ import inspect
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from ._arguments import as_sent
+from ._caller import log
 from ._claims import Once
-from ._commands import log
 from ._errors import ResultNotKept
 from ._templates import Call, Template
+
+
+class Serializer(NamedTuple):
+    """`dumps` turns a result into text or bytes, and `loads` turns those bytes back into the result."""
+
+    dumps: Callable[[Any], str | bytes]
+    loads: Callable[[bytes], Any]
+
+
+JSON = Serializer(json.dumps, json.loads)
 
 
 @dataclass(frozen=True)
@@ -21,14 +32,15 @@ class IdempotentGuard:
     make_once: Callable[..., Once]
     key: Template
     fingerprint: Template
+    serializer: Serializer
 
     def run(self, call: Call) -> Any:
         with self._once(call) as once:
-            return _keep(once, call.run()) if once else _replay(once)
+            return self._keep(once, call.run()) if once else self._replay(once)
 
     async def run_async(self, call: Call) -> Any:
         async with self._once(call) as once:
-            return _keep(once, await call.run()) if once else _replay(once)
+            return self._keep(once, await call.run()) if once else self._replay(once)
 
     def _once(self, call: Call) -> Once:
         text = call.key(self.fingerprint)
@@ -36,20 +48,18 @@ class IdempotentGuard:
             call.idempotency_key(self.key), fingerprint=text and hashlib.sha256(text.encode()).digest()
         )
 
+    def _replay(self, once: Once) -> Any:
+        if once.result is None:
+            raise ResultNotKept(once.key)
+        return self.serializer.loads(once.result)
 
-def _replay(once: Once) -> Any:
-    if once.result is None:
-        raise ResultNotKept(once.key)
-    return json.loads(once.result)
-
-
-def _keep(once: Once, value: Any) -> Any:
-    if inspect.iscoroutine(value):
-        value.close()
-        raise TypeError("the function gave a coroutine; put `idempotent` directly on the `async def`")
-    try:
-        once.result = json.dumps(value).encode()
-    except Exception as error:
-        # Raising would release the claim, and let the work be done again.
-        log.warning("%r is recorded without its result: %s", once.key, error)
-    return value
+    def _keep(self, once: Once, value: Any) -> Any:
+        if inspect.iscoroutine(value):
+            value.close()
+            raise TypeError("the function gave a coroutine; put `idempotent` directly on the `async def`")
+        try:
+            once.result = as_sent(self.serializer.dumps(value))
+        except Exception as error:
+            # Raising would release the claim, and let the work be done again.
+            log.warning("%r is recorded without its result: %s", once.key, error)
+        return value

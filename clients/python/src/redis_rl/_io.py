@@ -84,19 +84,25 @@ class Asyncio:
             return self.is_set()
 
 
-def in_threads(blocking: Send) -> Send:
+class Threads:
     """Lets async functions use a blocking client, on threads that the program's own work cannot fill."""
-    threads = PerProcess(lambda: ThreadPoolExecutor(thread_name_prefix="redis-rl"))
 
-    async def send(*words: object) -> Any:
-        reply = asyncio.wrap_future(threads.get().submit(finish, blocking(*words)))
+    def __init__(self, most: int | None = None) -> None:
+        self._executor = PerProcess(lambda: ThreadPoolExecutor(most, thread_name_prefix="redis-rl"))
+
+    async def run(self, job: Job[T], on_cancel: Callable[[], None] = lambda: None) -> T:
+        reply = asyncio.wrap_future(self._executor.get().submit(finish, job))
         try:
             return await asyncio.shield(reply)
-        finally:
+        except asyncio.CancelledError:
+            on_cancel()
             # A thread cannot be cancelled, and what cleans up must come after its call.
-            await asyncio.wait([reply])
-
-    return send
+            while not reply.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([reply])
+            # Otherwise asyncio logs its error as forgotten.
+            reply.exception()
+            raise
 
 
 IO = Blocking | Asyncio

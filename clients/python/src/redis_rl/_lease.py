@@ -1,17 +1,23 @@
 """A block that holds a lease, and renews it in the background."""
 
+import inspect
 import threading
 import time
-import uuid
 from abc import abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 
 from ._arguments import Name, options
 from ._block import Block
-from ._commands import Commands, log
+from ._caller import log
+from ._commands import Commands
 from ._durations import Duration, lease_seconds
 from ._errors import LeaseLost, ModuleMissing, Unavailable
 from ._fork import PerProcess
+from ._io import Blocking
+from ._names import new_owner
+
+OnLost = Callable[[], object] | None
 
 RENEWALS_PER_LEASE = 3
 RETRIES_PER_LEASE = 20
@@ -22,10 +28,14 @@ _doubtful_releases = PerProcess(lambda: threading.Semaphore(128))
 
 
 class Lease(Block):
-    def __init__(self, commands: Commands, key: Name, lease: Duration) -> None:
+    def __init__(self, commands: Commands, key: Name, lease: Duration, on_lost: OnLost) -> None:
         super().__init__(commands)
+        if isinstance(self._io, Blocking) and inspect.iscoroutinefunction(on_lost):
+            raise TypeError("on_lost may be async only with AsyncRL")
+        self._on_lost = on_lost
+        self._reports_left = threading.Semaphore(1)
         self.key = key
-        self.owner = uuid.uuid4().hex
+        self._take_new_names()
         self._hold_id: str | None = None
         self._lease_s = lease_seconds(lease)
         # On this machine's clock, counted from before the call that confirmed it was sent.
@@ -45,7 +55,7 @@ class Lease(Block):
             raise LeaseLost(self.key)
 
     def _take_new_names(self) -> None:
-        self.owner = uuid.uuid4().hex
+        self.owner = new_owner(self._commands._settings.label)
 
     @abstractmethod
     async def _acquire(self) -> bool:
@@ -70,6 +80,42 @@ class Lease(Block):
             await self._io.despite_cancellation(self._abandon())
             raise
         self._io.spawn(self._keep_renewing())
+        if self._on_lost:
+            self._io.spawn(self._watch())
+
+    async def _watch(self) -> None:
+        """Apart from the renewals, which may hang in a call just when it matters."""
+        while not self.lost and not await self._over.comes_within(self._confirmed_until - time.monotonic()):
+            pass
+        if self._is_known_lost or not self._over.is_set():
+            self._lose()
+            await self._report_loss()
+
+    async def _report_loss(self) -> None:
+        """Once only, although the watcher and the release may both find the loss."""
+        if self._on_lost and not self._is_inherited and self._reports_left.acquire(blocking=False):
+            stopping = self._on_lost()
+            if inspect.isawaitable(stopping):
+                await stopping
+
+    def _find_lost(self) -> None:
+        """For a loss that shows only when the block ends."""
+        self._lose()
+        if self._on_lost:
+            self._io.spawn(self._report_loss())
+
+    async def _give_up_locks(self) -> None:
+        was_in_doubt = self.lost
+        self._over.set()
+        was_held = await self._release()
+        if was_in_doubt if was_held is None else not was_held:
+            self._find_lost()
+
+    async def _send_renewal(self) -> int:
+        return await self._commands.extend(self.key, self.owner, self._lease_s)
+
+    async def _send_release(self) -> bool | None:
+        return await self._commands._finish("RL.RELEASE", self.key, self.owner, *options(ID=self._hold_id))
 
     async def _abandon(self) -> None:
         """The call was interrupted, and may have been granted."""
@@ -81,7 +127,7 @@ class Lease(Block):
 
     async def _renew(self) -> None:
         asked_at = time.monotonic()
-        left_ms = await self._commands.extend(self.key, self.owner, self._lease_s)
+        left_ms = await self._send_renewal()
         if left_ms > 0:
             self._confirmed_until = asked_at + left_ms / 1_000
         elif not self._over.is_set():
@@ -106,9 +152,7 @@ class Lease(Block):
     async def _release(self) -> bool | None:
         """Whether the lease was still held, or None if that is not known."""
         try:
-            return await self._commands._finish(
-                "RL.RELEASE", self.key, self.owner, *options(ID=self._hold_id)
-            )
+            return await self._send_release()
         except (Unavailable, ModuleMissing) as outage:
             log.warning("%r is not released yet: %s", self.key, outage)
             self._release_later()
@@ -125,7 +169,7 @@ class Lease(Block):
             while answers < 2 and time.monotonic() < give_up_at:
                 await self._pause()
                 with suppress(Exception):
-                    await self._commands.release(self.key, self.owner, id=self._hold_id)
+                    await self._send_release()
                     answers += 1
         finally:
             if not self._was_granted:

@@ -1,5 +1,7 @@
 """`@rl.limit(...)`."""
 
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,32 +10,51 @@ from redis.exceptions import ResponseError
 from ._commands import Commands
 from ._errors import RateLimited
 from ._io import finish
+from ._reservation import Reservation
+from ._rule_text import Rules, lock_leases_s
 from ._templates import Call, Template
+
+# Of a reservation that is never settled. Its receipt only has to outlast a resend.
+RECEIPT_TTL_S = 60
+
+
+async def charge_or_reserve(commands: Commands, rules: Rules) -> Reservation | None:
+    """Charges rules that have no lock. For any others it gives the block that the caller must enter."""
+    if lock_leases_s(rules):
+        return Reservation(commands, rules, RECEIPT_TTL_S, None)
+    if not (reply := await commands.all(rules)):
+        raise RateLimited(reply)
+    return None
 
 
 @dataclass(frozen=True)
 class LimitGuard:
-    """Charges a rule before each call."""
+    """Charges a rule before each call, and holds a LOCK rule's slot during it."""
 
     commands: Commands
     key: Template
     rule: Template
 
     def run(self, call: Call) -> Any:
-        finish(self._charge(call))
-        return call.run()
+        with ExitStack() as stack:
+            with self._rules_of(call) as rules:
+                if slot := finish(charge_or_reserve(self.commands, rules)):
+                    stack.enter_context(slot)
+            return call.run()
 
     async def run_async(self, call: Call) -> Any:
-        await self._charge(call)
-        return await call.run()
+        async with AsyncExitStack() as stack:
+            with self._rules_of(call) as rules:
+                if slot := await charge_or_reserve(self.commands, rules):
+                    await stack.enter_async_context(slot)
+            return await call.run()
 
-    async def _charge(self, call: Call) -> None:
+    @contextmanager
+    def _rules_of(self, call: Call) -> Iterator[Rules]:
         key, rule = call.key(self.key), call.rule(self.rule)
         try:
-            reply = await self.commands.all({key: rule})
+            yield {key: rule}
         except ResponseError as error:
             # The module knows it only as "rule 1".
             error.args = (f"{error} (in the limit {rule!r} of {call.function_name})",)
             raise
-        if not reply:
-            raise RateLimited(reply)

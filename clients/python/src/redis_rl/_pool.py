@@ -15,6 +15,8 @@ from ._fork import PerProcess, reconnect_after_fork
 from ._io import IO, Job, Send
 
 DEFAULT_POOL_SIZE = 100
+# Some versions of redis-py do not bound a pool.
+MAX_WAITING_CALLS = 1_000
 FINISHING_COMMANDS = ("RL.EXTEND", "RL.COMMIT", "RL.RELEASE", "RL.SETTLE")
 # A call that has queued this long behind an outage does not go on to wait for a timeout of its own.
 QUEUE_PATIENCE_S = 1
@@ -28,22 +30,26 @@ class Shares:
         self._starting = io.Gate(for_new_calls)
         self._finishing = io.Gate(pool_size - for_new_calls) if pool_size > 1 else self._starting
         # For calls that block on the server, which must leave other new calls a connection.
-        self.waiting_connections = threading.Semaphore(min(pool_size // 2, for_new_calls - 1))
+        self.waiting_connections = threading.Semaphore(
+            min(pool_size // 2, for_new_calls - 1, MAX_WAITING_CALLS)
+        )
         # Makes the error of the latest call anew, if that was an outage. The error itself would keep
         # the pool alive through its traceback.
         self._outage: Callable[[], Unavailable] | None = None
 
-    def send(self, execute: Send, command: str, *words: object) -> Job[Any]:
+    def send(self, execute: Send, command: str, *words: object, **options: object) -> Job[Any]:
         # Timed from here, since the job may queue for a thread before it starts.
-        return self._send(time.monotonic(), execute, command, *words)
+        return self._send(time.monotonic(), execute, command, *words, **options)
 
-    async def _send(self, queued_at: float, execute: Send, command: str, *words: object) -> Any:
+    async def _send(
+        self, queued_at: float, execute: Send, command: str, *words: object, **options: object
+    ) -> Any:
         async with self._finishing if command in FINISHING_COMMANDS else self._starting:
             if (outage := self._outage) and time.monotonic() - queued_at > QUEUE_PATIENCE_S:
                 raise outage()
             try:
                 # Results are bytes, whatever decode_responses says.
-                reply = await execute(command, *words, **{NEVER_DECODE: True})
+                reply = await execute(command, *words, **options, **{NEVER_DECODE: True})
             except (exceptions.RedisError, exceptions.RedisClusterException) as error:
                 ours = translated(error, command)
                 self._outage = partial(type(ours), str(ours)) if isinstance(ours, Unavailable) else None

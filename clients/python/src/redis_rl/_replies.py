@@ -1,10 +1,10 @@
-"""The commands' replies. Each is true when the caller may go ahead.
+"""The commands' replies. Each that decides is true when the caller may go ahead.
 
 A `retry_after_ms` of -1 means that waiting cannot help.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class LimitReply(Reply):
     rules: tuple["LimitReply", ...] = ()
     # Redis was down and `when_down` is "allow". The numbers are then 0.
     unchecked: bool = False
+    # Only of a LOCK rule, whose `reset_after_ms` is its lease. Both are 0 unless the call was granted.
+    fence: int | None = None
 
 
 @dataclass(frozen=True)
@@ -59,3 +61,11 @@ class PageReply(Reply):
     next_offset: int
     retry_after_ms: int
     reset_after_ms: int
+
+
+@dataclass(frozen=True)
+class ScanReply:
+    # For the next call. It is 0 after the last.
+    cursor: int
+    # What `info` gives for each key.
+    keys: dict[str, dict[str, Any]]

@@ -1,40 +1,90 @@
 """`with rl.reserve(...)`."""
 
 from ._arguments import Count, Name
-from ._block import Block, ErrorType
-from ._commands import Commands, Rules, log
-from ._durations import Duration
+from ._block import ErrorType
+from ._caller import log
+from ._commands import Commands
+from ._durations import SHORTEST_S, Duration
 from ._errors import RateLimited, Unavailable
-from ._receipts import new_receipt
+from ._lease import Lease, OnLost
+from ._names import new_receipt
 from ._replies import LimitReply
+from ._rule_text import Rules, lock_leases_s
 
 
-class Reservation(Block):
+class Reservation(Lease):
+    """Its lease is that of its locks. Without a LOCK rule it has none, and is never lost."""
+
     reply: LimitReply
 
-    def __init__(self, commands: Commands, rules: Rules, ttl: Duration, receipt: Name | None) -> None:
-        super().__init__(commands)
+    def __init__(
+        self, commands: Commands, rules: Rules, ttl: Duration, receipt: Name | None, on_lost: OnLost = None
+    ) -> None:
         if not rules:
             raise ValueError("a reservation needs at least one rule")
-        self._rules, self._ttl, self._given_receipt = rules, ttl, receipt
+        self._rules, self._ttl, self._given_receipt = dict(rules), ttl, receipt
+        self._lock_leases_s = lock_leases_s(rules)
         self._real_costs: dict[str, Count] = {}
-        self._take_new_names()
+        self._has_started = False
+        shortest_lease_s = max(min(self._lock_leases_s.values(), default=0), SHORTEST_S)
+        super().__init__(commands, next(iter(self._lock_leases_s or rules)), shortest_lease_s, on_lost)
 
     def _take_new_names(self) -> None:
-        self.receipt = self._given_receipt or new_receipt(next(iter(self._rules)))
+        label = self._commands._settings.label
+        self.receipt = self._given_receipt or new_receipt(next(iter(self._rules)), label)
+
+    @property
+    def lost(self) -> bool:
+        """Whether one of its locks is lost."""
+        return bool(self._lock_leases_s) and super().lost
+
+    @property
+    def fences(self) -> dict[str, int]:
+        """The fence of each of its locks, by key."""
+        return {
+            key: rule.fence for key, rule in zip(self._rules, self.reply.rules, strict=False) if rule.fence
+        }
 
     def report(self, key: str, real_cost: Count) -> None:
-        """Notes what was really used. It is settled when the block ends, also by an exception."""
-        if key not in self._rules:
-            raise KeyError(f"{key!r} is not in the reservation")
+        """Notes that `key` was really used for `real_cost`. That is settled however the block ends."""
+        if key not in self._rules or key in self._lock_leases_s:
+            raise KeyError(f"{key!r} is not in the reservation, or is a lock")
         self._real_costs[key] = real_cost
 
-    async def _enter(self) -> None:
+    async def _acquire(self) -> bool:
         self.reply = await self._commands.try_reserve(self.receipt, self._ttl, self._rules)
         if not self.reply:
             raise RateLimited(self.reply)
+        return True
+
+    async def _enter(self) -> None:
+        await (super()._enter() if self._lock_leases_s else self._acquire())
+        self._has_started = True
+
+    async def _send_renewal(self) -> int:
+        leases = self._lock_leases_s.items()
+        return min([await self._commands.extend(key, self.receipt, lease_s) for key, lease_s in leases])
+
+    async def _send_release(self) -> bool | None:
+        if not self._has_started:
+            return await self._commands.settle(self.receipt, dict.fromkeys(self._rules, 0))
+        # Unlike a settlement, a release tells whether the lock was still held.
+        were_held = [
+            await self._commands._finish("RL.RELEASE", key, self.receipt) for key in self._lock_leases_s
+        ]
+        return False if False in were_held else None if None in were_held else True
 
     async def _exit(self, error_type: ErrorType) -> None:
+        try:
+            # First, so that the next holder of a slot finds the refund.
+            await self._settle()
+        finally:
+            if self._lock_leases_s:
+                await self._give_up_locks()
+        if self._is_known_lost and not error_type:
+            self.check()
+
+    async def _settle(self) -> None:
         if not self._real_costs or self.reply.unchecked:
             return
         try:

@@ -1,69 +1,45 @@
 """The Idempotency-Key header."""
 
-import hashlib
-import json
-from collections.abc import Callable, Collection
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from .._claims import Once
 from .._client import AsyncRL
-from .._durations import Duration
-from .._errors import LeaseLost, RequestRefused, Unavailable
-from ._fingerprint import fingerprints
-from ._http import (
-    UNAVAILABLE,
-    App,
-    Receive,
-    Scope,
-    Send,
-    header_values,
-    keep_headers_readable,
-    refuse,
-    respond,
-    retry_after,
-)
-from ._recording import Recording, decode
-
-MAX_KEY_BYTES = 255
-REFUSALS = {
-    "busy": (409, "A request with this Idempotency-Key is in progress."),
-    "unknown": (409, "A request with this Idempotency-Key was interrupted, and its outcome is not known."),
-    "mismatch": (422, "This Idempotency-Key was used with another request."),
-}
+from .._http.answers import Answer, header_values
+from .._http.idempotency import IdempotencySettings, Request, token_of
+from ._protocol import App, Receive, Scope, Send, keep_headers_readable, respond
+from ._recording import Recording
 
 
 @dataclass(eq=False)
-class IdempotencyMiddleware:
-    """`caller` names who sent a request, so that nobody gets another's response."""
+class IdempotencyMiddleware(IdempotencySettings):
+    """Runs `app` once for each Idempotency-Key, and gives duplicates the response that `rl` has stored.
+
+    `caller` takes the scope and names who sent the request, so that nobody gets another's response.
+    `ttl` is how long a response is kept, under a key that starts with `prefix`.
+    `lease`, `wait`, `takeover` and `keep_claim_on` are as in `RL.once`.
+    `fingerprint` takes the scope and the body, and gives what a retry must have in common with the first
+    request. By default that is the query and the body.
+    `methods` are those that it acts on.
+    `retry_statuses` say "nothing was done; try again", and so free the key.
+    `max_request_bytes` bounds a request's body. A body above `max_response_bytes` is sent but not kept.
+    """
 
     app: App
     rl: AsyncRL
     caller: Callable[[Scope], str]
-    _: KW_ONLY
-    ttl: Duration = "1d"
-    lease: Duration = 30
-    wait: Duration = 0
-    takeover: bool = True
-    methods: Collection[str] = ("POST", "PUT", "PATCH", "DELETE")
-    # Responses that say "nothing was done; try again". They free the key.
-    retry_statuses: Collection[int] = (429, 503)
-    prefix: str = "idem:"
-    max_request_bytes: int = 8 << 20
-    max_response_bytes: int = 8 << 20
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rl, AsyncRL):
+            raise TypeError("ASGI middleware takes an AsyncRL")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["method"] not in self.methods:
             return await self.app(scope, receive, send)
         keep_headers_readable(scope)
-        # The header's standard form is in quotes, and most clients leave them out.
-        tokens = {value.strip(b'"') for value in header_values(scope["headers"], b"idempotency-key")}
-        if not tokens:
+        if (token := token_of(header_values(scope["headers"], b"idempotency-key"))) is None:
             return await self.app(scope, receive, send)
-        token = tokens.pop()
-        if tokens or not 1 <= len(token) <= MAX_KEY_BYTES:
-            return await refuse(
-                send, 400, f"Idempotency-Key must be one value of 1 to {MAX_KEY_BYTES} bytes."
-            )
+        if isinstance(token, Answer):
+            return await respond(send, token)
 
         body, has_more = bytearray(), True
         while has_more:
@@ -73,39 +49,18 @@ class IdempotencyMiddleware:
             body += message.get("body", b"")
             has_more = message.get("more_body", False)
             if len(body) > self.max_request_bytes:
-                return await refuse(
-                    send, 413, f"The request's body must be at most {self.max_request_bytes} bytes."
-                )
-        await self._run_once(scope, token, bytes(body), receive, send)
+                return await respond(send, self._too_large())
 
-    async def _claim(self, key: str, fingerprint: bytes, *earlier_fingerprints: bytes) -> Once:
-        once = self.rl.once(
-            key, self.ttl, fingerprint=fingerprint, lease=self.lease, wait=self.wait, takeover=self.takeover
+        request = Request(
+            native=scope,
+            caller=self.caller(scope),
+            method=scope["method"],
+            path=scope["path"],
+            token=token,
+            query=scope.get("query_string", b""),
+            content_type=next(iter(header_values(scope["headers"], b"content-type")), b""),
+            body=bytes(body),
         )
-        try:
-            return await once.__aenter__()
-        except RequestRefused as refusal:
-            if refusal.reply.status != "mismatch" or not earlier_fingerprints:
-                raise
-        return await self._claim(key, *earlier_fingerprints)
-
-    async def _run_once(self, scope: Scope, token: bytes, body: bytes, receive: Receive, send: Send) -> None:
-        names = json.dumps([self.caller(scope), scope["method"], scope["path"], token.decode("latin-1")])
-        key = self.prefix + hashlib.sha256(names.encode()).hexdigest()
-        try:
-            once = await self._claim(key, *fingerprints(scope, body))
-        except (Unavailable, LeaseLost):
-            return await refuse(send, 503, UNAVAILABLE)
-        except RequestRefused as refusal:
-            reply = refusal.reply
-            # The lease is renewed and the work may end at any moment, so what is left of it says little.
-            return await refuse(send, *REFUSALS[reply.status], retry_after(min(reply.retry_after_ms, 1_000)))
-
-        if once:
-            recording = Recording(once, body, receive, send, self.max_response_bytes, self.retry_statuses)
-            await recording.run(self.app, scope)
-        elif once.result is None:
-            await refuse(send, 410, "This request has been carried out, but its response was not kept.")
-        else:
-            status, headers, stored_body = decode(once.result)
-            await respond(send, status, [*headers, (b"idempotent-replayed", b"true")], stored_body)
+        if isinstance(once := await self._claim_or_answer(self.rl, request), Answer):
+            return await respond(send, once)
+        await Recording(once, request.body, receive, send, self).run(self.app, scope)

@@ -1,42 +1,39 @@
-"""429 and the X-RateLimit headers."""
+"""429 and the fields that tell a client of its limits."""
 
-import math
-import time
+import asyncio
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
 from .._client import AsyncRL
-from .._commands import Rules
-from .._errors import Unavailable
-from ._http import (
-    UNAVAILABLE,
-    App,
-    Header,
-    Message,
-    Receive,
-    Scope,
-    Send,
-    header_values,
-    keep_headers_readable,
-    refuse,
-    refuse_handshake,
-    retry_after,
-)
+from .._http.answers import Answer, header_values
+from .._http.limit_fields import with_the_strictest
+from .._http.rate_limit import Admission, RateLimitSettings
+from .._rule_text import Rules
+from ._protocol import App, Message, Receive, Scope, Send, keep_headers_readable, refuse_handshake, respond
 
-LIMIT, REMAINING, RESET = b"x-ratelimit-limit", b"x-ratelimit-remaining", b"x-ratelimit-reset"
 MESSAGES_WITH_HEADERS = ("http.response.start", "websocket.accept", "websocket.http.response.start")
+DISCONNECTIONS = ("http.disconnect", "websocket.disconnect")
 
 
 @dataclass(eq=False)
-class RateLimitMiddleware:
-    """`rules` gives a request's keys and their rules. All are charged or none; with none, it passes."""
+class RateLimitMiddleware(RateLimitSettings):
+    """Lets a request reach `app` only if `rl` allows all its rules.
+
+    `rules` takes the scope, and maps each key to its rule. With no rules the request passes.
+    `shown` takes a key, and gives its rule's name for clients, or None to hide it. By default all are shown.
+    `ietf_fields` adds RateLimit and RateLimit-Policy to the X-RateLimit fields.
+    `limit_websockets` charges handshakes too. `rules` then also gets scopes that have no "method".
+    """
 
     app: App
     rl: AsyncRL
     rules: Callable[[Scope], Rules]
     _: KW_ONLY
-    # Whether handshakes are charged too. `rules` then also gets scopes that have no "method".
     limit_websockets: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rl, AsyncRL):
+            raise TypeError("ASGI middleware takes an AsyncRL")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_handshake = scope["type"] == "websocket" and self.limit_websockets
@@ -45,54 +42,65 @@ class RateLimitMiddleware:
         keep_headers_readable(scope)
         if _is_cors_preflight(scope) or not (rules := self.rules(scope)):
             return await self.app(scope, receive, send)
+        admission = await self._admit(self.rl, rules)
+        if isinstance(admission, Answer):
+            return await (
+                refuse_handshake(scope, receive, send, admission)
+                if is_handshake
+                else respond(send, admission)
+            )
 
-        async def turn_away(status: int, detail: str, headers: list[Header]) -> None:
-            if is_handshake:
-                return await refuse_handshake(scope, receive, send, status, detail, headers)
-            await refuse(send, status, detail, headers)
-
-        try:
-            reply = await self.rl.all(rules)
-        except Unavailable:
-            return await turn_away(503, UNAVAILABLE, [])
-        if reply.unchecked:
-            return await self.app(scope, receive, send)
-
-        headers = [
-            (LIMIT, b"%d" % reply.limit),
-            (REMAINING, b"%d" % reply.remaining),
-            (RESET, b"%d" % math.ceil(time.time() + reply.reset_after_ms / 1_000)),
-        ]
-        if not reply:
-            return await turn_away(429, "Too many requests.", [*headers, *retry_after(reply.retry_after_ms)])
-
-        async def send_with_headers(message: Message) -> None:
+        async def send_with_fields(message: Message) -> None:
             if message["type"] in MESSAGES_WITH_HEADERS:
-                message = {**message, "headers": _with_the_strictest(message, headers)}
+                theirs = list(message.get("headers", ()))
+                message = {
+                    **message,
+                    "headers": with_the_strictest(message.get("status"), theirs, admission.fields),
+                }
+            elif message["type"] == "http.response.body" and not message.get("more_body"):
+                # Any later, and the client's next request could find its own slot still taken.
+                await admission.end()
             await send(message)
 
-        await self.app(scope, receive, send_with_headers)
+        if not admission.slots:
+            return await self.app(scope, receive, send_with_fields)
+        listener = _Listener(receive, admission)
+        try:
+            await self.app(scope, listener.receive, send_with_fields)
+        finally:
+            listener.stop()
+            await admission.end()
+
+
+class _Listener:
+    """Reads ahead of the app, which may never ask whether its client has gone."""
+
+    def __init__(self, receive: Receive, admission: Admission) -> None:
+        # Bounded, so that an upload is not read faster than the app takes it.
+        self._messages: asyncio.Queue[Message | Exception] = asyncio.Queue(1)
+        self._task = asyncio.create_task(self._listen(receive, admission))
+
+    async def _listen(self, receive: Receive, admission: Admission) -> None:
+        last: Message | Exception
+        try:
+            while (last := await receive())["type"] not in DISCONNECTIONS:
+                await self._messages.put(last)
+            await admission.end()
+        except Exception as error:
+            last = error
+        while True:
+            await self._messages.put(last)
+
+    async def receive(self) -> Message:
+        if isinstance(message := await self._messages.get(), Exception):
+            raise message
+        return message
+
+    def stop(self) -> None:
+        self._task.cancel()
 
 
 def _is_cors_preflight(scope: Scope) -> bool:
     return scope.get("method") == "OPTIONS" and all(
         header_values(scope["headers"], name) for name in (b"origin", b"access-control-request-method")
     )
-
-
-def _with_the_strictest(message: Message, ours: list[Header]) -> list[Header]:
-    """A limiter further in may have added its own fields, and a client can read only one set."""
-    theirs = list(message.get("headers", ()))
-    their_room = _room(theirs)
-    if their_room[0] < math.inf and (message.get("status") == 429 or their_room <= _room(ours)):
-        return theirs
-    return [*(header for header in theirs if header[0].lower() not in (LIMIT, REMAINING, RESET)), *ours]
-
-
-def _room(headers: list[Header]) -> tuple[float, float]:
-    """Least for the limit with the fewest calls left, and among those for the one that resets last."""
-
-    def number(name: bytes, default: float) -> float:
-        return next((float(value) for value in header_values(headers, name) if value.isdigit()), default)
-
-    return number(REMAINING, math.inf), -number(RESET, 0)

@@ -1,30 +1,15 @@
-"""A response, held back until it is stored, and its stored form."""
+"""A response, held back until it is stored."""
 
 import asyncio
-import json
-from collections.abc import Collection
 
-from .._claims import Once
-from ._http import App, Header, Message, Receive, Scope, Send
+from .._claims import NothingDone, Once
+from .._http.answers import Answer
+from .._http.idempotency import IdempotencySettings
+from .._http.stored import encode
+from ._protocol import App, Message, Receive, Scope, Send
 
-FORMAT_VERSION = 1
 # These send a body that the middleware never sees, and so cannot store.
 FILE_MESSAGES = ("http.response.pathsend", "http.response.zerocopysend")
-
-
-def encode(status: int, headers: list[Header], body: bytes) -> bytes:
-    """A line of JSON, then the body as it is."""
-    texts = [[name.decode("latin-1"), value.decode("latin-1")] for name, value in headers]
-    return json.dumps({"version": FORMAT_VERSION, "status": status, "headers": texts}).encode() + b"\n" + body
-
-
-def decode(stored: bytes) -> tuple[int, list[Header], bytes]:
-    line, _, body = stored.partition(b"\n")
-    head = json.loads(line)
-    if head["version"] != FORMAT_VERSION:
-        raise ValueError("the response was stored by a newer version of redis-rl")
-    headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in head["headers"]]
-    return head["status"], headers, body
 
 
 def _snapshot(message: Message) -> Message:
@@ -47,11 +32,10 @@ class Recording:
         request_body: bytes,
         receive: Receive,
         send: Send,
-        most_bytes: int,
-        retry_statuses: Collection[int],
+        settings: IdempotencySettings,
     ) -> None:
         self._once, self._receive, self._send = once, receive, send
-        self._most_bytes, self._retry_statuses = most_bytes, retry_statuses
+        self._most_bytes, self._retry_statuses = settings.max_response_bytes, settings.retry_statuses
         self._request: list[Message] = [{"type": "http.request", "body": request_body, "more_body": False}]
         self._held: list[Message] = []
         self._held_bytes = 0
@@ -69,7 +53,7 @@ class Recording:
             await app({**scope, "extensions": extensions}, self._app_receives, self._app_sends)
         except BaseException as error:
             # Half a response would keep the framework from sending its 500.
-            await self._finish(type(error), is_answer=self._once.result is not None)
+            await self._finish(error, is_answer=self._once.result is not None)
             raise
         await self._finish()
 
@@ -87,22 +71,22 @@ class Recording:
         if message["type"] == "http.response.start":
             self._start = message
             if message["status"] in self._retry_statuses:
-                await self._finish(Exception)
+                await self._finish(NothingDone())
         elif self._held_bytes > self._most_bytes or message["type"] in FILE_MESSAGES:
             await self._finish()
         elif message["type"] == "http.response.body" and not message.get("more_body"):
             body = b"".join(part.get("body", b"") for part in self._held)
-            self._once.result = encode(self._start["status"], self._start.get("headers", []), body)
+            self._once.result = encode(Answer(self._start["status"], self._start.get("headers", []), body))
             # A framework sends a 500 and then raises. After any other response, only background tasks can.
             if self._start["status"] != 500:
                 await self._finish()
 
-    async def _finish(self, error_type: type[BaseException] | None = None, is_answer: bool = True) -> None:
+    async def _finish(self, error: BaseException | None = None, is_answer: bool = True) -> None:
         """`is_answer` says whether the client gets what has been held back."""
         if self._finished.is_set():
             return
         self._finished.set()
-        await self._once.__aexit__(error_type)
+        await self._once._leave(None if error is None else type(error), error)
         if is_answer:
             for message in self._held:
                 await self._send(message)

@@ -3,20 +3,17 @@
 import email.message
 import hashlib
 
-from ._http import Scope, header_values
 
-
-def fingerprints(scope: Scope, body: bytes) -> list[bytes]:
+def fingerprints(query_string: bytes, content_type: bytes, body: bytes) -> list[bytes]:
     """The one to store, and then any other under which an earlier version stored the same request."""
-    query = hashlib.sha256(scope.get("query_string", b"")).digest()
+    query = hashlib.sha256(query_string).digest()
     of_bytes = query + hashlib.sha256(body).digest()
-    if not (boundary := _multipart_boundary(scope)):
+    if not (boundary := _multipart_boundary(content_type)):
         return [of_bytes]
     return [query + hashlib.sha256(_without_boundary(body, boundary)).digest() + b"multipart", of_bytes]
 
 
-def _multipart_boundary(scope: Scope) -> bytes:
-    content_type = next(iter(header_values(scope["headers"], b"content-type")), b"")
+def _multipart_boundary(content_type: bytes) -> bytes:
     if not content_type.lstrip().lower().startswith(b"multipart/"):
         return b""
     parsed = email.message.Message()

@@ -1,0 +1,1 @@
+"""What the ASGI middleware, the WSGI middleware and the error handlers share. It knows neither protocol."""

@@ -1,0 +1,36 @@
+"""Which response each of the library's errors becomes."""
+
+from .._errors import (
+    LockRefused,
+    PageRefused,
+    RateLimited,
+    Refused,
+    RequestRefused,
+    ResultNotKept,
+    Unavailable,
+)
+from .answers import Answer, problem, retry_after
+from .limit_fields import HELD_RETRY_MS, fields_of, too_many_requests
+
+ANSWERED_ERRORS = (Refused, ResultNotKept, Unavailable)
+UNAVAILABLE = problem(503, "The service cannot take this request now.")
+NOT_KEPT = problem(410, "This request has been carried out, but its response was not kept.")
+_OF_REQUESTS = {
+    "busy": (409, "A request with this Idempotency-Key is in progress."),
+    "unknown": (409, "A request with this Idempotency-Key was interrupted, and its outcome is not known."),
+    "mismatch": (422, "This Idempotency-Key was used with another request."),
+}
+
+
+def answer_to(error: Exception) -> Answer:
+    if isinstance(error, RateLimited):
+        return too_many_requests(error.reply, fields_of(error.reply.rules or [error.reply]))
+    if isinstance(error, LockRefused):
+        return problem(429, "busy", retry_after(HELD_RETRY_MS))
+    if isinstance(error, RequestRefused):
+        wait_ms = min(error.reply.retry_after_ms, HELD_RETRY_MS)
+        return problem(*_OF_REQUESTS[error.reply.status], retry_after(wait_ms))
+    if isinstance(error, PageRefused):
+        wait_ms = HELD_RETRY_MS if error.reply.status == "busy" else error.reply.retry_after_ms
+        return problem(409, error.reply.status, retry_after(wait_ms))
+    return NOT_KEPT if isinstance(error, ResultNotKept) else UNAVAILABLE

@@ -1,0 +1,123 @@
+"""Rules built from values, so that a value from a request can never become an option."""
+
+from ._arguments import Count, options, whole
+from ._durations import Duration, duration, seconds, wait_seconds
+
+__all__ = ["bucket", "fixed", "lock", "slide"]
+
+
+def _is_one_word(text: str) -> bool:
+    return text.isprintable() and text.split() == [text]
+
+
+def _word(name: str, value: object) -> str | None:
+    if value is not None and not _is_one_word(str(value)):
+        raise ValueError(f"{name} must be one word, not {value!r}")
+    return None if value is None else str(value)
+
+
+def _count(name: str, number: Count | None) -> str | None:
+    return _word(name, whole(number))
+
+
+def _time(span: Duration | None) -> str | None:
+    return duration(seconds(span) if isinstance(span, str) and not _is_one_word(span) else span)
+
+
+def _rule(*words: str | None, wait: Duration | None, **values: str | bool | None) -> str:
+    wait_s = wait_seconds(wait)
+    return " ".join(map(str, [*words, *options(**values, WAIT=duration(wait_s) if wait_s else None)]))
+
+
+def fixed(
+    limit: Count,
+    window: Duration,
+    *,
+    cost: Count | None = None,
+    peek: bool = False,
+    force: bool = False,
+    ban: Duration | None = None,
+    align: str | None = None,
+    wait: Duration | None = None,
+    shadow: bool = False,
+) -> str:
+    """Up to `limit` in each `window`.
+
+    `cost`, `peek`, `force`, `ban`, `align`, `wait` and `shadow` are as in `RL.fixed`.
+    """
+    return _rule(
+        *("FIXED", _count("limit", limit), _time(window)),
+        COST=_count("cost", cost),
+        PEEK=bool(peek),
+        FORCE=bool(force),
+        BAN=_time(ban),
+        ALIGN=_word("align", align),
+        SHADOW=bool(shadow),
+        wait=wait,
+    )
+
+
+def slide(
+    limit: Count,
+    window: Duration,
+    *,
+    cost: Count | None = None,
+    peek: bool = False,
+    force: bool = False,
+    ban: Duration | None = None,
+    grain: Duration | None = None,
+    wait: Duration | None = None,
+    shadow: bool = False,
+) -> str:
+    """Up to `limit` in any span of `window`.
+
+    `cost`, `peek`, `force`, `ban`, `grain`, `wait` and `shadow` are as in `RL.slide`.
+    """
+    return _rule(
+        *("SLIDE", _count("limit", limit), _time(window)),
+        COST=_count("cost", cost),
+        PEEK=bool(peek),
+        FORCE=bool(force),
+        BAN=_time(ban),
+        GRAIN=_time(grain),
+        SHADOW=bool(shadow),
+        wait=wait,
+    )
+
+
+def bucket(
+    limit: Count,
+    window: Duration,
+    *,
+    cost: Count | None = None,
+    peek: bool = False,
+    force: bool = False,
+    ban: Duration | None = None,
+    burst: Count | None = None,
+    wait: Duration | None = None,
+    shadow: bool = False,
+) -> str:
+    """A bucket that refills by `limit` in each `window`.
+
+    `cost`, `peek`, `force`, `ban`, `burst`, `wait` and `shadow` are as in `RL.bucket`.
+    """
+    return _rule(
+        *("BUCKET", _count("limit", limit), _time(window)),
+        COST=_count("cost", cost),
+        PEEK=bool(peek),
+        FORCE=bool(force),
+        BAN=_time(ban),
+        BURST=_count("burst", burst),
+        SHADOW=bool(shadow),
+        wait=wait,
+    )
+
+
+def lock(
+    lease: Duration = 30, *, permits: Count | None = None, shared: bool = False, wait: Duration | None = None
+) -> str:
+    """A lock or a concurrency slot, for `reserve`, `limit` and the middleware, which renew its `lease`.
+
+    `permits` lets in that many holders, and `shared` makes it a read lock. The call waits up to `wait`.
+    """
+    return _rule("LOCK", _time(lease), PERMITS=_count("permits", permits), SHARED=bool(shared), wait=wait)
