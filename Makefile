@@ -63,8 +63,8 @@ run: server build ## Start a server with the module; PORT= chooses the port
 demo: server build ## Tour the commands on a throw-away server
 	@scripts/demo.sh
 
-orders: server build $(VENV)/ready ## Serve the example API; PORT= chooses the port
-	@PORT='$(PORT)' examples/orders/serve.sh
+orders: server build $(if $(filter node go,$(CLIENT)),,$(VENV)/ready) ## Serve the example API; CLIENT=python|node|go, PORT=, REDIS_URL=
+	@CLIENT='$(CLIENT)' PORT='$(PORT)' examples/orders/serve.sh
 
 test: test-module test-python ## Run all tests
 

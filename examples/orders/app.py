@@ -1,4 +1,4 @@
-"""An orders API with a rate limit, an idempotent payment, a guarded export and a locked job."""
+"""An orders API with a rate limit, an idempotent payment, a guarded export, a locked job and a chat."""
 
 import asyncio
 import os
@@ -6,10 +6,9 @@ from typing import Annotated
 
 import redis.asyncio
 from fastapi import Body, FastAPI, Header, HTTPException, Query, Request
-from fastapi.responses import JSONResponse
 from starlette.types import Scope
 
-from redis_rl import AsyncRL, LockRefused, PageRefused, Unavailable
+from redis_rl import AsyncRL, add_error_handlers, rules
 from redis_rl.asgi import IdempotencyMiddleware, RateLimitMiddleware
 
 client = redis.asyncio.Redis.from_url(os.environ.get("REDIS_URL", "redis://127.0.0.1:6379"))
@@ -26,24 +25,12 @@ def caller(scope: Scope) -> str:
 
 
 app = FastAPI()
+add_error_handlers(app)
 app.add_middleware(IdempotencyMiddleware, rl=rl, caller=caller)
 # Added last, so it runs first.
-app.add_middleware(RateLimitMiddleware, rl=rl, rules=lambda scope: {f"rate:{caller(scope)}": "SLIDE 10 1m"})
-
-
-@app.exception_handler(PageRefused)
-async def page_refused(_: Request, refusal: PageRefused) -> JSONResponse:
-    return JSONResponse({"detail": refusal.reply.status}, 409)
-
-
-@app.exception_handler(LockRefused)
-async def lock_refused(_: Request, __: LockRefused) -> JSONResponse:
-    return JSONResponse({"detail": "busy"}, 429)
-
-
-@app.exception_handler(Unavailable)
-async def unavailable(_: Request, __: Unavailable) -> JSONResponse:
-    return JSONResponse({"detail": "try again later"}, 503)
+app.add_middleware(
+    RateLimitMiddleware, rl=rl, rules=lambda scope: {f"rate:{caller(scope)}": rules.slide(10, "1m")}
+)
 
 
 @app.post("/orders", status_code=201)
@@ -76,3 +63,18 @@ async def make_report() -> dict[str, int]:
             raise HTTPException(409, "a later run has written the report")
         report.update(fence=lock.fence, total_cents=total_cents)
         return {"total_cents": total_cents}
+
+
+@app.post("/chat")
+async def chat(
+    request: Request,
+    max_tokens: Annotated[int, Body(ge=1, le=10**9)],
+    seconds: Annotated[float, Body(ge=0, le=60)],
+) -> dict[str, int]:
+    # The braces keep both keys on one node of a cluster.
+    running, tokens = (f"{{chat:{caller(request.scope)}}}:{name}" for name in ("running", "tokens"))
+    limits = {running: rules.lock(permits=2), tokens: rules.slide(1_000, "1m", cost=max_tokens)}
+    async with rl.reserve(limits) as reservation:
+        await asyncio.sleep(seconds)  # A model writes its answer.
+        reservation.report(tokens, max_tokens // 2)
+    return {"tokens": max_tokens // 2}

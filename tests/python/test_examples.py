@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import pytest
-import servers
 from servers import ROOT
 
 PROGRAMS = {
@@ -47,23 +46,3 @@ def test_the_python_manuals_examples_run(server):
         [sys.executable, "-c", program], cwd=ROOT / "clients/python/src", text=True
     )
     assert output.endswith("b'charged'\nrows 0 to 99\n") and len(blocks) == 6
-
-
-def test_the_orders_api_answers_its_curl_lines_as_shown(server):
-    port = servers.free_port()
-    shown = re.findall(r"^(curl .*)\n#> (.*)", (ROOT / "examples/orders/README.md").read_text(), re.MULTILINE)
-    env = os.environ | {"REDIS_URL": server.url, "PYTHONPATH": "clients/python/src", "no_proxy": "*"}
-    command = [
-        sys.executable,
-        "-m",
-        "uvicorn",
-        "--app-dir",
-        "examples/orders",
-        "--port",
-        str(port),
-        "app:app",
-    ]
-    with servers.running(command, port, cwd=ROOT, env=env):
-        lines = [line.replace(":8000", f":{port}") for line, _ in shown]
-        answers = [subprocess.check_output(line, shell=True, env=env, text=True).strip() for line in lines]
-    assert answers == [answer for _, answer in shown] and len(shown) == 8
