@@ -64,7 +64,7 @@ impl Kind {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn checksum(self, fields: &[u8]) -> u32 {
         xxh3_64(fields) as u32 ^ self as u32
     }
@@ -118,7 +118,7 @@ pub struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
     /// Opens a value that ends with its fields.
-    #[inline]
+    #[inline(always)]
     pub fn open(kind: Kind, value: &'a [u8]) -> Result<Self> {
         let (fields, tail) = Self::open_with_tail(kind, value)?;
         intact(tail.is_empty())?;
@@ -228,7 +228,7 @@ pub struct Writer {
 
 impl Writer {
     /// `expected_bytes` sizes the buffer. It is no limit.
-    #[inline(always)]
+    #[inline]
     pub fn new(kind: Kind, expected_bytes: usize) -> Self {
         let mut value = Vec::with_capacity(expected_bytes.saturating_add(ENVELOPE_BYTES));
         value.extend_from_slice(&MAGIC);
@@ -236,7 +236,7 @@ impl Writer {
         Self { kind, value }
     }
 
-    #[inline(always)]
+    #[inline]
     fn put(&mut self, bytes: &[u8]) -> &mut Self {
         self.value.extend_from_slice(bytes);
         self

@@ -92,7 +92,7 @@ pub struct Key<'a> {
 }
 
 impl Context {
-    #[inline(always)]
+    #[inline]
     pub fn open<'a>(&'a mut self, name: Arg<'a>, now: Now) -> Result<Key<'a>> {
         Key::open_to_write(self, name, now)
     }
@@ -109,7 +109,7 @@ impl Context {
 }
 
 impl<'a> Key<'a> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn open_to_write(ctx: &'a Context, name: Arg<'a>, now: Now) -> Result<Self> {
         Self::open(ctx, name, READ | WRITE, now)
     }

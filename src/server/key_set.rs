@@ -1,7 +1,7 @@
 //! The keys of a call that has several, opened and written so that other modules cannot free them.
 //!
 //! A keyspace event runs other modules' code, which may write or delete any key. The server sends one
-//! when a lookup misses and when a key is created, so no value may be held open across either.
+//! when a lookup finds a key expired and when a key is created, so no value may be held open across either.
 
 use std::mem;
 
@@ -81,7 +81,7 @@ impl<'a> OpenKeys<'a> for KeySet<'a> {
         self.ctx
     }
 
-    #[inline(always)]
+    #[inline]
     fn with_stored<'s, T>(&'s self, read: impl FnOnce(&[Option<Stored<'s>>]) -> T) -> T {
         let stored = self.members.iter().map(|member| member.key.as_ref().and_then(Key::stored));
         read(&stored.collect::<SmallVec<[_; USUAL_KEYS]>>())

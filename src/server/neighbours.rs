@@ -13,20 +13,17 @@ use super::context::Context;
 pub(super) const WITHOUT_EVENTS: c_int =
     (raw::REDISMODULE_OPEN_KEY_NONOTIFY | raw::REDISMODULE_OPEN_KEY_NOEXPIRE) as c_int;
 
-static HAS_SEEN_OWN_LOAD: AtomicBool = AtomicBool::new(false);
 static HAS_NEIGHBOURS: AtomicBool = AtomicBool::new(false);
 
 /// Notes the modules that were loaded before this one, which the server does not list yet.
 pub(super) fn look_around(ctx: &Context) {
-    HAS_SEEN_OWN_LOAD.store(false, Relaxed);
     HAS_NEIGHBOURS.store(ctx.info_field("modules", "module").is_some(), Relaxed);
 }
 
+/// The server tells a module of the loads of all others, and not of its own.
 #[module_changed_event_handler]
 fn on_module_change(_: &redis_module::Context, _: ModuleChangeSubevent) {
-    if HAS_SEEN_OWN_LOAD.swap(true, Relaxed) {
-        HAS_NEIGHBOURS.store(true, Relaxed);
-    }
+    HAS_NEIGHBOURS.store(true, Relaxed);
 }
 
 /// Says whether a lookup that misses can run another module's code, even if it asks for no events.

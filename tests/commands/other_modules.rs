@@ -21,11 +21,13 @@ fn a_key_that_is_deleted_in_the_event_of_another_was_written_and_closed_before()
 }
 
 #[test]
-fn no_key_is_open_while_another_is_missed_expired_or_created() {
+fn no_key_is_open_while_another_is_expired_or_created() {
     let (_server, mut client) = beside_the_meddler();
     client.expect("DEBUG SET-ACTIVE-EXPIRE 0", "OK");
     let call = "RL.ALL a 'BUCKET 10 1h' b 'FIXED 5 1h' c 'BUCKET 10 1h'";
-    for (event, left) in [("keymiss", "3"), ("expired", "3"), ("new", "1")] {
+    // Redis 7.0 expires the key before any is opened, and later servers when the others have been closed.
+    let left_after_expiry = if client.info("redis_version").starts_with("7.0") { "3" } else { "1" };
+    for (event, left) in [("expired", left_after_expiry), ("new", "1")] {
         client.script(&format!("FLUSHALL => OK\n {call} => 1 ..."));
         client.expect(if event == "expired" { "PEXPIRE b 1" } else { "DEL b" }, "1");
         let expires_at_ms = client.now_ms() + 2;

@@ -55,7 +55,7 @@ impl<'a, I: Iterator<Item = &'a [u8]>> Words<I> {
         self.rest.next()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn word(&mut self, name: &str) -> Result<&'a [u8]> {
         self.rest.next().ok_or_else(|| Error::invalid(format_args!("{name} needs a value")))
     }
@@ -72,7 +72,7 @@ impl<'a, I: Iterator<Item = &'a [u8]>> Words<I> {
     }
 
     /// An owner or an id.
-    #[inline(always)]
+    #[inline]
     pub fn name(&mut self, name: &str) -> Result<&'a [u8]> {
         let word = self.word(name)?;
         if !(1..=MAX_NAME_BYTES).contains(&word.len()) {

@@ -123,7 +123,7 @@ pub struct Idem<'a> {
 }
 
 impl<'a> Idem<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn read(stored: Option<Stored<'a>>, now: UnixMs) -> Result<Self> {
         let mut idem = Self { record: None, result: None, took_over: false, changed: false, now };
         let Some(stored) = stored else { return Ok(idem) };

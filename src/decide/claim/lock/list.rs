@@ -12,7 +12,7 @@ use crate::core::time::UnixMs;
 const MOST_BYTES: usize = 640;
 
 /// Gives `each` holder of a list, lapsed ones too.
-#[inline(always)]
+#[inline]
 pub fn read<'a>(value: &'a [u8], mut each: impl FnMut(Holder<'a>)) -> Result<()> {
     let (mut fields, mut all_holds) = (Reader::open(Kind::Lock, value)?, 0u16);
     while !fields.is_empty() {

@@ -60,19 +60,15 @@ impl<'a> Lock<'a> {
             Some(Stored { value, .. }) if Kind::LockTable.is_claimed_by(value) => {
                 return Self::read_table(value, owner, now);
             }
-            Some(Stored { value, .. }) => list::read(
-                value,
-                #[inline(always)]
-                |holder| {
-                    top_fence = top_fence.max(holder.fence);
-                    if holder.ends_at > now.ms && holder.owner == owner {
-                        own = Some(holder);
-                    } else if holder.ends_at > now.ms {
-                        totals_of_others = totals_of_others.plus(holder.totals());
-                        others.push(holder);
-                    }
-                },
-            )?,
+            Some(Stored { value, .. }) => list::read(value, |holder| {
+                top_fence = top_fence.max(holder.fence);
+                if holder.ends_at > now.ms && holder.owner == owner {
+                    own = Some(holder);
+                } else if holder.ends_at > now.ms {
+                    totals_of_others = totals_of_others.plus(holder.totals());
+                    others.push(holder);
+                }
+            })?,
             None => {}
         }
         Ok(Self {

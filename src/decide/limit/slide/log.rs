@@ -63,7 +63,7 @@ impl Layout {
         usize::from(self.time_bytes).wrapping_add(self.total_bytes.into()).wrapping_add(1)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn pack(self, slot: Slot, out: &mut Vec<u8>) {
         let offset_ms = self.base.until(slot.leaves_at).0;
         append(out, offset_ms, self.time_bytes);
@@ -225,7 +225,7 @@ impl<'a> Log<'a> {
 }
 
 /// The first index in `low..high` from which `reached` holds, or `high`.
-#[inline(always)]
+#[inline]
 fn first_index(mut low: usize, mut high: usize, reached: impl Fn(usize) -> bool) -> usize {
     while low < high {
         let middle = low.wrapping_add(high) / 2;
