@@ -118,7 +118,7 @@ faults: server build ## Deal each fault ROUNDS times, and send COMMANDS random c
 
 fuzz: build ## Fuzz the parsers and the decoders for FUZZ_SECONDS each; needs nightly Rust
 	@scripts/cargo-tool.sh fuzz
-	set -e; for target in arguments stored_value; do \
+	set -e; for target in arguments stored_value lock_calls; do \
 	  cargo +nightly fuzz run $$target -- -max_total_time=$(FUZZ_SECONDS) -max_len=600; \
 	done
 

@@ -62,9 +62,39 @@ fn use_every_way(value: &[u8]) {
                 assert!(describe(Stored { value: &value, ..stored }, &Default::default(), now).is_ok())
             }
             Change::Patch { offset, bytes, .. } => assert!(offset + bytes.len() <= value.len()),
+            Change::Patches { .. } => {
+                let (value, _) = change.applied_to(Some(stored)).unwrap();
+                assert!(lock::Lock::read(Some(Stored { value: &value, ..stored }), b"a", now).is_ok());
+            }
             _ => {}
         }
     }
+}
+
+/// Runs a lock through the calls that `data` spells, and then damages it in one byte.
+pub fn lock_calls(data: &[u8]) {
+    let (mut value, mut now_us) = (Vec::new(), NOW_US);
+    for &[action, owner, size] in data.as_chunks().0 {
+        now_us += u64::from(action >> 6) * 1_000;
+        let (now, owner, id) =
+            (Now::from_unix_us(now_us), vec![owner; 1 + usize::from(owner)], vec![7; size.into()]);
+        let stored = (!value.is_empty()).then_some(Stored { value: &value, expires_at: None });
+        let mut lock = lock::Lock::read(stored, &owner, now).unwrap();
+        let lease = Millis(1 + u64::from(size));
+        match action % 4 {
+            0 => _ = lock.release(None),
+            1 => _ = lock.extend(lease),
+            _ => _ = lock.acquire(&id, lock::Terms { lease, permits: 200 }, &LAST_FENCE),
+        }
+        let (totals, change) = (lock.totals(), lock.change().unwrap());
+        drop(lock);
+        value = change.applied_to(stored).unwrap_or_default().0;
+        let stored = (!value.is_empty()).then_some(Stored { value: &value, expires_at: None });
+        assert!(totals.holders <= 200 && lock::Lock::read(stored, &[], now).unwrap().totals() == totals);
+    }
+    let place = data.iter().map(|byte| usize::from(*byte)).sum::<usize>() % value.len().max(1);
+    value.get_mut(place).into_iter().for_each(|byte| *byte ^= 1);
+    use_every_way(&value);
 }
 
 fn changes(stored: Option<Stored>, now: Now) -> Vec<Result<Change>> {
@@ -156,6 +186,12 @@ mod tests {
                 (0..random.usize(..8)).filter_map(|_| random.choice(&words).copied()).collect();
             arguments(args.join("\n").as_bytes());
         }
+    }
+
+    #[test]
+    fn seeded_lock_calls() {
+        let mut random = fastrand::Rng::with_seed(1);
+        (0..20).for_each(|_| lock_calls(&Vec::from_iter((0..600).map(|_| random.u8(..)))));
     }
 
     #[test]

@@ -250,6 +250,7 @@ impl Writer {
         self.put(&number.to_le_bytes())
     }
 
+    #[inline]
     pub fn u64(&mut self, number: u64) -> &mut Self {
         self.put(&number.to_le_bytes())
     }

@@ -75,7 +75,8 @@ impl<'a> OpenKeys<'a> for Key<'a> {
 
     #[inline(always)]
     fn apply_all(self, changes: &[Change]) -> Result<()> {
-        changes.first().map_or(Ok(()), |change| self.apply(change))
+        let [change, ..] = changes else { return Ok(()) };
+        self.apply(change)
     }
 }
 

@@ -75,14 +75,19 @@ fn state_survives_a_restart_and_what_ended_meanwhile_stays_ended() {
     }
 }
 
-/// `tests/fixtures/README.md` lists what made the file.
-#[test]
-fn format_version_1_opens_whole() {
+/// Starts a server on a fixture. `tests/fixtures/README.md` lists what made each.
+fn opened(fixture: &str) -> Server {
     let (mut server, _) = start_with("rl.cl-throttle yes");
     server.kill();
-    fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.rdb"), server.path("dump.rdb"))
+    fs::copy(format!("{}/tests/fixtures/{fixture}", env!("CARGO_MANIFEST_DIR")), server.path("dump.rdb"))
         .unwrap();
     server.start();
+    server
+}
+
+#[test]
+fn format_version_1_opens_whole() {
+    let server = opened("format-1.rdb");
     server.client().script(
         "DBSIZE => 11
         RL.FIXED fixed 10 1h PEEK => 1 10 3 ...
@@ -108,4 +113,63 @@ fn format_version_1_opens_whole() {
         RL.INFO lock => kind lock ttl_ms * holder_count 2 holders [ [ owner ann fence * lease_ms * holds 2 permits 2 held_ms 0 ] [ owner bob ...
         RL.RELEASE lock bob ID 1 => 1",
     );
+}
+
+#[test]
+fn a_ban_of_version_1_can_be_lifted_and_has_no_usage_beneath_it() {
+    opened("format-1.rdb").client().script("RL.UNBAN ban => 1\n EXISTS ban => 0");
+}
+
+#[test]
+fn a_long_lock_of_version_1_keeps_its_holders_and_fences_as_a_table() {
+    let server = opened("lock-list-1.rdb");
+    let (replica, mut client) = (server.replica(Server::without_module), server.client());
+    let fences = |client: &mut Client| {
+        let info = client.run("RL.INFO readers").to_string();
+        Vec::from_iter(
+            info.split("owner ").skip(1).map(|holder| holder.split(" lease_ms").next().unwrap().to_string()),
+        )
+    };
+    let before = fences(&mut client);
+    client.script("RL.RELEASE readers reader-1 ID 1 => 1\n GETRANGE readers 3 3 => T\n RL.RELEASE readers reader-2 ID 1 => 1");
+    assert_eq!((before.len(), fences(&mut client)), (80, before[2..].to_vec()));
+    server.assert_copied_to(&replica);
+}
+
+#[test]
+fn format_version_2_opens_whole() {
+    let rules = "slot 'LOCK 1h PERMITS 2' tokens 'FIXED 10 1h COST 4' never 'FIXED 0 1h SHADOW' trial 'FIXED 9 1h COST 4 SHADOW'";
+    opened("format-2.rdb").client().script(&format!(
+        "DBSIZE => 10
+        RL.FIXED fixed 10 1h => 0 10 0 ...
+        RL.UNBAN fixed => 1
+        GET fixed => 3
+        RL.SLIDE slide 10 1h PEEK => 1 20 17 ...
+        RL.INFO bucket => kind ban ttl_ms * used 3 refill 10 window_ms 2592000000 reset_after_ms * banned_ms * override [ limit 20 ...
+        RL.FIXED bare 10 1h => 1 5 4 ...
+        RL.UNBAN banned => 1
+        GET banned => 1
+        RL.RESERVE receipt 1h {rules} => 1 10 6 0 * [ [ 1 2 1 0 3600000 * ] [ 1 10 6 0 * ] [ 1 0 0 -1 0 ] [ 1 9 5 0 * ] ]
+        RL.SETTLE receipt slot 0 tokens 1 never 5 trial 2 => 1
+        MGET slot tokens never trial => nil 1 nil 2
+        RL.INFO table => kind lock ttl_ms * holder_count 79 holders [ [ owner reader-1 fence * lease_ms * holds 2 permits 4096 held_ms 0 ] [ owner reader-3 ...
+        RL.RELEASE table reader-2 => 0
+        RL.RELEASE table reader-80 ID 1 => 1"
+    ));
+}
+
+#[test]
+fn a_replica_follows_a_lock_as_it_grows_and_shrinks() {
+    let (primary, mut client) = start();
+    let replica = primary.replica(Server::without_module);
+    for (call, holders) in [
+        ("RL.LOCK k reader-{} 1h SHARED ID {}", 900),
+        ("RL.EXTEND k reader-{} 2h", 100),
+        ("RL.RELEASE k reader-{}", 890),
+    ] {
+        let replies = client.pipeline((0..holders).map(|holder| call.replace("{}", &holder.to_string())));
+        assert!(replies.iter().all(|reply| reply.number(0) > 0), "{call}");
+        primary.assert_copied_to(&replica);
+    }
+    client.script("RL.INFO k => kind lock ttl_ms ~3600000 holder_count 10 ...\n SETRANGE k 30 x => *\n RL.RELEASE k reader-899 => -WRONGTYPE");
 }

@@ -32,8 +32,15 @@ impl<T: Copy + VariantArray + Into<&'static str>> Keyword for T {}
 
 #[inline(always)]
 pub fn count(name: &str, word: &[u8], least: u64, most: u64) -> Result<u64> {
-    let count =
-        digits(word).or_else(|| number::whole_number(word)).filter(|count| (least..=most).contains(count));
+    match digits(word) {
+        Some(count) if (least..=most).contains(&count) => Ok(count),
+        _ => count_in_any_form(name, word, least, most),
+    }
+}
+
+#[cold]
+fn count_in_any_form(name: &str, word: &[u8], least: u64, most: u64) -> Result<u64> {
+    let count = number::whole_number(word).filter(|count| (least..=most).contains(count));
     count.ok_or_else(|| expected(name, format_args!("a whole number from {least} to {most}"), word))
 }
 

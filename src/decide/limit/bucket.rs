@@ -169,7 +169,7 @@ impl Level {
         Millis::covering_us(self.falls_to_at_us(used).saturating_sub(now.us))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn usage(&self, now: Now) -> Usage {
         let used = self.used_parts.div_ceil(self.rate.parts_per_token().get());
         Usage { used: used.try_into().unwrap_or(u64::MAX), reset_after: self.time_to_fall_to(0, now) }
@@ -199,7 +199,7 @@ impl Bucket {
 }
 
 impl Meter for Bucket {
-    #[inline]
+    #[inline(always)]
     fn usage(&self) -> Usage {
         self.level.usage(self.now)
     }

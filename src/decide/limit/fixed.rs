@@ -24,7 +24,7 @@ impl Window {
 }
 
 /// A counter that `DECR` has taken below 0 reads as 0.
-#[inline]
+#[inline(always)]
 pub fn read_count(value: &[u8]) -> Result<u64> {
     let count = match value {
         [b'-', digits @ ..] => decimal(digits).filter(|below| (1..=1 << 63).contains(below)).map(|_| 0),
@@ -62,6 +62,7 @@ impl Counter {
         ChargeId { busy_since_us: 0, counts_until: self.ends_at }
     }
 
+    #[inline(always)]
     fn move_to(&self, count: u64) -> Change {
         if !self.running {
             Change::put_decimal(count, self.ends_at)
