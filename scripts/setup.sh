@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for the given needs, saying first what it installs.
-# Usage: setup.sh [build] [server] [python] [node] [go] [curl] [valgrind]
+# Usage: setup.sh [build] [server] [python] [node] [go] [java] [curl] [valgrind]
 set -euo pipefail
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -37,15 +37,26 @@ for need in "$@"; do
       has_python || want "python3 python3-venv" python3 python ;;
     node) has npm || want "nodejs npm" "nodejs npm" node ;;
     go)
-      has go || want golang-go golang go
-      [ -d /usr/share/gocode/src/github.com/gomodule/redigo ] ||
-        want golang-github-gomodule-redigo-dev golang-github-gomodule-redigo-devel "" ;;
+      # The race detector needs a C compiler.
+      has cc || want "gcc libc6-dev" gcc gcc
+      has go || want golang-go golang go ;;
+    java)
+      has javac || want default-jdk-headless java-latest-openjdk-devel openjdk
+      has mvn || want maven maven maven ;;
     valgrind) has valgrind || want valgrind valgrind valgrind ;;
     curl) has curl || want curl curl curl ;;
     *) echo "setup.sh: unknown need '$need'" >&2; exit 2 ;;
   esac
 done
-[ ${#packages[@]} -gt 0 ] || exit 0
+
+# From 1.21 on, Go fetches the version that a module asks for. Debian 12 has 1.19.
+check_go() {
+  [[ $needs == *" go "* && $(go env GOVERSION) =~ ^go1\.([0-9]+) ]] && ((BASH_REMATCH[1] < 21)) || return 0
+  echo "$(go env GOVERSION) is too old. Please install Go 1.21 or later, from https://go.dev/dl/" >&2
+  exit 1
+}
+needs=" $* "
+[ ${#packages[@]} -gt 0 ] || { check_go; exit 0; }
 
 if [ $manager = none ]; then
   echo "Found no apt, dnf or Homebrew. Please install your system's equivalent of: ${packages[*]}" >&2
@@ -60,3 +71,4 @@ case $manager in
   dnf) as_root dnf install -y "${packages[@]}" ;;
   brew) brew install "${packages[@]}" ;;
 esac
+check_go

@@ -9,7 +9,9 @@ from servers import ROOT
 PROGRAMS = {
     "python": [sys.executable, "examples/redis_py.py"],
     "node": ["node", "examples/node/main.js"],
-    "go": ["env", "GO111MODULE=off", "GOPATH=/usr/share/gocode", "go", "run", "examples/go/main.go"],
+    "go": ["go", "run", "-C", "examples/go", "."],
+    "jedis": ["examples/java/run.sh", "JedisExample"],
+    "lettuce": ["examples/java/run.sh", "LettuceExample"],
     "rust": ["cargo", "run", "--quiet", "--locked", "--example", "redis_rs"],
 }
 OUTPUT = "RL.FIXED {0}|RL.SLIDE {0}|RL.PAGE {1}|RL.IDEM {2} charged|RL.LOCK held, with fence N|"
@@ -25,13 +27,11 @@ def check_two_runs(language, **settings):
 
 @pytest.mark.parametrize("language", PROGRAMS)
 def test_each_example_on_a_server(server, language):
-    if language == "go" and not os.path.isdir("/usr/share/gocode/src/github.com/gomodule/redigo"):
-        pytest.skip("this system has no package of redigo")
     check_two_runs(language, REDIS_URL=server.url)
     assert server.run("EXISTS", "job:report") == 0
 
 
-@pytest.mark.parametrize("language", ["python", "node"])
+@pytest.mark.parametrize("language", ["python", "node", "go", "jedis", "lettuce"])
 def test_on_a_cluster(cluster, language):
     check_two_runs(language, REDIS_URL=cluster[0].url, REDIS_CLUSTER="1")
     assert sum(node.run("DBSIZE") > 0 for node in cluster) > 1
