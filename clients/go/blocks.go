@@ -1,0 +1,185 @@
+package redisrl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"strings"
+	"time"
+)
+
+// Lock runs work while it holds the lock, and then releases it, also after a panic. It is not
+// reentrant. Pass the fence to whatever the lock guards.
+//
+// If the lease is lost, the context of work ends with the cause [ErrLeaseLost], and the error of Lock
+// matches that too. A lock that others hold gives a [RefusedError].
+func (c *Client) Lock(ctx context.Context, key string, options LockOptions, work func(ctx context.Context, fence int64) error) (err error) {
+	l, askedAt := c.newLease(key, c.NewOwner(), options.Lease), time.Now()
+	answer, err := c.ask(ctx, l, lockRequest(key, l.owner, l.owner, options))
+	if err != nil {
+		return err
+	}
+	reply := lockReply(answer)
+	if !reply.Allowed {
+		return &RefusedError{Key: key, Status: StatusBusy, RetryAfter: reply.RetryAfter, Reply: reply}
+	}
+	ctx, end, err := hold(ctx, askedAt, l)
+	defer end()
+	if err != nil {
+		_ = l.release(ctx, l.owner)
+		return err
+	}
+	defer func() { err = joined(err, l.release(ctx, l.owner)) }()
+	return work(ctx, reply.Fence)
+}
+
+// Outcome is what came of [Client.Once].
+type Outcome struct {
+	Result   []byte // What the work returned, now or earlier. It is nil if that was too large to store.
+	Replayed bool   // The request had run before, so the work was not called.
+	Recorded bool   // Duplicates will hear of it. If not, that is logged; do not retry.
+}
+
+// Once runs work unless the request with this key has run, and stores its result for ttl. On
+// [StatusRecovered] in claim, an earlier worker may have done the work. A request that is in flight,
+// unknown or has another fingerprint gives a [RefusedError].
+//
+// An error or a panic releases the claim, so that a retry runs. The exceptions are timeouts,
+// cancellations, and errors that wrap [ErrOutcomeUnknown] or [ErrLeaseLost]. They keep the claim, so
+// that a retry hears [StatusRecovered] or [StatusUnknown] when the lease has run out.
+func (c *Client) Once(ctx context.Context, key string, ttl time.Duration, options IdemOptions, work func(ctx context.Context, claim IdemReply) ([]byte, error)) (Outcome, error) {
+	l, askedAt := c.newLease(key, c.NewOwner(), options.Lease), time.Now()
+	answer, err := c.ask(ctx, l, idemRequest(key, l.owner, ttl, options))
+	if err != nil {
+		return Outcome{}, err
+	}
+	reply := idemReply(answer)
+	if reply.Status == StatusDone {
+		return Outcome{Result: reply.Result, Replayed: true, Recorded: true}, nil
+	}
+	if !reply.Allowed {
+		return Outcome{}, &RefusedError{Key: key, Status: reply.Status, RetryAfter: reply.RetryAfter, Reply: reply}
+	}
+	ctx, end, err := hold(ctx, askedAt, l)
+	defer end()
+	mayHaveHappened := false
+	defer func() {
+		panicked := recover()
+		cause, _ := panicked.(error)
+		if l.stop(); !mayHaveHappened && !isOutcomeUnknown(cause) {
+			_ = l.release(ctx, "")
+		}
+		if panicked != nil {
+			panic(panicked)
+		}
+	}()
+	if err != nil {
+		return Outcome{}, err
+	}
+	result, err := work(ctx, reply)
+	if mayHaveHappened = err == nil || isOutcomeUnknown(err); err != nil {
+		if !l.stop() {
+			err = joined(err, l.loss())
+		}
+		return Outcome{}, err
+	}
+	return Outcome{Result: result, Recorded: c.record(ctx, l, result)}, nil
+}
+
+func isOutcomeUnknown(err error) bool {
+	network, isNetwork := errors.AsType[net.Error](err)
+	return errors.Is(err, ErrOutcomeUnknown) || errors.Is(err, ErrLeaseLost) || errors.Is(err, context.Canceled) ||
+		errors.Is(err, context.DeadlineExceeded) || isNetwork && network.Timeout()
+}
+
+// record only logs a failure, since an error would make a caller who has the result try again.
+func (c *Client) record(ctx context.Context, l *lease, result []byte) bool {
+	wasHeld, _, err := l.commit(ctx, commit(l.key, l.owner, result != nil, "RESULT", result))
+	if err != nil && strings.Contains(err.Error(), "rl.max-result-bytes") {
+		c.options.Logger.Warn("redisrl: recorded without its result", "key", l.key, "error", err)
+		wasHeld, _, err = l.commit(ctx, commit(l.key, l.owner, false))
+	}
+	if !wasHeld || err != nil {
+		c.options.Logger.Error("redisrl: done but not recorded", "key", l.key, "error", cmp.Or(err, ErrLeaseLost))
+	}
+	return wasHeld && err == nil
+}
+
+// Page runs work if the page may be served. The work returns how many of the page's rows count as
+// served: Limit, or fewer to let the caller go on from the end of a short page. An error or a panic
+// opens the page again.
+//
+// A page that may not be served gives a [RefusedError]. A lost lease is reported as by [Client.Lock].
+func (c *Client) Page(ctx context.Context, key string, page PageRequest, work func(ctx context.Context, claim PageReply) (rows int64, err error)) (err error) {
+	if page.MaxLimit <= 0 {
+		return errNoMaxLimit
+	}
+	l, askedAt := c.newLease(key, c.NewOwner(), page.Lease), time.Now()
+	answer, err := c.ask(ctx, l, pageRequest(key, l.owner, page))
+	if err != nil {
+		return err
+	}
+	reply := pageReply(answer)
+	if !reply.Allowed {
+		return &RefusedError{Key: key, Status: reply.Status, RetryAfter: reply.RetryAfter, Reply: reply}
+	}
+	// The server has rounded this time up.
+	l.windowEndsAt = askedAt.Add(reply.ResetAfter - time.Millisecond)
+	ctx, end, err := hold(ctx, askedAt, l)
+	defer end()
+	isCommitted := false
+	defer func() {
+		if !isCommitted {
+			_ = l.release(ctx, "")
+		}
+	}()
+	if err != nil {
+		return err
+	}
+	rows, err := work(ctx, reply)
+	wasConfirmed := l.stop()
+	if err != nil {
+		if !wasConfirmed {
+			err = joined(err, l.loss())
+		}
+		return err
+	}
+	wasHeld, wasResent, err := l.commit(ctx, commit(key, l.owner, rows != page.Limit, "ROWS", rows))
+	// A resent commit answers 0 once the next page has been committed.
+	if isCommitted = err == nil; isCommitted && !wasHeld && !(wasResent && wasConfirmed) {
+		return l.loss()
+	}
+	return err
+}
+
+func (c *Client) newLease(key, owner string, length time.Duration) *lease {
+	return &lease{client: c, key: key, owner: owner, length: cmp.Or(length, defaultLease)}
+}
+
+func (c *Client) ask(ctx context.Context, l *lease, r request) (values, error) {
+	r.undoFor = l.length
+	answer, err := c.call(ctx, r)
+	return valuesOf(answer), err
+}
+
+// hold starts the leases, and gives a context that ends when one of them is lost.
+func hold(ctx context.Context, askedAt time.Time, leases ...*lease) (context.Context, func(), error) {
+	held, cancel := context.WithCancelCause(ctx)
+	end := func() { cancel(nil) }
+	for _, l := range leases {
+		l.onLost = cancel
+		if err := l.start(ctx, askedAt); err != nil {
+			return held, end, err
+		}
+	}
+	return held, end, ctx.Err()
+}
+
+// joined leaves the work's error as it is if there is nothing to add.
+func joined(err, loss error) error {
+	if loss == nil || errors.Is(err, ErrLeaseLost) {
+		return err
+	}
+	return errors.Join(err, loss)
+}

@@ -1,0 +1,149 @@
+package redisrl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+)
+
+const defaultLease = 30 * time.Second
+
+// LockOptions are the settings of a lock. The zero value is an exclusive lock that does not wait.
+type LockOptions struct {
+	Lease   time.Duration // How long the lock outlives a dead holder. The default is 30 s.
+	Wait    time.Duration // How long to wait for it, in order of arrival.
+	Shared  bool          // Take it as a reader.
+	Permits int64         // Let so many owners hold it at once.
+}
+
+// IdemOptions are the settings of a claim on a request.
+type IdemOptions struct {
+	Fingerprint string        // A hash of the request, so that its key cannot be used for another.
+	Lease       time.Duration // How long the claim outlives a dead worker. The default is 30 s.
+	Wait        time.Duration // How long to wait for an owner that is still working.
+	NoTakeover  bool          // After a lapsed lease, answer [StatusUnknown] and do not run again.
+	Peek        bool          // Only look. This is for [Client.Idem] without an owner.
+}
+
+// PageRequest is a page of an export.
+type PageRequest struct {
+	Limit    int64         // The rows in this page, as the remote caller asked.
+	Offset   int64         // Its first row, as the remote caller asked.
+	Window   time.Duration // Each row is served once in this time.
+	MaxLimit int64         // The largest Limit. It is required.
+	Lease    time.Duration // How long the claim outlives a dead worker. The default is 30 s.
+	AnyOrder bool          // Allow any rows that have not been served.
+	Repeats  int64         // Allow the last page so many more times.
+	Peek     bool          // Only look. This is for [Client.TryPage] without an owner.
+}
+
+// TryLock sends RL.LOCK. The id names this hold, so that a resent call adds no second one.
+// Nothing renews the lease; most programs want [Client.Lock].
+func (c *Client) TryLock(ctx context.Context, key, owner, id string, options LockOptions) (LockReply, error) {
+	answer, err := c.call(ctx, lockRequest(key, owner, id, options))
+	return parsed(lockReply, answer, err)
+}
+
+func lockRequest(key, owner, id string, options LockOptions) request {
+	r := command("RL.LOCK", key, owner, millis(cmp.Or(options.Lease, defaultLease)), "ID", id)
+	r.add(options.Shared, "SHARED")
+	r.add(options.Permits != 0, "PERMITS", options.Permits)
+	r.isDurable, r.undo = true, new(release(key, owner, id))
+	return r.waitingUpTo(options.Wait, func(values, time.Duration) bool { return true })
+}
+
+// Idem sends RL.IDEM. With an owner it claims the request, and with "" it is a duplicate filter.
+// The record lasts for ttl. Nothing renews the lease; most programs want [Client.Once].
+func (c *Client) Idem(ctx context.Context, key, owner string, ttl time.Duration, options IdemOptions) (IdemReply, error) {
+	answer, err := c.call(ctx, idemRequest(key, owner, ttl, options))
+	return parsed(idemReply, answer, err)
+}
+
+func idemRequest(key, owner string, ttl time.Duration, options IdemOptions) request {
+	r := command("RL.IDEM", key, millis(ttl))
+	r.add(options.Fingerprint != "", "FINGERPRINT", options.Fingerprint)
+	r.add(options.NoTakeover, "NOTAKEOVER")
+	r.claim(owner, options.Lease, options.Peek)
+	return r.waitingUpTo(options.Wait, func(refusal values, _ time.Duration) bool {
+		return idemReply(refusal).Status == StatusBusy
+	})
+}
+
+// TryPage sends RL.PAGE. With an owner it claims the page, and with "" the page counts at once.
+// Nothing renews the lease; most programs want [Client.Page].
+func (c *Client) TryPage(ctx context.Context, key, owner string, page PageRequest) (PageReply, error) {
+	if page.MaxLimit <= 0 {
+		return PageReply{}, errNoMaxLimit
+	}
+	answer, err := c.call(ctx, pageRequest(key, owner, page))
+	return parsed(pageReply, answer, err)
+}
+
+var errNoMaxLimit = errors.New("redisrl: MaxLimit must be at least 1, since the remote caller picks Limit")
+
+func pageRequest(key, owner string, page PageRequest) request {
+	r := command("RL.PAGE", key, page.Limit, page.Offset, millis(page.Window), "MAXLIMIT", page.MaxLimit)
+	r.add(page.AnyOrder, "ANYORDER")
+	r.add(page.Repeats != 0, "REPEATS", page.Repeats)
+	r.claim(owner, page.Lease, page.Peek)
+	return r
+}
+
+func (r *request) claim(owner string, lease time.Duration, isPeek bool) {
+	r.add(isPeek, "PEEK")
+	r.add(lease != 0, "LEASE", millis(lease))
+	if owner != "" {
+		r.words = append(r.words, "OWNER", owner)
+		r.isDurable, r.undo = true, new(release(r.key(), owner, ""))
+	}
+}
+
+// parsed gives the zero reply with an error, so that a grant that was given back never looks allowed.
+func parsed[Reply any](parse func(values) Reply, answer any, err error) (Reply, error) {
+	if err != nil {
+		answer = nil
+	}
+	return parse(valuesOf(answer)), err
+}
+
+// Extend makes a lease last at least so long from now. It returns what is left of the lease, or 0 if
+// the owner holds nothing.
+func (c *Client) Extend(ctx context.Context, key, owner string, lease time.Duration) (time.Duration, error) {
+	left, err := c.call(ctx, upkeep("RL.EXTEND", key, owner, millis(lease)))
+	return values{left}.duration(0), err
+}
+
+// Release gives up a lock's hold with this id or, with "", a claim. It is false if the owner holds nothing.
+func (c *Client) Release(ctx context.Context, key, owner, id string) (bool, error) {
+	return c.confirm(ctx, release(key, owner, id))
+}
+
+func release(key, owner, id string) request {
+	r := upkeep("RL.RELEASE", key, owner)
+	r.add(id != "", "ID", id)
+	return r
+}
+
+// Commit finishes a claim, and stores a request's result unless that is nil. It is false if the owner
+// holds nothing. If too few replicas confirm, the commit stands, and a warning is logged.
+func (c *Client) Commit(ctx context.Context, key, owner string, result []byte) (bool, error) {
+	return c.confirm(ctx, commit(key, owner, result != nil, "RESULT", result))
+}
+
+// CommitRows finishes the claim of a page, of which only the first rows count as served.
+func (c *Client) CommitRows(ctx context.Context, key, owner string, rows int64) (bool, error) {
+	return c.confirm(ctx, commit(key, owner, true, "ROWS", rows))
+}
+
+func commit(key, owner string, hasOption bool, option ...any) request {
+	r := upkeep("RL.COMMIT", key, owner)
+	r.add(hasOption, option...)
+	r.isDurable = true
+	return r
+}
+
+func (c *Client) confirm(ctx context.Context, r request) (bool, error) {
+	answer, err := c.call(ctx, r)
+	return answer == int64(1), err
+}

@@ -1,0 +1,92 @@
+package redisrl
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+var (
+	// ErrRefused matches every [RefusedError].
+	ErrRefused = errors.New("redisrl: refused")
+	// ErrUnavailable means that Redis cannot be reached, or cannot decide now.
+	ErrUnavailable = errors.New("redisrl: Redis is unavailable")
+	// ErrNotReplicated means that too few replicas confirmed. It also matches [ErrUnavailable].
+	ErrNotReplicated = fmt.Errorf("%w: too few replicas confirmed", ErrUnavailable)
+	// ErrModuleMissing means that the server has no redis-rl, or one that is too old for the call.
+	ErrModuleMissing = errors.New("redisrl: the server has no redis-rl, or an older one")
+	// ErrLeaseLost means that a lease ended before the work did, so another may have acted meanwhile.
+	ErrLeaseLost = errors.New("redisrl: the lease was lost")
+	// ErrOutcomeUnknown is for the work of [Client.Once] to wrap. Such an error keeps the claim.
+	ErrOutcomeUnknown = errors.New("redisrl: the outcome is not known")
+
+	// Neither of these lifts a limit, since neither shows that Redis is down.
+	errPoolFull = fmt.Errorf("%w: the client has no connection to spare", ErrUnavailable)
+	errClosed   = fmt.Errorf("%w: %w", ErrUnavailable, redis.ErrClosed)
+
+	errNoAnswer = fmt.Errorf("%w: no answer came in time", ErrUnavailable)
+)
+
+// RefusedError says that the module did not let the work start.
+type RefusedError struct {
+	// Key is the key that refused.
+	Key string
+	// Status is the status of the request or page, or else [StatusLimited] or [StatusBusy].
+	Status Status
+	// RetryAfter is negative if waiting cannot help.
+	RetryAfter time.Duration
+	// Reply is the whole [LimitReply], [LockReply], [IdemReply] or [PageReply].
+	Reply any
+
+	rules []Rule
+}
+
+// Error names the key and the status.
+func (e *RefusedError) Error() string {
+	return fmt.Sprintf("%v: %q: %s", ErrRefused, e.Key, e.Status)
+}
+
+// Unwrap returns [ErrRefused].
+func (e *RefusedError) Unwrap() error { return ErrRefused }
+
+var outagePrefixes = []string{
+	"LOADING", "READONLY", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "MOVED", "ASK ", "NOREPLICAS",
+	"MISCONF", "UNBLOCKED", "BUSY ", "OOM", "max number of clients",
+}
+
+// translated sorts an error of go-redis. A mistake, such as a wrong password, is never an outage.
+func translated(err error) error {
+	if err == nil || errors.Is(err, redis.Nil) {
+		return nil
+	}
+	has := func(prefix string) bool { return redis.HasErrorPrefix(err, prefix) }
+	_, isReply := errors.AsType[redis.Error](err)
+	_, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case errors.Is(err, redis.ErrPoolTimeout), errors.Is(err, redis.ErrPoolExhausted):
+		return errPoolFull
+	case errors.Is(err, redis.ErrClosed):
+		return errClosed
+	case has("unknown command"), isReply && isUnknownWord(err.Error()):
+		return fmt.Errorf("%w; load this version with 'loadmodule /path/to/libredis_rl.so': %w", ErrModuleMissing, err)
+	case isUntrusted, isReply && !slices.ContainsFunc(outagePrefixes, has):
+		return fmt.Errorf("redisrl: %w", err)
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// The library sends only options that fit their command, so only an older module does not know one.
+func isUnknownWord(text string) bool {
+	return strings.Contains(text, "unknown option") || strings.Contains(text, "unexpected argument") ||
+		strings.Contains(text, "FIXED, SLIDE or BUCKET and")
+}
+
+// mayPass says whether the same call can succeed later, as after a restart or a reload.
+func mayPass(err error) bool {
+	return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrModuleMissing)
+}

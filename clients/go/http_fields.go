@@ -1,0 +1,125 @@
+package redisrl
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// These are spelled as net/http stores them.
+const (
+	limitField     = "X-Ratelimit-Limit"
+	remainingField = "X-Ratelimit-Remaining"
+	resetField     = "X-Ratelimit-Reset"
+	stateField     = "Ratelimit"
+	policyField    = "Ratelimit-Policy"
+
+	largestFieldNumber = 999_999_999_999_999
+)
+
+var limitFieldNames = []string{limitField, remainingField, resetField, stateField, policyField}
+
+type shownRule struct {
+	Rule
+	LimitReply
+}
+
+// limitFields gives what clients see of a reply, and the time for Retry-After.
+func limitFields(rules []Rule, reply LimitReply, withDraftFields bool) (http.Header, time.Duration) {
+	var shown []shownRule
+	var wait time.Duration
+	for index, own := range reply.Rules {
+		rule := rules[index]
+		if rule.isLock() {
+			own.RetryAfter, own.ResetAfter = time.Second, time.Second
+		}
+		if !own.Allowed && waitRank(own.RetryAfter) > waitRank(wait) {
+			wait = own.RetryAfter
+		}
+		if !rule.isHidden && !rule.has("SHADOW") && !(rule.isLock() && own.Allowed) {
+			rule.name = cmp.Or(rule.name, "rule"+strconv.Itoa(index+1))
+			shown = append(shown, shownRule{rule, own})
+		}
+	}
+	fields := http.Header{}
+	if len(shown) == 0 {
+		return fields, wait
+	}
+	strictest := slices.MinFunc(shown, func(a, b shownRule) int { return cmp.Compare(a.room(), b.room()) })
+	fields.Set(limitField, count(strictest.Limit))
+	fields.Set(remainingField, count(strictest.Remaining))
+	fields.Set(resetField, count(time.Now().Add(strictest.ResetAfter+time.Second-1).Unix()))
+	if withDraftFields {
+		addDraftFields(fields, shown, wait)
+	}
+	return fields, wait
+}
+
+func waitRank(wait time.Duration) int64 {
+	if wait < 0 {
+		return math.MaxInt64
+	}
+	return int64(wait)
+}
+
+// room is least for the refusal with the longest wait, and then for the least remaining.
+func (s shownRule) room() int64 {
+	if !s.Allowed {
+		return -waitRank(s.RetryAfter) - 1
+	}
+	return s.Remaining
+}
+
+func addDraftFields(fields http.Header, shown []shownRule, wait time.Duration) {
+	var states, policies []string
+	for _, rule := range shown {
+		name, reset := strings.ReplaceAll(url.QueryEscape(rule.name), "+", "%20"), rule.ResetAfter
+		if wait > 0 {
+			reset = min(reset, wait)
+		}
+		states = append(states, fmt.Sprintf(`"%s";r=%d;t=%d`, name, min(rule.Remaining, largestFieldNumber), seconds(reset)))
+		policy := fmt.Sprintf(`"%s";q=%d`, name, min(rule.Limit, largestFieldNumber))
+		if rule.isLock() {
+			policy += `;qu="concurrent-requests"`
+		} else if rule.window > 0 && !rule.has("BURST") {
+			policy += ";w=" + count(seconds(rule.window))
+		}
+		policies = append(policies, policy)
+	}
+	fields.Set(stateField, strings.Join(states, ", "))
+	fields.Set(policyField, strings.Join(policies, ", "))
+}
+
+func replaceFields(header, fields http.Header) {
+	if fields.Get(remainingField) == "" {
+		return
+	}
+	for _, name := range limitFieldNames {
+		header.Del(name)
+	}
+	maps.Copy(header, fields)
+}
+
+// keepStrictest chooses between an outer middleware's fields and inner ones, since a client reads one set.
+func keepStrictest(outer, inner http.Header) {
+	number := func(header http.Header, name string) int64 {
+		value, err := strconv.ParseInt(header.Get(name), 10, 64)
+		if err != nil {
+			return math.MaxInt64
+		}
+		return value
+	}
+	if cmp.Or(
+		cmp.Compare(number(inner, remainingField), number(outer, remainingField)),
+		cmp.Compare(number(outer, resetField), number(inner, resetField)),
+	) <= 0 {
+		replaceFields(outer, inner)
+	}
+}

@@ -1,0 +1,156 @@
+package redisrl
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// What this file writes is the same in every language's library, to the byte.
+
+const responseVersion = 1
+
+// target is the URL as it was sent, since http.StripPrefix changes r.URL.
+func target(r *http.Request) *url.URL {
+	if sent, err := url.ParseRequestURI(r.RequestURI); err == nil {
+		return sent
+	}
+	return r.URL
+}
+
+func requestKey(prefix, caller, token string, r *http.Request) string {
+	// A lone surrogate stands for each byte that is not UTF-8, so that two callers never share a key.
+	callerText := decodeUTF8(caller, func(bad string) []rune {
+		letters := fromLatin1(bad)
+		for index := range letters {
+			letters[index] += 0xdc00
+		}
+		return letters
+	})
+	path := decodeUTF8(target(r).Path, func(string) []rune { return []rune{utf8.RuneError} })
+	method := []rune(strings.ToUpper(r.Method))
+	names := fmt.Appendf(nil, "[%s, %s, %s, %s]", asciiJSON(callerText), asciiJSON(method), asciiJSON(path), asciiJSON(fromLatin1(token)))
+	return fmt.Sprintf("%s%x", prefix, sha256.Sum256(names))
+}
+
+// decodeUTF8 treats a cut-off sequence as one fault, as Unicode advises. Go's own decoding does not.
+func decodeUTF8(text string, replace func(bad string) []rune) (letters []rune) {
+	for text != "" {
+		letter, size := utf8.DecodeRuneInString(text)
+		if letter == utf8.RuneError && size == 1 {
+			for size < len(text) && !utf8.FullRuneInString(text[:size+1]) {
+				size++
+			}
+			letters = append(letters, replace(text[:size])...)
+		} else {
+			letters = append(letters, letter)
+		}
+		text = text[size:]
+	}
+	return letters
+}
+
+func asciiJSON(letters []rune) []byte {
+	text := []byte{'"'}
+	for _, letter := range letters {
+		if index := strings.IndexRune("\"\\\b\t\n\f\r", letter); index >= 0 {
+			text = append(text, '\\', `"\btnfr`[index])
+		} else if letter >= ' ' && letter <= '~' {
+			text = append(text, byte(letter))
+		} else if letter <= 0xffff {
+			text = fmt.Appendf(text, `\u%04x`, letter)
+		} else {
+			high, low := utf16.EncodeRune(letter)
+			text = fmt.Appendf(text, `\u%04x\u%04x`, high, low)
+		}
+	}
+	return append(text, '"')
+}
+
+func fromLatin1(text string) []rune {
+	letters := make([]rune, len(text))
+	for index := range letters {
+		letters[index] = rune(text[index])
+	}
+	return letters
+}
+
+func toLatin1(text string) string {
+	var raw []byte
+	for _, letter := range text {
+		raw = append(raw, byte(letter))
+	}
+	return string(raw)
+}
+
+func hashed(content []byte) string {
+	hash := sha256.Sum256(content)
+	return string(hash[:])
+}
+
+// mime.ParseMediaType refuses boundaries that clients send, such as one with "=" and no quotes.
+var boundaryPattern = regexp.MustCompile(`(?i)^\s*multipart/.*?;\s*boundary\s*=\s*(?:"([^"]+)"|([^;\s"]+))`)
+
+// fingerprints gives the one to store, and then any other under which an upload may have been stored.
+func fingerprints(r *http.Request, body []byte) []string {
+	query := hashed([]byte(target(r).RawQuery))
+	found := boundaryPattern.FindStringSubmatch(r.Header.Get("Content-Type"))
+	if found == nil {
+		return []string{query + hashed(body)}
+	}
+	// Clients choose a new boundary for each try. A marker that no content can imitate takes its place.
+	delimiter := "\r\n--" + found[1] + found[2]
+	marked := append([]byte("\r\n"), bytes.ReplaceAll(body, []byte{0}, []byte{0, 1})...)
+	marked = bytes.ReplaceAll(marked, []byte(delimiter+"\r\n"), []byte{0, 2})
+	marked = bytes.ReplaceAll(marked, []byte(delimiter+"--"), []byte{0, 3})
+	return []string{query + hashed(marked) + "multipart", query + hashed(body)}
+}
+
+type response struct {
+	status int
+	header http.Header
+	body   []byte
+}
+
+func (r response) encode() []byte {
+	var pairs [][]byte
+	for _, name := range slices.Sorted(maps.Keys(r.header)) {
+		if name == "Trailer" || strings.HasPrefix(name, http.TrailerPrefix) {
+			continue
+		}
+		for _, value := range r.header[name] {
+			pairs = append(pairs, fmt.Appendf(nil, "[%s, %s]", asciiJSON(fromLatin1(strings.ToLower(name))), asciiJSON(fromLatin1(value))))
+		}
+	}
+	const form = `{"version": %d, "status": %d, "headers": [%s]}` + "\n%s"
+	return fmt.Appendf(nil, form, responseVersion, r.status, bytes.Join(pairs, []byte(", ")), r.body)
+}
+
+func decodeResponse(stored []byte) (response, error) {
+	line, body, _ := bytes.Cut(stored, []byte("\n"))
+	var head struct {
+		Version, Status int
+		Headers         [][2]string
+	}
+	if err := json.Unmarshal(line, &head); err != nil {
+		return response{}, fmt.Errorf("redisrl: the stored result is not a response: %w", err)
+	}
+	if head.Version != responseVersion {
+		return response{}, fmt.Errorf("redisrl: the stored response has version %d, and this library reads only %d", head.Version, responseVersion)
+	}
+	// An entry without values keeps net/http from guessing a type that the first response did not have.
+	header := http.Header{"Content-Type": nil}
+	for _, pair := range head.Headers {
+		header.Add(toLatin1(pair[0]), toLatin1(pair[1]))
+	}
+	return response{head.Status, header, body}, nil
+}

@@ -1,0 +1,111 @@
+package redisrl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Reservation is what [Client.Reserve] has charged. It is safe for concurrent use.
+type Reservation struct {
+	Reply   LimitReply // The module's answer. The reply of a [Slots] rule has its fence.
+	Receipt string     // The receipt's key, which also owns the slots.
+
+	rules     []Rule
+	mutex     sync.Mutex
+	realCosts map[string]int64
+}
+
+// Report notes what was really used of the limiter at key. Without it, the reserved cost stands.
+func (r *Reservation) Report(key string, realCost int64) error {
+	const largestCount = 1<<53 - 1
+	if !slices.ContainsFunc(r.rules, func(rule Rule) bool { return rule.key == key && !rule.isLock() }) {
+		return fmt.Errorf("redisrl: %q is not a limiter of the reservation", key)
+	}
+	if realCost < 0 || realCost > largestCount {
+		return fmt.Errorf("redisrl: a cost must be from 0 to 2^53-1, not %d", realCost)
+	}
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	r.realCosts[key] = realCost
+	return nil
+}
+
+// Reserve charges every rule or none, and runs work while it renews the [Slots] among them. Then it
+// settles the reported costs and releases the slots, also after an error or a panic. Costs can be
+// settled only within ttl, so let that cover the work.
+//
+// A refusal gives a [RefusedError]. A lost slot is reported as by [Client.Lock].
+func (c *Client) Reserve(ctx context.Context, ttl time.Duration, rules []Rule, work func(ctx context.Context, reservation *Reservation) error) (err error) {
+	if err := checkRules(rules); err != nil {
+		return err
+	}
+	receipt, askedAt := c.NewReceipt(rules[0].key), time.Now()
+	reply, err := c.reserve(ctx, receipt, ttl, rules, defaultLease)
+	if err != nil {
+		return err
+	}
+	if !reply.Allowed {
+		return refusalOf(rules, reply)
+	}
+	reservation := &Reservation{Reply: reply, Receipt: receipt, rules: rules, realCosts: map[string]int64{}}
+	var slots []*lease
+	for _, rule := range rules {
+		if rule.isLock() {
+			slots = append(slots, c.newLease(rule.key, receipt, rule.lease))
+		}
+	}
+	ctx, end, err := hold(ctx, askedAt, slots...)
+	defer end()
+	hasStarted := err == nil
+	defer func() {
+		// Costs come first, so that the next holder of a slot sees them.
+		c.settle(ctx, reservation)
+		for _, slot := range slots {
+			if loss := slot.release(ctx, receipt); hasStarted {
+				err = joined(err, loss)
+			}
+		}
+	}()
+	if !hasStarted {
+		for _, rule := range rules {
+			reservation.realCosts[rule.key] = 0
+		}
+		return err
+	}
+	return work(ctx, reservation)
+}
+
+func (c *Client) settle(ctx context.Context, reservation *Reservation) {
+	reservation.mutex.Lock()
+	costs := maps.Clone(reservation.realCosts)
+	reservation.mutex.Unlock()
+	if len(costs) == 0 || reservation.Reply.Unchecked {
+		return
+	}
+	r := settlement(reservation.Receipt, costs)
+	wasFound, _, err := c.insist(context.WithoutCancel(ctx), r, time.Time{})
+	if mayPass(err) {
+		c.later(r, defaultLease)
+	} else if err == nil && !wasFound {
+		err = errors.New("the receipt has ended, so the reserved costs stand")
+	}
+	if err != nil {
+		c.options.Logger.Warn("redisrl: not settled", "receipt", reservation.Receipt, "error", err)
+	}
+}
+
+func refusalOf(rules []Rule, reply LimitReply) *RefusedError {
+	refusal := &RefusedError{Key: rules[0].key, Status: StatusLimited, RetryAfter: reply.RetryAfter, Reply: reply, rules: rules}
+	isDeciding := func(own LimitReply) bool { return !own.Allowed && own.RetryAfter == reply.RetryAfter }
+	if index := slices.IndexFunc(reply.Rules, isDeciding); index >= 0 {
+		if refusal.Key = rules[index].key; rules[index].isLock() {
+			refusal.Status = StatusBusy
+		}
+	}
+	return refusal
+}

@@ -1,0 +1,169 @@
+package redisrl
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// Rule is a limit on one key. Each method returns a changed copy, so a rule can be shared.
+type Rule struct {
+	key      string
+	kind     string
+	numbers  []string
+	options  [][]string
+	wait     time.Duration
+	ban      time.Duration
+	lease    time.Duration
+	window   time.Duration
+	name     string
+	isHidden bool
+	err      error
+}
+
+func limiter(kind, key string, limit int64, window time.Duration) Rule {
+	return Rule{key: key, kind: kind, numbers: []string{count(limit), millis(window)}, window: window}
+}
+
+// Fixed allows limit units in a window that starts with the first call.
+func Fixed(key string, limit int64, window time.Duration) Rule {
+	return limiter("FIXED", key, limit, window)
+}
+
+// Monthly allows limit units in each calendar month of a zone, such as "UTC" or "Europe/Berlin".
+func Monthly(key string, limit int64, zone string) Rule {
+	return Rule{key: key, kind: "FIXED", numbers: []string{count(limit), "1mo"}}.Align(zone)
+}
+
+// Slide allows limit units in any span of window.
+func Slide(key string, limit int64, window time.Duration) Rule {
+	return limiter("SLIDE", key, limit, window)
+}
+
+// Bucket is a token bucket that refills evenly, at limit units in each window.
+func Bucket(key string, limit int64, window time.Duration) Rule {
+	return limiter("BUCKET", key, limit, window)
+}
+
+// Slots is the LOCK rule of a reservation: at most permits holders at once, each with a lease.
+// A reader of a lock has 4096 permits.
+func Slots(key string, permits int64, lease time.Duration) Rule {
+	rule := Rule{key: key, kind: "LOCK", numbers: []string{millis(lease)}, lease: lease}
+	return rule.with("PERMITS", count(permits))
+}
+
+// Cost charges n units in place of 1.
+func (r Rule) Cost(n int64) Rule { return r.with("COST", count(n)) }
+
+// Peek only looks, and charges nothing.
+func (r Rule) Peek() Rule { return r.with("PEEK") }
+
+// Force charges even past the limit, and never refuses.
+func (r Rule) Force() Rule { return r.with("FORCE") }
+
+// Shadow counts as usual, but never refuses. RetryAfter shows what a refusal would have said.
+func (r Rule) Shadow() Rule { return r.with("SHADOW") }
+
+// Burst sets the capacity of a [Bucket].
+func (r Rule) Burst(n int64) Rule { return r.with("BURST", count(n)) }
+
+// MaxDelay lets a [Bucket] allow a call that fits within d. Sleep for RetryAfter before you go on.
+func (r Rule) MaxDelay(d time.Duration) Rule { return r.with("MAXDELAY", millis(d)) }
+
+// Grain makes the hits of a [Slide] leave at multiples of d, which bounds its memory.
+func (r Rule) Grain(d time.Duration) Rule { return r.with("GRAIN", millis(d)) }
+
+// Align makes the windows of [Fixed] follow the calendar of a zone, such as "UTC" or "+08:00".
+func (r Rule) Align(zone string) Rule {
+	if zone == "" || strings.ContainsFunc(zone, unicode.IsSpace) {
+		r.err = fmt.Errorf("redisrl: a zone must be one word, not %q", zone)
+	}
+	return r.with("ALIGN", zone)
+}
+
+// Ban shuts the key for d after a refusal.
+func (r Rule) Ban(d time.Duration) Rule {
+	if r.ban = d; r.isLock() {
+		r.err = errors.New("redisrl: a LOCK rule has no option BAN")
+	}
+	return r
+}
+
+// Wait waits for up to d until the rule has room, in order of arrival.
+func (r Rule) Wait(d time.Duration) Rule {
+	r.wait = max(d, 0)
+	return r
+}
+
+// Named sets the rule's name in RateLimit and RateLimit-Policy. The default is rule1, rule2 and so on.
+func (r Rule) Named(name string) Rule {
+	r.name = name
+	return r
+}
+
+// Hidden keeps the rule out of the fields that HTTP clients see.
+func (r Rule) Hidden() Rule {
+	r.isHidden = true
+	return r
+}
+
+var kindOfOption = map[string]string{
+	"ALIGN": "FIXED", "GRAIN": "SLIDE", "BURST": "BUCKET", "MAXDELAY": "BUCKET", "PERMITS": "LOCK",
+}
+
+func (r Rule) with(option ...string) Rule {
+	if kind, isSpecial := kindOfOption[option[0]]; isSpecial && kind != r.kind || !isSpecial && r.isLock() {
+		r.err = fmt.Errorf("redisrl: a %s rule has no option %s", r.kind, option[0])
+	}
+	isSame := func(other []string) bool { return other[0] == option[0] }
+	r.options = append(slices.DeleteFunc(slices.Clone(r.options), isSame), option)
+	return r
+}
+
+func (r Rule) has(name string) bool {
+	return slices.ContainsFunc(r.options, func(option []string) bool { return option[0] == name })
+}
+
+func (r Rule) isLock() bool { return r.kind == "LOCK" }
+
+func (r Rule) words(t try) []string {
+	words := slices.Concat(r.numbers, slices.Concat(r.options...))
+	// Only the final refusal may start a ban.
+	if r.ban != 0 && !t.isPoll {
+		words = append(words, "BAN", millis(r.ban))
+	}
+	if left := t.left(r.wait); left > 0 {
+		words = append(words, "WAIT", millis(left))
+	}
+	return words
+}
+
+func checkRules(rules []Rule) error {
+	if len(rules) == 0 {
+		return errors.New("redisrl: a call needs at least one rule")
+	}
+	for _, rule := range rules {
+		if rule.kind == "" {
+			return errors.New("redisrl: a rule must come from Fixed, Monthly, Slide, Bucket or Slots")
+		}
+		if rule.err != nil {
+			return rule.err
+		}
+	}
+	return nil
+}
+
+func count(n int64) string { return strconv.FormatInt(n, 10) }
+
+// millis rounds up, since the module takes nothing under 1 ms.
+func millis(d time.Duration) string {
+	ms := d.Milliseconds()
+	if d%time.Millisecond > 0 {
+		ms++
+	}
+	return count(ms) + "ms"
+}
