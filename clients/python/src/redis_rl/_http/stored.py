@@ -9,7 +9,8 @@ FORMAT_VERSION = 1
 
 def encode(answer: Answer) -> bytes:
     """A line of JSON, then the body as it is."""
-    head = {"version": FORMAT_VERSION, "status": answer.status, "headers": as_text(answer.headers)}
+    headers = as_text((name.lower(), value) for name, value in answer.headers)
+    head = {"version": FORMAT_VERSION, "status": answer.status, "headers": headers}
     return json.dumps(head).encode() + b"\n" + answer.body
 
 

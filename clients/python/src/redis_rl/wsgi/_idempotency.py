@@ -1,0 +1,81 @@
+"""The Idempotency-Key header."""
+
+import io
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from .._client import RL
+from .._http.answers import Answer, problem
+from .._http.idempotency import IdempotencySettings, Request, token_of
+from .._io import finish
+from ._caught_errors import listen_to_frameworks
+from ._protocol import App, Environ, StartResponse, raw, respond
+from ._recording import Recording
+
+
+@dataclass(eq=False)
+class IdempotencyMiddleware(IdempotencySettings):
+    """Runs `app` once for each Idempotency-Key, and gives duplicates the response that `rl` has stored.
+
+    `caller` takes the environ and names who sent the request, so that nobody gets another's response.
+    `ttl` is how long a response is kept, under a key that starts with `prefix`.
+    `lease`, `wait`, `takeover` and `keep_claim_on` are as in `RL.once`.
+    `fingerprint` takes the environ and the body, and gives what a retry must have in common with the first
+    request. By default that is the query and the body.
+    `methods` are those that it acts on.
+    `retry_statuses` say "nothing was done; try again", and so free the key.
+    `max_request_bytes` bounds a request's body. A body above `max_response_bytes` is sent but not kept.
+    """
+
+    app: App
+    rl: RL
+    caller: Callable[[Environ], str]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rl, RL):
+            raise TypeError("WSGI middleware takes an RL")
+        listen_to_frameworks()
+
+    def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
+        values = [raw(environ, "HTTP_IDEMPOTENCY_KEY")] if "HTTP_IDEMPOTENCY_KEY" in environ else []
+        if environ["REQUEST_METHOD"] not in self.methods or (token := token_of(values)) is None:
+            return self.app(environ, start_response)
+        if isinstance(token, Answer):
+            return respond(start_response, token)
+        if isinstance(body := self._read_body(environ), Answer):
+            return respond(start_response, body)
+
+        def with_the_body() -> Environ:
+            """A copy with a stream of its own, since `caller` may read the form."""
+            others = {name: value for name, value in environ.items() if name != "HTTP_TRANSFER_ENCODING"}
+            return {**others, "wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
+
+        request = Request(
+            native=with_the_body(),
+            caller=self.caller(with_the_body()),
+            method=environ["REQUEST_METHOD"],
+            path=(raw(environ, "SCRIPT_NAME") + raw(environ, "PATH_INFO")).decode(errors="replace"),
+            token=token,
+            query=raw(environ, "QUERY_STRING"),
+            content_type=raw(environ, "CONTENT_TYPE"),
+            body=body,
+        )
+        if isinstance(once := finish(self._claim_or_answer(self.rl, request)), Answer):
+            return respond(start_response, once)
+        return Recording(once, start_response, self).run(self.app, with_the_body())
+
+    def _read_body(self, environ: Environ) -> bytes | Answer:
+        length = raw(environ, "CONTENT_LENGTH").strip()
+        promised_bytes = int(length) if length.isdigit() else 0
+        # Without a length, only a server that ends the stream itself allows reading on.
+        is_open_ended = not length and environ.get("wsgi.input_terminated")
+        most_bytes = self.max_request_bytes + 1
+        wanted_bytes, body = most_bytes if is_open_ended else min(promised_bytes, most_bytes), bytearray()
+        while len(body) < wanted_bytes and (chunk := environ["wsgi.input"].read(wanted_bytes - len(body))):
+            body += chunk
+        if len(body) > self.max_request_bytes:
+            return self._too_large()
+        # Half a request must not run, or its retry would be a mismatch.
+        return (
+            bytes(body) if len(body) >= promised_bytes else problem(400, "The request's body is incomplete.")
+        )

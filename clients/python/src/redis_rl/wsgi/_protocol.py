@@ -1,0 +1,42 @@
+"""The little of WSGI that both middlewares need."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from http.client import responses
+from typing import Any
+
+from .._http.answers import Answer, as_text
+
+Environ = dict[str, Any]
+StartResponse = Callable[..., Callable[[bytes], object]]
+App = Callable[[Environ, StartResponse], Iterable[bytes]]
+
+
+def raw(environ: Environ, name: str) -> bytes:
+    """WSGI gives each byte of a request as one character."""
+    return str(environ.get(name, "")).encode("latin-1")
+
+
+def status_code(status_line: str) -> int:
+    return int(status_line[:3])
+
+
+def respond(start_response: StartResponse, answer: Answer) -> list[bytes]:
+    start_response(f"{answer.status} {responses.get(answer.status, 'Unknown')}", as_text(answer.headers))
+    return [answer.body]
+
+
+def close_body(body: Iterable[bytes]) -> None:
+    if hasattr(body, "close"):
+        body.close()
+
+
+@dataclass
+class ClosingBody:
+    """A generator would not do: closing one that has not started runs none of its code."""
+
+    chunks: Iterable[bytes]
+    close: Callable[[], object]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.chunks)

@@ -1,0 +1,83 @@
+"""429 and the fields that tell a client of its limits."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from .._client import RL
+from .._http.answers import Answer, as_bytes, as_text, header_values
+from .._http.limit_fields import with_the_strictest
+from .._http.rate_limit import Admission, RateLimitSettings
+from .._io import finish
+from .._rule_text import Rules
+from ._protocol import App, ClosingBody, Environ, StartResponse, close_body, respond, status_code
+
+
+@dataclass(eq=False)
+class RateLimitMiddleware(RateLimitSettings):
+    """Lets a request reach `app` only if `rl` allows all its rules.
+
+    `rules` takes the environ, and maps each key to its rule. With no rules the request passes.
+    `shown` takes a key, and gives its rule's name for clients, or None to hide it. By default all are shown.
+    `ietf_fields` adds RateLimit and RateLimit-Policy to the X-RateLimit fields.
+    """
+
+    app: App
+    rl: RL
+    rules: Callable[[Environ], Rules]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rl, RL):
+            raise TypeError("WSGI middleware takes an RL")
+
+    def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
+        if _is_cors_preflight(environ) or not (rules := self.rules(environ)):
+            return self.app(environ, start_response)
+        admission = finish(self._admit(self.rl._commands, rules))
+        if isinstance(admission, Answer):
+            return respond(start_response, admission)
+        return _Admitted(admission, start_response).run(self.app, environ)
+
+
+class _Admitted:
+    """Adds the fields to a response, and holds its slots until it ends."""
+
+    def __init__(self, admission: Admission, start_response: StartResponse) -> None:
+        self._admission, self._start_response = admission, start_response
+        self._bytes_left = math.inf
+
+    def run(self, app: App, environ: Environ) -> Iterable[bytes]:
+        try:
+            body = app(environ, self._start_with_fields)
+        except BaseException:
+            finish(self._admission.end())
+            raise
+        return ClosingBody(self._chunks(body), lambda: self._close(body)) if self._admission.slots else body
+
+    def _start_with_fields(self, status: str, headers: list[tuple[str, str]], *exc_info: Any) -> Any:
+        theirs = as_bytes(headers)
+        lengths = header_values(theirs, b"content-length")
+        self._bytes_left = next((int(length) for length in lengths if length.isdigit()), math.inf)
+        merged = with_the_strictest(status_code(status), theirs, self._admission.fields)
+        return self._start_response(status, as_text(merged), *exc_info)
+
+    def _chunks(self, body: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in body:
+            self._bytes_left -= len(chunk)
+            if self._bytes_left <= 0:
+                # Any later, and the client's next request could find its own slot still taken.
+                finish(self._admission.end())
+            yield chunk
+        finish(self._admission.end())
+
+    def _close(self, body: Iterable[bytes]) -> None:
+        try:
+            close_body(body)
+        finally:
+            finish(self._admission.end())
+
+
+def _is_cors_preflight(environ: Environ) -> bool:
+    has_its_headers = "HTTP_ORIGIN" in environ and "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in environ
+    return environ["REQUEST_METHOD"] == "OPTIONS" and has_its_headers

@@ -1,0 +1,70 @@
+"""A response, held back until it is stored."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from .._claims import NothingDone, Once
+from .._http.answers import Answer, as_bytes
+from .._http.idempotency import IdempotencySettings
+from .._http.stored import encode
+from .._io import finish
+from ._caught_errors import caught_errors
+from ._protocol import App, ClosingBody, Environ, StartResponse, close_body, status_code
+
+
+class Recording:
+    """Runs a claimed request, and finishes its claim before the client gets anything."""
+
+    def __init__(self, once: Once, start_response: StartResponse, settings: IdempotencySettings) -> None:
+        self._once, self._start_response, self._settings = once, start_response, settings
+        self._status = ""
+        self._headers: list[tuple[str, str]] = []
+        self._held = bytearray()
+        self._is_started = False
+
+    def run(self, app: App, environ: Environ) -> Iterable[bytes]:
+        errors = caught_errors(environ)
+        body: Iterable[bytes] = ()
+        try:
+            try:
+                body = app(environ, self._app_starts)
+                rest = self._hold_back(iter(body))
+            except BaseException as error:
+                self._finish(error)
+                raise
+            self._finish(errors[0] if errors else NothingDone() if self._asks_for_a_retry() else None)
+            self._is_started = True
+            self._start_response(self._status, self._headers)
+        except BaseException:
+            close_body(body)
+            raise
+        return ClosingBody(self._chunks(rest), lambda: close_body(body))
+
+    def _app_starts(
+        self, status: str, headers: list[tuple[str, str]], exc_info: Any = None
+    ) -> Callable[[bytes], None]:
+        # The app would take back a response that it has begun.
+        if exc_info and (self._held or self._is_started):
+            raise exc_info[1].with_traceback(exc_info[2])
+        self._status, self._headers = status, headers
+        return self._held.extend
+
+    def _asks_for_a_retry(self) -> bool:
+        return bool(self._status) and status_code(self._status) in self._settings.retry_statuses
+
+    def _hold_back(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """Gives what is left of a response that will not be stored."""
+        while not self._asks_for_a_retry() and len(self._held) <= self._settings.max_response_bytes:
+            if (chunk := next(chunks, None)) is None:
+                answer = Answer(status_code(self._status), as_bytes(self._headers), bytes(self._held))
+                self._once.result = encode(answer)
+                return iter(())
+            self._held += chunk
+        return chunks
+
+    def _finish(self, error: BaseException | None) -> None:
+        finish(self._once._leave(None if error is None else type(error), error))
+
+    def _chunks(self, rest: Iterator[bytes]) -> Iterator[bytes]:
+        yield bytes(self._held)
+        yield from rest
