@@ -198,7 +198,24 @@ def test_a_repeated_page_is_no_loss(rl):
 
 
 @pytest.mark.parametrize(
-    "key", ["a", "a{t}", "a{}b", "a{b", "a}b", "}{", "{}{t}", "{{t}}", "", "é}", b"a", b"a}"]
+    "key",
+    [
+        "a",
+        "a{t}",
+        "a{}b",
+        "a{b",
+        "a}b",
+        "}{",
+        "{}{t}",
+        "{{t}}",
+        "",
+        "é}",
+        b"a",
+        b"a}",
+        b"\xff",
+        "a" * 200 + "{t}",
+        "é" * 99,
+    ],
 )
 def test_a_receipt_lands_in_its_keys_slot(cluster, key):
     with redis.RedisCluster.from_url(cluster[0].url) as client:
