@@ -105,6 +105,11 @@ async def test_leases_and_waiters_outlast_a_sentinel_failover():
             client = library.Sentinel([("127.0.0.1", sentinel.port)]).master_for("main", retry=retry)
             return kind(client, when_down="refuse")
 
+        def both_wait_at_the_replica():
+            # Sentinel closes the connections of a replica as it promotes it.
+            with suppress(redis.ConnectionError):
+                return replica.info("blocked_clients") == 2
+
         rl, native = connect(redis, RL), connect(redis.asyncio, AsyncRL)
         with rl.lock("a") as first, rl.once("o", 60) as once:
             async with native.lock("b") as second:
@@ -115,7 +120,7 @@ async def test_leases_and_waiters_outlast_a_sentinel_failover():
                 await soon("both wait", lambda: primary.info("blocked_clients") == 2)
                 await soon("the replica has all", lambda: replica.run("EXISTS", "a", "b", "o") == 3)
                 primary.process.kill()
-                await soon("both wait at the new primary", lambda: replica.info("blocked_clients") == 2)
+                await soon("both wait at the new primary", both_wait_at_the_replica)
                 once.result = b"paid"
         after_first, after_second = await waiters
         assert after_first.fence > first.fence and after_second.fence > second.fence

@@ -8,7 +8,8 @@ import redis.asyncio
 import servers
 from helpers import frozen, inside, result, soon
 
-from redis_rl import RL, AsyncRL, ModuleMissing, Unavailable
+from redis_rl import RL, AsyncRL, ModuleMissing, ModuleTooOld, Unavailable
+from redis_rl._errors import translated
 
 
 def connect(server, when_down, **options):
@@ -150,3 +151,24 @@ def test_a_pool_is_freed_after_an_outage(own_server):
     del client
     gc.collect()
     assert pool() is None
+
+
+@pytest.mark.parametrize(
+    "answer_of_0_1",
+    [
+        "rule 1: unknown option 'WAIT'; expected COST, PEEK, FORCE, BAN",
+        "unknown option 'SHADOW'; expected COST, PEEK, FORCE, BAN, BURST, MAXDELAY",
+        "unknown option 'ROWS'; expected RESULT",
+        "rule 1: a rule must be FIXED, SLIDE or BUCKET and its arguments in one string, not 'LOCK 30000ms'",
+    ],
+)
+def test_an_older_module_is_named(answer_of_0_1):
+    error = translated(redis.ResponseError(answer_of_0_1), "RL.RESERVE")
+    assert isinstance(error, ModuleTooOld) and "needs redis-rl 0.2.0" in str(error)
+
+
+@pytest.mark.parametrize("rule", ["FIXED 1 1 GRAIN 1", "LOCK 1 SHADOW", "LOCKS 1"])
+def test_a_wrong_rule_is_not_blamed_on_the_modules_age(rl, rule):
+    with pytest.raises(redis.ResponseError) as raised:
+        rl.try_reserve("r", 60, {"k": rule})
+    assert not isinstance(raised.value, ModuleTooOld)

@@ -11,6 +11,7 @@ from helpers import either_rl, inside, result, soon
 from servers import eventually
 
 from redis_rl import RL, LeaseLost, RateLimited, Unavailable, rules
+from redis_rl._pool import shares_of
 
 SLOT_AND_TOKENS = {"{t}slots": rules.lock(0.9), "{t}tokens": rules.fixed(1_000, "1h", cost=400)}
 
@@ -110,8 +111,9 @@ def test_a_slot_is_refused_in_an_outage_even_where_limits_pass(own_server):
         pytest.fail("it ran")
 
 
-async def test_async_functions_on_a_blocking_client_join_the_queue_in_order(rl, server):
-    order = []
+async def test_async_functions_on_a_blocking_client_join_the_queue_in_order(server):
+    client, order = redis.Redis.from_url(server.url), []
+    rl = RL(client, when_down="refuse")
 
     @rl.limit("k", rules.lock("1h", wait=60))
     async def work(number):
@@ -125,6 +127,8 @@ async def test_async_functions_on_a_blocking_client_join_the_queue_in_order(rl, 
         await soon("it waits", lambda: waiting(server, "k") == len(tasks))
     tasks[3].cancel()
     await soon("it has left the queue", lambda: waiting(server, "k") == 39)
+    await asyncio.wait([tasks[3]])
+    assert shares_of(rl._commands._io, client).get()._outage is None
     rl.release("k", "holder")
     await asyncio.wait(tasks)
     assert order == [number for number in range(40) if number != 3] and rl.info("k") is None

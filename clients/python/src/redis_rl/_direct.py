@@ -33,6 +33,10 @@ class Exchange:
     cancelled: threading.Event | None = None
 
 
+class WaitCancelled(Exception):
+    """It is not a timeout, which calls that queue behind it would take for an outage."""
+
+
 async def _result(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
@@ -83,7 +87,9 @@ async def _read(connection: Any, due_in_s: float, cancelled: threading.Event | N
     else:
         give_up_at = time.monotonic() + patience_s
         step_s = CHECK_FOR_CANCELLATION_EVERY_S if cancelled else DEFAULT_GRACE_S
-        while (left_s := give_up_at - time.monotonic()) > 0 and not (cancelled and cancelled.is_set()):
+        while (left_s := give_up_at - time.monotonic()) > 0:
+            if cancelled and cancelled.is_set():
+                raise WaitCancelled
             if connection.can_read(timeout=min(left_s, step_s)):
                 return connection.read_response(disable_decoding=True)
     raise exceptions.TimeoutError(f"no reply within {patience_s:g} s")

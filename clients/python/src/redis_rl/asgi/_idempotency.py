@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._client import AsyncRL
+from .._client import RL, AsyncRL
 from .._http.answers import Answer, header_values
 from .._http.idempotency import IdempotencySettings, Request, token_of
 from ._protocol import App, Receive, Scope, Send, keep_headers_readable, respond
@@ -29,7 +29,7 @@ class IdempotencyMiddleware(IdempotencySettings):
     caller: Callable[[Scope], str]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.rl, AsyncRL):
+        if isinstance(self.rl, RL):
             raise TypeError("ASGI middleware takes an AsyncRL")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
-from .._client import AsyncRL
+from .._client import RL, AsyncRL
 from .._http.answers import Answer, header_values
 from .._http.limit_fields import with_the_strictest
 from .._http.rate_limit import Admission, RateLimitSettings
@@ -32,7 +32,7 @@ class RateLimitMiddleware(RateLimitSettings):
     limit_websockets: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.rl, AsyncRL):
+        if isinstance(self.rl, RL):
             raise TypeError("ASGI middleware takes an AsyncRL")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

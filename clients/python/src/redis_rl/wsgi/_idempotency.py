@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from .._client import RL
+from .._client import RL, AsyncRL
 from .._http.answers import Answer, problem
 from .._http.idempotency import IdempotencySettings, Request, token_of
 from .._io import finish
@@ -32,7 +32,7 @@ class IdempotencyMiddleware(IdempotencySettings):
     caller: Callable[[Environ], str]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.rl, RL):
+        if isinstance(self.rl, AsyncRL):
             raise TypeError("WSGI middleware takes an RL")
         listen_to_frameworks()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .._client import RL
+from .._client import RL, AsyncRL
 from .._http.answers import Answer, as_bytes, as_text, header_values
 from .._http.limit_fields import with_the_strictest
 from .._http.rate_limit import Admission, RateLimitSettings
@@ -28,7 +28,7 @@ class RateLimitMiddleware(RateLimitSettings):
     rules: Callable[[Environ], Rules]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.rl, RL):
+        if isinstance(self.rl, AsyncRL):
             raise TypeError("WSGI middleware takes an RL")
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
