@@ -1,6 +1,7 @@
 //! These are the parts of a lock's table: slots, the summary of a group of slots, and holders' records.
 
 use std::array;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
@@ -12,23 +13,45 @@ use crate::core::error::{Error, Result};
 use crate::core::time::UnixMs;
 
 pub const SLOTS_PER_GROUP: usize = 64;
-pub const SLOT_BYTES: usize = 24;
-pub const GROUP_BYTES: usize = SLOTS_PER_GROUP * SLOT_BYTES;
-pub const SUMMARY_BYTES: usize = 48;
+const SLOT_BYTES: usize = 24;
+const SUMMARY_BYTES: usize = 48;
+const HALF_BYTES: usize = SLOTS_PER_GROUP / 2 * SLOT_BYTES;
+pub const GROUP_BYTES: usize = 2 * HALF_BYTES + SUMMARY_BYTES;
+/// The summary stands in the middle of its group, so that one short patch covers it and a slot near it.
+pub const SUMMARY: Range<usize> = HALF_BYTES..HALF_BYTES + SUMMARY_BYTES;
 /// The room for a record is a multiple of this.
 const ROOM_STEP_BYTES: usize = 16;
 /// In place of an id's length, this says that the id equals the owner, as it does for a `LOCK` rule.
 const SAME_AS_OWNER: u16 = u16::MAX;
 
+/// A group is half of its slots, its summary, and the other half.
 pub type Group = [u8; GROUP_BYTES];
 
-#[inline]
+#[inline(always)]
 fn words<const N: usize>(bytes: &[u8]) -> [u64; N] {
-    array::from_fn(|index| bytes.as_chunks().0.get(index).map_or(0, |word| u64::from_le_bytes(*word)))
+    bytes.as_chunks().0.first_chunk().map_or([0; N], |words: &[[u8; 8]; N]| {
+        array::from_fn(|index| words.get(index).map_or(0, |word| u64::from_le_bytes(*word)))
+    })
 }
 
-fn bytes_of(words: &[u64]) -> Vec<u8> {
-    words.iter().map(|word| word.to_le_bytes()).collect::<Vec<_>>().into_flattened()
+fn put_words(group: &mut Group, offset: usize, words: &[u64]) {
+    let places = group.get_mut(offset..).unwrap_or_default().as_chunks_mut().0;
+    places.iter_mut().zip(words).for_each(|(place, word)| *place = word.to_le_bytes());
+}
+
+fn halves(group: &Group) -> [&[u8]; 2] {
+    [group.get(..SUMMARY.start), group.get(SUMMARY.end..)].map(Option::unwrap_or_default)
+}
+
+/// Gives the bytes of a slot in its group. Slots are numbered from the summary outward, on alternate sides.
+pub fn place_of(slot: usize) -> Range<usize> {
+    let distance = (slot / 2).wrapping_mul(SLOT_BYTES);
+    let start = if slot.is_multiple_of(2) {
+        SUMMARY.end.wrapping_add(distance)
+    } else {
+        (SUMMARY.start - SLOT_BYTES).wrapping_sub(distance)
+    };
+    start..start.wrapping_add(SLOT_BYTES)
 }
 
 /// A word holds a moment in its low 48 bits, and a small number in its high 16.
@@ -56,10 +79,11 @@ pub struct Slot {
 }
 
 impl Slot {
+    /// Gives the slots in the order of their numbers, up to the first that has never been used.
     #[inline]
     pub fn all_of(group: &Group) -> impl Iterator<Item = Self> + Clone {
-        group.as_chunks::<SLOT_BYTES>().0.iter().map(|bytes| {
-            let [lease, grant, record] = words(bytes);
+        let slots = (0..SLOTS_PER_GROUP).map(|slot| {
+            let [lease, grant, record] = words(group.get(place_of(slot)).unwrap_or_default());
             let (ends_at, permits) = split(lease);
             let (fence, tag) = (grant & MAX_COUNT, (grant >> 56) as u8);
             let room_bytes = usize::from((record >> 32) as u16).wrapping_mul(ROOM_STEP_BYTES);
@@ -72,14 +96,19 @@ impl Slot {
                 record_offset: record as u32 as usize,
                 room_bytes,
             }
-        })
+        });
+        slots.take_while(|slot| slot.room_bytes > 0)
     }
 
-    pub fn bytes(&self) -> Vec<u8> {
+    pub fn write(&self, group: &mut Group, slot: usize) {
         let record = self.record_offset as u64
             | ((self.room_bytes / ROOM_STEP_BYTES) as u64) << 32
             | u64::from(self.holds) << 48;
-        bytes_of(&[join(self.ends_at, self.permits), self.fence | u64::from(self.tag) << 56, record])
+        put_words(
+            group,
+            place_of(slot).start,
+            &[join(self.ends_at, self.permits), self.fence | u64::from(self.tag) << 56, record],
+        );
     }
 
     /// Gives this slot to `holder`, with the room that it has.
@@ -157,26 +186,41 @@ pub struct Summary {
     group_checksum: u32,
 }
 
-/// Mixes a summary's words and its place, so that a change to any one of them changes the result.
+/// Adds up a summary's words and its group's number, so that a change to any one of them changes the result.
 #[inline]
 fn check_word(index: usize, words: [u64; 5]) -> u64 {
-    words.into_iter().fold(!(index as u64), |mixed, word| (mixed ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15))
+    words.into_iter().fold(!(index as u64), u64::wrapping_add)
+}
+
+fn checksum(group: &Group) -> u32 {
+    let [before, after] = halves(group).map(xxh3_64);
+    (before ^ after >> 32) as u32
 }
 
 impl Summary {
-    pub fn of(group: &Group, top_fence: u64, written_at: UnixMs, value_bytes: usize) -> Self {
-        Self {
-            totals: totals_of(group, written_at),
+    /// Writes the summary of group number `index`, from its slots as they now are.
+    pub fn write(group: &mut Group, index: usize, top_fence: u64, written_at: UnixMs, value_bytes: usize) {
+        let Totals { holders, holds, fewest_permits, earliest_end, latest_end } =
+            totals_of(group, written_at);
+        let sizes = value_bytes as u64 | u64::from(checksum(group)) << 32;
+        let words @ [earliest, latest, _, written, _] = [
+            join(earliest_end, fewest_permits),
+            join(latest_end, holds),
             top_fence,
-            written_at,
-            value_bytes,
-            group_checksum: xxh3_64(group) as u32,
-        }
+            join(written_at, holders),
+            sizes,
+        ];
+        put_words(
+            group,
+            SUMMARY.start,
+            &[earliest, latest, top_fence, written, sizes, check_word(index, words)],
+        );
     }
 
-    #[inline]
-    pub fn read(index: usize, bytes: &[u8; SUMMARY_BYTES]) -> Result<Self> {
-        let [earliest, latest, top_fence, written, sizes, check] = words(bytes);
+    #[inline(always)]
+    pub fn read(group: &Group, index: usize) -> Result<Self> {
+        let [earliest, latest, top_fence, written, sizes, check] =
+            words(group.get(SUMMARY).unwrap_or_default());
         intact(check == check_word(index, [earliest, latest, top_fence, written, sizes]))?;
         let ((earliest_end, fewest_permits), (latest_end, holds), (written_at, holders)) =
             (split(earliest), split(latest), split(written));
@@ -190,21 +234,8 @@ impl Summary {
         })
     }
 
-    pub fn bytes(&self, index: usize) -> Vec<u8> {
-        let Totals { holders, holds, fewest_permits, earliest_end, latest_end } = self.totals;
-        let sizes = self.value_bytes as u64 | u64::from(self.group_checksum) << 32;
-        let words @ [earliest, latest, top_fence, written, _] = [
-            join(earliest_end, fewest_permits),
-            join(latest_end, holds),
-            self.top_fence,
-            join(self.written_at, holders),
-            sizes,
-        ];
-        bytes_of(&[earliest, latest, top_fence, written, sizes, check_word(index, words)])
-    }
-
     pub fn check(&self, group: &Group) -> Result<()> {
-        intact(self.group_checksum == xxh3_64(group) as u32)
+        intact(self.group_checksum == checksum(group))
     }
 }
 

@@ -55,8 +55,8 @@ impl Totals {
             holders: self.holders.saturating_add(other.holders),
             holds: self.holds.saturating_add(other.holds),
             fewest_permits: self.fewest_permits.min(other.fewest_permits),
-            earliest_end: self.earliest_end.min(other.earliest_end),
-            latest_end: self.latest_end.max(other.latest_end),
+            earliest_end: UnixMs(self.earliest_end.0.min(other.earliest_end.0)),
+            latest_end: UnixMs(self.latest_end.0.max(other.latest_end.0)),
         }
     }
 }

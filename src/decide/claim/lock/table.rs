@@ -1,12 +1,14 @@
 //! This is the stored form of a lock with many holders, in which a change patches a few short ranges.
 //!
-//! After the envelope come a summary for each group, the groups of slots, and the holders' records. An owner's
+//! After the envelope come the groups, each with its slots and its summary, and then the holders' records. An owner's
 //! hash chooses its group. So a call reads every summary, but the slots of only one group.
+
+use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::group::{
-    GROUP_BYTES, Group, SLOT_BYTES, SLOTS_PER_GROUP, SUMMARY_BYTES, Slot, Summary, record_of, totals_of,
+    GROUP_BYTES, Group, SLOTS_PER_GROUP, SUMMARY, Slot, Summary, place_of, record_of, totals_of,
 };
 use super::holder::{Holder, MAX_PERMITS, Totals};
 use crate::core::change::Change;
@@ -20,6 +22,8 @@ const GROUP_COUNTS: [usize; 4] = [1, 4, 16, 128];
 const MOST_VALUE_BYTES: usize = 4 << 20;
 /// The key's TTL moves in steps of this many milliseconds, so that most changes leave it alone.
 const TTL_STEP_MS: u64 = 1_024;
+/// A second patch costs the server more than this many unchanged bytes inside the first.
+const LONGEST_JOINED_PATCH_BYTES: usize = 528;
 /// A table is half full when it is built, so a second seed is seldom needed.
 const SEEDS_TO_TRY: u64 = 8;
 
@@ -33,19 +37,11 @@ fn hash(owner: &[u8], seed: u64, group_count: usize) -> (usize, u8) {
     ((hash as usize).checked_rem(group_count).unwrap_or(0), (hash >> 56) as u8)
 }
 
-/// Overwrites slot number `index` of a group.
-fn put_slot(group: &mut Group, index: usize, slot: &Slot) {
-    if let Some(bytes) = group.as_chunks_mut::<SLOT_BYTES>().0.get_mut(index) {
-        bytes.copy_from_slice(&slot.bytes());
-    }
-}
-
 /// This is a table as one owner's call has read it.
 pub struct Table<'a> {
     value: &'a [u8],
-    summaries: &'a [[u8; SUMMARY_BYTES]],
     groups: &'a [Group],
-    summaries_offset: usize,
+    groups_offset: usize,
     /// These are the group and the tag of the owner, and its slot if it has one.
     own_group: usize,
     own_tag: u8,
@@ -67,28 +63,26 @@ impl<'a> Table<'a> {
         let (group_count, seed) = (usize::from(fields.u16()?), fields.u64()?);
         fields.finish()?;
         intact(GROUP_COUNTS.contains(&group_count))?;
-        let mut parts = Reader::of(tail);
-        let summaries = parts.take(group_count.saturating_mul(SUMMARY_BYTES))?.as_chunks().0;
-        let groups = parts.take(group_count.saturating_mul(GROUP_BYTES))?.as_chunks().0;
+        let groups = Reader::of(tail).take(group_count.saturating_mul(GROUP_BYTES))?.as_chunks().0;
         let (own_group, own_tag) = hash(owner, seed, group_count);
 
         let (mut others, mut top_fence, mut clock, mut value_bytes) = (Totals::NOBODY, 0, now, 0);
-        for (index, bytes) in summaries.iter().enumerate() {
-            let summary = Summary::read(index, bytes)?;
-            (top_fence, clock) = (top_fence.max(summary.top_fence), clock.max(summary.written_at));
+        for (index, group) in groups.iter().enumerate() {
+            let summary = Summary::read(group, index)?;
+            (top_fence, clock) =
+                (top_fence.max(summary.top_fence), UnixMs(clock.0.max(summary.written_at.0)));
             value_bytes = value_bytes.max(summary.value_bytes);
             if index != own_group {
                 others = others.plus(summary.totals);
             }
         }
         intact(value_bytes == value.len() && clock <= UnixMs::MAX)?;
-        let summaries_offset = value.len().saturating_sub(tail.len());
+        let groups_offset = value.len().saturating_sub(tail.len());
         let (own_slot, stale_group, expires_at) = Default::default();
         let mut table = Self {
             value,
-            summaries,
             groups,
-            summaries_offset,
+            groups_offset,
             own_group,
             own_tag,
             own_slot,
@@ -114,7 +108,7 @@ impl<'a> Table<'a> {
     }
 
     fn summary(&self, index: usize) -> Result<Summary> {
-        Summary::read(index, self.summaries.get(index).ok_or(Error::Damaged)?)
+        Summary::read(self.groups.get(index).ok_or(Error::Damaged)?, index)
     }
 
     fn group(&self, index: usize) -> Result<&'a Group> {
@@ -193,7 +187,14 @@ impl<'a> Table<'a> {
             None => {
                 let mut free =
                     Slot::all_of(&group).enumerate().filter(|(_, slot)| slot.ends_at <= self.clock);
-                free.clone().find(|(_, slot)| slot.room_bytes >= record.len()).or_else(|| free.next())
+                let unused = || {
+                    Some((Slot::all_of(&group).count(), Slot::default()))
+                        .filter(|(slot, _)| *slot < SLOTS_PER_GROUP)
+                };
+                free.clone()
+                    .find(|(_, slot)| slot.room_bytes >= record.len())
+                    .or_else(|| free.next())
+                    .or_else(unused)
             }
         };
         let is_mostly_empty = own.is_none()
@@ -206,7 +207,7 @@ impl<'a> Table<'a> {
 
         let mut slot = own.map_or(Slot { ends_at: UnixMs(0), ..old }, |own| old.taken_by(own, self.own_tag));
         let (mut patches, mut value_bytes) = (Vec::with_capacity(4), self.value.len());
-        let records_offset = self.offset_of_slot(self.groups.len(), 0);
+        let records_offset = self.offset_of(self.groups.len());
         intact(
             old.room_bytes == 0
                 || (old.record_offset >= records_offset
@@ -221,28 +222,32 @@ impl<'a> Table<'a> {
         } else if !self.value.get(slot.record_offset..).is_some_and(|room| room.starts_with(&record)) {
             patches.push((slot.record_offset, record));
         }
-        put_slot(&mut group, index, &slot);
-        patches.push((self.offset_of_slot(self.own_group, index), slot.bytes()));
-
+        slot.write(&mut group, index);
         let top_fence = self.top_fence.max(slot.fence);
-        let summarise = |index: usize, group: &Group| {
-            let offset = self.summaries_offset.saturating_add(index.saturating_mul(SUMMARY_BYTES));
-            (offset, Summary::of(group, top_fence, self.clock, value_bytes).bytes(index))
-        };
-        patches.push(summarise(self.own_group, &group));
+        Summary::write(&mut group, self.own_group, top_fence, self.clock, value_bytes);
+        let place = place_of(index);
+        let joined = place.start.min(SUMMARY.start)..place.end.max(SUMMARY.end);
+        if joined.len() <= LONGEST_JOINED_PATCH_BYTES {
+            patches.push(self.patch_of(self.own_group, &group, joined));
+        } else {
+            patches.extend([place, SUMMARY].map(|part| self.patch_of(self.own_group, &group, part)));
+        }
         if let Some(stale) = self.stale_group {
-            patches.push(summarise(stale, self.group(stale)?));
+            let mut group = *self.group(stale)?;
+            Summary::write(&mut group, stale, top_fence, self.clock, value_bytes);
+            patches.push(self.patch_of(stale, &group, SUMMARY));
         }
         let expires_at =
             Some(expiry(self.others.latest_end.max(slot.ends_at))).filter(|at| *at != self.expires_at);
         Ok(Some(Change::Patches { patches, expires_at }))
     }
 
-    fn offset_of_slot(&self, group: usize, slot: usize) -> usize {
-        let groups_offset = self.summaries_offset.saturating_add(self.summaries.as_flattened().len());
-        groups_offset
-            .saturating_add(group.saturating_mul(GROUP_BYTES))
-            .saturating_add(slot.saturating_mul(SLOT_BYTES))
+    fn offset_of(&self, group: usize) -> usize {
+        self.groups_offset.saturating_add(group.saturating_mul(GROUP_BYTES))
+    }
+
+    fn patch_of(&self, index: usize, group: &Group, part: Range<usize>) -> (usize, Vec<u8>) {
+        (self.offset_of(index).saturating_add(part.start), group.get(part).unwrap_or_default().to_vec())
     }
 }
 
@@ -270,7 +275,7 @@ fn try_building(
     let mut fields = Writer::new(Kind::LockTable, 0);
     fields.length(group_count).u64(seed);
     let mut value = fields.seal();
-    let records_offset = value.len().saturating_add(group_count.saturating_mul(SUMMARY_BYTES + GROUP_BYTES));
+    let records_offset = value.len().saturating_add(group_count.saturating_mul(GROUP_BYTES));
     let (mut groups, mut records) = (vec![([0; GROUP_BYTES], 0usize); group_count], Vec::new());
     for holder in holders {
         let ((group, tag), record) = (hash(holder.owner, seed, group_count), record_of(holder));
@@ -278,7 +283,7 @@ fn try_building(
         let slot = Slot::default()
             .taken_by(holder, tag)
             .with_room(records_offset.saturating_add(records.len()), record.len());
-        put_slot(group, *in_use, &slot);
+        slot.write(group, *in_use);
         *in_use = in_use.saturating_add(1);
         let records_bytes = records.len().saturating_add(slot.room_bytes);
         records.extend_from_slice(&record);
@@ -286,10 +291,10 @@ fn try_building(
     }
     let value_bytes = records_offset.saturating_add(records.len());
     value.reserve_exact(value_bytes);
-    for (index, (group, _)) in groups.iter().enumerate() {
-        value.extend(Summary::of(group, top_fence, clock, value_bytes).bytes(index));
+    for (index, (group, _)) in groups.iter_mut().enumerate() {
+        Summary::write(group, index, top_fence, clock, value_bytes);
+        value.extend_from_slice(group);
     }
-    groups.iter().for_each(|(group, _)| value.extend_from_slice(group));
     value.extend(records);
     Some(value)
 }
