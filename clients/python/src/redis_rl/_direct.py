@@ -61,7 +61,8 @@ async def _async_node_connection(node: Any) -> AsyncIterator[Any]:
     try:
         yield connection
     finally:
-        node.release(connection)
+        # redis-py 6 has no method for this.
+        getattr(node, "release", node._free.append)(connection)
 
 
 class _PoolConnection:
