@@ -27,6 +27,7 @@ mod replication;
 mod rows;
 mod scan;
 mod shadow;
+mod shared_keys;
 mod throttle;
 mod top;
 mod unloading;

@@ -212,10 +212,12 @@ impl Meter for SlidingWindow<'_> {
                 let index = hits.log.len.saturating_sub(self.merges(hits, last.leaves_at).into());
                 let slot = Slot { total: hits.newest.total.saturating_add(cost), ..last };
                 let turn = self.turn(hits);
+                // Compacting adds a slot, so a hit that shares the newest one must not start it.
+                let is_turn_to_compact =
+                    || index == hits.log.len && hits.log.capacity.abs_diff(index) == usize::from(turn);
                 if !hits.log.layout.fits(slot, turn) {
                     self.rewrite(busy_since_us, hits.slots(hits.first, index, hits.total_gone)?, last)
-                } else if index < hits.log.capacity && hits.log.capacity.abs_diff(index) != usize::from(turn)
-                {
+                } else if index < hits.log.capacity && !is_turn_to_compact() {
                     hits.patch(index, &[slot], slot)
                 } else {
                     self.compact(hits, slot)?

@@ -1,0 +1,22 @@
+//! These tests use one key through several kinds of call at once.
+
+use crate::support::{eventually, start};
+
+#[test]
+fn a_long_log_stays_readable_when_calls_name_it_at_different_positions() {
+    let (_server, mut client) = start();
+    client.expect("RL.RESERVE receipt 1h log 'SLIDE 10000 1h COST 5'", "1 ...");
+    let mut used = 0;
+    // Both hits of a round mostly share an entry. By 1,400 entries the log was copied twice as a long one.
+    eventually("the log is long", || {
+        let replies = client.pipeline([
+            "RL.SLIDE log 10000 1h",
+            "RL.ALL other 'FIXED 1 1h COST 0' log 'SLIDE 10000 1h'",
+            "RL.INFO log",
+        ]);
+        used += 2;
+        replies[2].field("entries") > Some(1_400)
+    });
+    client.expect("RL.SETTLE receipt log 0", "1");
+    assert_eq!(client.run("RL.INFO log").field("used"), Some(used));
+}
