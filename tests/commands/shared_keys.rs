@@ -20,3 +20,11 @@ fn a_long_log_stays_readable_when_calls_name_it_at_different_positions() {
     client.expect("RL.SETTLE receipt log 0", "1");
     assert_eq!(client.run("RL.INFO log").field("used"), Some(used));
 }
+
+#[test]
+fn a_waiter_starts_the_window_of_a_counter_without_a_ttl_under_an_override() {
+    let (_server, mut client) = start();
+    client.expect("SET count 5", "OK");
+    client.expect("RL.OVERRIDE count 5 1h", "1");
+    client.expect("RL.ALL count 'FIXED 10 50ms WAIT 5s'", "1 5 4 ...");
+}

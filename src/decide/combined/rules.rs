@@ -132,10 +132,13 @@ impl Rules {
         let outcome = situation.wait_or_refuse(&obstacles, takes);
         if outcome != Outcome::Refused {
             // Only the final refusal starts bans. A counter gets its missing TTL now, or the wait would not end.
-            changes
-                .iter_mut()
-                .filter(|change| !matches!(change, Change::Expire(_)))
-                .for_each(|ban| *ban = Change::Keep);
+            for (rule, change) in self.rules.iter().zip(changes.iter_mut().skip(self.first_key)) {
+                if matches!(rule, AnyRule::Limit(Rule { ban: Some(_), .. }))
+                    && !matches!(change, Change::Expire(_))
+                {
+                    *change = Change::Keep;
+                }
+            }
         }
         Ok(Decision { answer, outcome, changes, attachment: None })
     }
