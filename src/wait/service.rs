@@ -138,7 +138,11 @@ impl<'a, H: Host> Service<'a, H> {
                 self.with_scheduler(|scheduler| scheduler.join(call, ticket, delay, digest));
                 Arrival::Waits(place)
             }
-            Outcome::Granted | Outcome::Refused | Outcome::Informed => Arrival::Answered(answered),
+            Outcome::Granted => {
+                self.serve_owner(&call);
+                Arrival::Answered(answered)
+            }
+            Outcome::Refused | Outcome::Informed => Arrival::Answered(answered),
         });
         self.set_timers();
         arrival
