@@ -7,6 +7,8 @@ NEWER_SERVERS := redis-server=8.8 valkey-server=9.1
 OTHER_SERVERS := redis-server=7.0.12 redis-server=7.2 redis-server=7.4
 REFUSED_SERVERS := redis-server=6.2 redis-server=7.0.0 redis-server=7.0.4
 WARNED_SERVER := redis-server=7.0.11
+# The commit of release 0.1.0, from which the upgrade is tested.
+RELEASED := 84ca71b
 PREFIX ?= /usr/local
 ROOT = $(DESTDIR)$(PREFIX)
 VENV := target/venv
@@ -89,6 +91,7 @@ test-servers: server build $(VENV)/ready ## Test on other versions of Redis, and
 	done
 	RL_REFUSED_SERVERS=$$(for package in $(REFUSED_SERVERS); do scripts/conda-server.sh $$package; done) \
 	  RL_WARNED_SERVER=$$(scripts/conda-server.sh $(WARNED_SERVER)) cargo test --locked --test commands -- --ignored
+	RL_RELEASED_MODULE=$$(scripts/released-module.sh $(RELEASED)) cargo test --locked --test faults -- --ignored
 
 lint: $(VENV)/ready ## Check formatting, lints and types
 	@scripts/setup.sh build

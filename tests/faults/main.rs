@@ -29,13 +29,54 @@ fn a_planned_failover_loses_nothing() {
     let replica = primary.replica(Server::with_module);
     let mut pair = [primary, replica];
     Workload::on(&[pair[0].port, pair[1].port]).run(|| {
-        pair[0].client().until("FAILOVER", "OK");
-        let mut old = pair[0].client();
-        eventually("the roles are swapped", || {
-            old.info("master_link_status") == "up" && old.info("master_failover_state") == "no-failover"
-        });
-        pair.reverse();
+        fail_over(&mut pair);
     });
+}
+
+/// Makes the replica the primary, and puts it first.
+fn fail_over(pair: &mut [Server; 2]) {
+    pair[0].client().until("FAILOVER", "OK");
+    let mut old = pair[0].client();
+    eventually("the roles are swapped", || {
+        old.info("master_link_status") == "up" && old.info("master_failover_state") == "no-failover"
+    });
+    pair.reverse();
+}
+
+/// These are the steps of `docs/operations.md`, on nodes that were installed as 0.1.0 said.
+#[test]
+#[ignore = "needs RL_RELEASED_MODULE, which `make test-servers` sets"]
+fn upgrading_from_0_1_0_under_traffic_loses_nothing() {
+    let install = |server: &Server, module: &str| {
+        std::fs::copy(module, server.path("new.so")).unwrap();
+        std::fs::rename(server.path("new.so"), server.path("rl.so")).unwrap();
+    };
+    let start_released = |config: String| {
+        let mut server = Server::stopped(&server_program());
+        install(&server, &std::env::var("RL_RELEASED_MODULE").unwrap());
+        std::fs::write(server.path("rl.conf"), "loadmodule ./rl.so").unwrap();
+        server.configure(&format!("include rl.conf\nrepl-diskless-sync-delay 0\nappendonly yes\n{config}"));
+        server.start();
+        assert!(server.client().run("MODULE LIST").to_string().contains("name rl ver 100 "));
+        server
+    };
+    let upgrade_replica = |replica: &mut Server| {
+        replica.client().expect("CONFIG REWRITE", "OK");
+        install(replica, &module_path());
+        replica.kill();
+        replica.start();
+        eventually("the replica is linked", || replica.client().info("master_link_status") == "up");
+    };
+    let primary = start_released(String::new());
+    let replica = start_released(format!("replicaof 127.0.0.1 {}", primary.port));
+    let (ports, mut pair, mut step) = ([primary.port, replica.port], [primary, replica], 0);
+    Workload { rounds: 3, makes_transfers: false, ..Workload::on(&ports) }.run(|| {
+        step += 1;
+        if step == 2 { fail_over(&mut pair) } else { upgrade_replica(&mut pair[1]) }
+    });
+    pair[0].client().expect("RL.BAN new 1h", "3600000");
+    pair[0].assert_copied_to(&pair[1]);
+    pair[1].client().expect("RL.INFO new", "kind ban ...");
 }
 
 #[test]

@@ -33,11 +33,19 @@ pub struct Workload<'a> {
     pub rounds: u64,
     pub confirm_with_replica: bool,
     pub wait: &'a str,
+    /// Release 0.1.0 has no `LOCK` rule, so it cannot make transfers.
+    pub makes_transfers: bool,
 }
 
 impl<'a> Workload<'a> {
     pub fn on(ports: &'a [u16]) -> Self {
-        Self { ports, rounds: scale("RL_FAULT_ROUNDS", 3), confirm_with_replica: false, wait: "1s" }
+        Self {
+            ports,
+            rounds: scale("RL_FAULT_ROUNDS", 3),
+            confirm_with_replica: false,
+            wait: "1s",
+            makes_transfers: true,
+        }
     }
 
     /// Deals `fault` once a round, with progress before and after each.
@@ -57,12 +65,14 @@ impl<'a> Workload<'a> {
                     let (mut router, _stop) =
                         (Router::new(self.ports, self.confirm_with_replica), SetOnDrop(stopped));
                     for turn in (0..).take_while(|_| !stopped.load(SeqCst)) {
-                        transfers.make_one(
-                            &mut router,
-                            &format!("{client}.{turn}"),
-                            client + turn,
-                            self.wait,
-                        );
+                        if self.makes_transfers {
+                            transfers.make_one(
+                                &mut router,
+                                &format!("{client}.{turn}"),
+                                client + turn,
+                                self.wait,
+                            );
+                        }
                         self.take_turn(&mut router, &format!("{client}.{turn}"), turn, history);
                     }
                 });
@@ -75,7 +85,9 @@ impl<'a> Workload<'a> {
         });
         let mut router = Router::new(self.ports, false);
         history.into_inner().unwrap().check(&mut router);
-        transfers.check(&mut router);
+        if self.makes_transfers {
+            transfers.check(&mut router);
+        }
     }
 
     fn take_turn(&self, router: &mut Router, owner: &str, request: usize, history: &Mutex<History>) {

@@ -10,7 +10,7 @@ use crate::decide::claim::idem_request::IdemRequest;
 use crate::decide::claim::lock::LastFence;
 use crate::decide::claim::lock_request::{LockRequest, LockRule};
 use crate::decide::claim::{idem, lock};
-use crate::decide::combined::answer::Answers;
+use crate::decide::combined::answer::{Answers, RuleAnswer};
 use crate::decide::combined::reservation::Reservation;
 use crate::decide::combined::rules::Rules;
 use crate::decide::request::{Changes, Mapped, Outcome, Request};
@@ -24,11 +24,15 @@ use crate::wait::waiter::{Call, Place};
 pub enum Answer {
     Lock(lock::Outcome),
     Idem(idem::Outcome, Option<Arc<[u8]>>),
-    Rules(Answers),
+    Rules(Vec<RuleAnswer>),
     Failed(Error),
 }
 
 impl Answer {
+    fn of_rules(answers: Answers) -> Self {
+        Self::Rules(answers.into_vec())
+    }
+
     fn of(answered: Result<Answered<Self>>) -> Self {
         let answered = match answered {
             Ok(answered) => answered,
@@ -227,12 +231,12 @@ impl Node {
         let keys: Vec<&str> = receipt.into_iter().chain(pairs.iter().map(|(key, _)| *key)).collect();
         let Some(receipt) = receipt else {
             let rules = Rules::parse(pairs.iter().map(|(_, rule)| rule.as_bytes()), 0).unwrap();
-            return self.arrive(&keys, rules, Answer::Rules, now);
+            return self.arrive(&keys, rules, Answer::of_rules, now);
         };
         let pairs = pairs.iter().map(|(key, rule)| [key.as_bytes(), rule.as_bytes()]);
         let reservation =
             Reservation::parse(receipt.as_bytes(), Millis::DAY, pairs, self.last_fence).unwrap();
-        self.arrive(&keys, reservation.into_owned(), Answer::Rules, now)
+        self.arrive(&keys, reservation.into_owned(), Answer::of_rules, now)
     }
 
     /// Runs timers up to the next answers, and gives their time in milliseconds after the start.
