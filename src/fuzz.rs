@@ -1,4 +1,4 @@
-//! What the fuzz targets run. The tests below run the same on seeded input.
+//! The fuzz targets run the functions in this file. The tests below run the same ones on seeded input.
 
 use strum::VariantArray;
 

@@ -1,4 +1,5 @@
-//! Rate limits, export paging, idempotency and locks as atomic Redis commands.
+//! redis-rl is a Redis module that offers rate limits, export paging, idempotency and locks as atomic
+//! commands.
 //!
 //! `docs/architecture.md` is the map of this crate.
 
@@ -27,7 +28,7 @@ mod wait;
 
 use server::{Module, Registrar};
 
-/// This is the module as the server loads it.
+/// `RedisRl` stands for the whole module when the server loads or unloads it.
 struct RedisRl;
 
 impl Module for RedisRl {

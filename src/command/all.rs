@@ -1,4 +1,4 @@
-//! `RL.ALL`, and the parts of it that `RL.RESERVE` shares.
+//! `RL.ALL` checks several limits at once, and charges all of them or none.
 
 use std::convert::identity;
 
@@ -13,6 +13,7 @@ use crate::wait;
 pub const KEYS_AND_RULES: Param =
     Param::new(c"limit", Shape::Block(&[Param::KEY, Param::text(c"rule")])).repeated();
 
+/// `All` is the command `RL.ALL`.
 pub struct All;
 
 impl Command for All {

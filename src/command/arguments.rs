@@ -1,4 +1,4 @@
-//! This hands a command's arguments to the parsers, which know nothing of the server's strings.
+//! These helpers hand a command's arguments to the parsers, which know nothing of the server's strings.
 
 use smallvec::SmallVec;
 
@@ -7,7 +7,7 @@ use crate::core::words::Words;
 use crate::decide::combined::answer::MAX_RULES;
 use crate::server::Arg;
 
-/// These are the keys of one call, in order.
+/// A key list holds the keys of one call, in order.
 pub type KeyList<'a> = SmallVec<[Arg<'a>; 8]>;
 
 #[inline]

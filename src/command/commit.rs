@@ -1,4 +1,4 @@
-//! `RL.COMMIT`.
+//! `RL.COMMIT` records that a claimed request is done, or that a claimed page was served.
 
 use strum::{IntoStaticStr, VariantArray};
 
@@ -18,6 +18,7 @@ enum Opt {
     Rows,
 }
 
+/// `Commit` is the command `RL.COMMIT`.
 pub struct Commit;
 
 impl Command for Commit {

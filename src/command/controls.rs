@@ -29,6 +29,7 @@ fn control(
     Ok(())
 }
 
+/// `Ban` is the command `RL.BAN`, which refuses every call on a key for a time.
 pub struct Ban;
 
 impl Command for Ban {
@@ -52,6 +53,7 @@ impl Command for Ban {
     }
 }
 
+/// `Unban` is the command `RL.UNBAN`, which lifts a ban.
 pub struct Unban;
 
 impl Command for Unban {
@@ -73,6 +75,7 @@ impl Command for Unban {
     }
 }
 
+/// `Override` is the command `RL.OVERRIDE`, which replaces a key's limit for a time.
 pub struct Override;
 
 impl Command for Override {

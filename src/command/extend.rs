@@ -1,4 +1,4 @@
-//! `RL.EXTEND`.
+//! `RL.EXTEND` lengthens the lease of a lock, a request or a page.
 
 use super::arguments::key_and_words;
 use crate::core::error::Result;
@@ -6,6 +6,7 @@ use crate::decide::claim::finish;
 use crate::server::spec::{Effect, Keys, Param, Release, Spec};
 use crate::server::{Arg, Command, Context};
 
+/// `Extend` is the command `RL.EXTEND`.
 pub struct Extend;
 
 impl Command for Extend {

@@ -7,9 +7,10 @@ use crate::core::words::mistake::expected;
 use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
 use crate::server::{Arg, Command, Context, registered_specs};
 
-/// A rule has the arguments of its command, but for these.
+/// A rule takes all the arguments of its command except these.
 const NOT_IN_A_RULE: [&str; 4] = ["key", "owner", "id", "delay"];
 
+/// `Help` is the command `RL.HELP`.
 pub struct Help;
 
 impl Command for Help {

@@ -1,4 +1,4 @@
-//! `RL.IDEM`.
+//! `RL.IDEM` lets a request run once, and gives its duplicates the stored result.
 
 use super::arguments::key_and_words;
 use super::{reply, stats};
@@ -19,6 +19,7 @@ const CLAIM: Param = Param::new(
     ]),
 );
 
+/// `Idem` is the command `RL.IDEM`.
 pub struct Idem;
 
 impl Command for Idem {

@@ -1,4 +1,4 @@
-//! `RL.INFO`.
+//! `RL.INFO` describes what a key holds, and who waits for it.
 
 use super::arguments::key_and_words;
 use super::reply;
@@ -8,6 +8,7 @@ use crate::server::spec::{Effect, Keys, Param, Release, Spec};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
 
+/// `Info` is the command `RL.INFO`.
 pub struct Info;
 
 impl Command for Info {

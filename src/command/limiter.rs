@@ -1,4 +1,4 @@
-//! `RL.FIXED`, `RL.SLIDE` and `RL.BUCKET`.
+//! `RL.FIXED`, `RL.SLIDE` and `RL.BUCKET` each check one rate limit, and charge it if the call fits.
 
 use std::convert::identity;
 
@@ -34,6 +34,7 @@ fn run(family: Family, ctx: &mut Context, args: &[Arg], counts: &'static Verdict
     )
 }
 
+/// `Fixed` is the command `RL.FIXED`, which counts in fixed windows.
 pub struct Fixed;
 
 impl Command for Fixed {
@@ -66,6 +67,7 @@ impl Command for Fixed {
     }
 }
 
+/// `Slide` is the command `RL.SLIDE`, which counts in a sliding window.
 pub struct Slide;
 
 impl Command for Slide {
@@ -93,6 +95,7 @@ impl Command for Slide {
     }
 }
 
+/// `Bucket` is the command `RL.BUCKET`, which takes tokens from a bucket.
 pub struct Bucket;
 
 impl Command for Bucket {

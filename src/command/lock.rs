@@ -1,4 +1,4 @@
-//! `RL.LOCK`.
+//! `RL.LOCK` takes a lock, a permit of a semaphore or a read lock.
 
 use super::arguments::key_and_words;
 use super::{refusals, stats};
@@ -9,9 +9,10 @@ use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
 use crate::server::{Arg, Command, Context};
 use crate::wait::{self, Replying};
 
-/// `RL.LOCK` and the `LOCK` rule share this.
+/// `RL.LOCK` and the `LOCK` rule draw their fences from this one sequence.
 pub static LAST_FENCE: LastFence = LastFence::new(0);
 
+/// `Lock` is the command `RL.LOCK`.
 pub struct Lock;
 
 impl Command for Lock {

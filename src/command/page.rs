@@ -1,4 +1,4 @@
-//! `RL.PAGE`.
+//! `RL.PAGE` guards a paginated export, so that a caller gets each row once per window.
 
 use strum::{IntoStaticStr, VariantArray};
 
@@ -29,6 +29,7 @@ enum Opt {
     Repeats,
 }
 
+/// `Page` is the command `RL.PAGE`.
 pub struct Page;
 
 impl Command for Page {

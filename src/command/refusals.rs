@@ -1,4 +1,4 @@
-//! This remembers which keys have been refused most, for `RL.TOP`.
+//! The module remembers which keys have been refused most, for `RL.TOP`.
 
 use std::sync::Mutex;
 
@@ -7,11 +7,11 @@ use crate::core::sync::exclusive;
 use crate::core::time::Now;
 use crate::server::{Arg, Context};
 
-/// This counts one sort of refusal, by key.
+/// `Refusals` counts one sort of refusal for each key.
 pub struct Refusals(Mutex<RecentKeys>);
 
 pub static ENFORCED: Refusals = Refusals(Mutex::new(RecentKeys::new()));
-/// These are the refusals that `SHADOW` rules would have made.
+/// The refusals that `SHADOW` rules would have made are counted apart.
 pub static SHADOW: Refusals = Refusals(Mutex::new(RecentKeys::new()));
 
 impl Refusals {

@@ -1,4 +1,4 @@
-//! `RL.RELEASE`.
+//! `RL.RELEASE` gives up a hold on a lock, or the claim on a request or a page.
 
 use strum::{IntoStaticStr, VariantArray};
 
@@ -15,6 +15,7 @@ enum Opt {
     Id,
 }
 
+/// `Release` is the command `RL.RELEASE`.
 pub struct Release;
 
 impl Command for Release {

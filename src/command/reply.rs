@@ -1,4 +1,4 @@
-//! These are the reply shapes that several commands share.
+//! Several commands share the shapes of their replies, which are written here.
 
 use super::refusals;
 use super::stats::{self, Verdicts};

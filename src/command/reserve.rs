@@ -1,4 +1,4 @@
-//! `RL.RESERVE`.
+//! `RL.RESERVE` charges several rules as `RL.ALL` does, and keeps a receipt to resend or settle.
 
 use super::all::KEYS_AND_RULES;
 use super::arguments::{key_and_words, pairs, receipt_and_keys};
@@ -10,6 +10,7 @@ use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
 
+/// `Reserve` is the command `RL.RESERVE`.
 pub struct Reserve;
 
 impl Command for Reserve {

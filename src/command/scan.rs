@@ -28,7 +28,7 @@ enum Opt {
     Status,
 }
 
-/// These are the statuses that a stored request can have.
+/// A status is one that a stored request can have, and that `STATUS` can ask for.
 #[derive(Clone, Copy, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 enum Status {
@@ -37,7 +37,7 @@ enum Status {
     Unknown,
 }
 
-/// This is one call of `RL.SCAN`.
+/// A query holds the parsed arguments of one call of `RL.SCAN`.
 pub struct Query<'a> {
     cursor: &'a [u8],
     pattern: &'a [u8],
@@ -46,6 +46,7 @@ pub struct Query<'a> {
     wanted: Vec<Field>,
 }
 
+/// `Scan` is the command `RL.SCAN`.
 pub struct Scan;
 
 impl Command for Scan {

@@ -1,4 +1,4 @@
-//! `RL.SETTLE`.
+//! `RL.SETTLE` replaces the reserved costs on a receipt with the real ones, and releases its locks.
 
 use super::arguments::{key_and_words, pairs, receipt_and_keys};
 use crate::core::error::Result;
@@ -7,6 +7,7 @@ use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
 use crate::server::{Arg, Command, Context, OpenKeys};
 use crate::wait;
 
+/// `Settle` is the command `RL.SETTLE`.
 pub struct Settle;
 
 impl Command for Settle {

@@ -1,4 +1,4 @@
-//! The counters of `INFO rl`. They start from 0 at each load.
+//! `INFO rl` shows these counters, which start from 0 at each load.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -33,7 +33,7 @@ impl Counter {
     }
 }
 
-/// How often a command said "go ahead" and "do not".
+/// `Verdicts` counts how often one command has allowed a call, and how often it has refused one.
 pub struct Verdicts {
     allowed: Counter,
     refused: Counter,

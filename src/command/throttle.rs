@@ -1,4 +1,4 @@
-//! `CL.THROTTLE`, with redis-cell's arguments and reply.
+//! `CL.THROTTLE` is a rate limiter with the arguments and the reply of redis-cell's.
 
 use super::arguments::key_and_words;
 use super::{refusals, stats};
@@ -10,6 +10,7 @@ use crate::decide::limit::throttle;
 use crate::server::spec::{Effect, Keys, Param, Release, Spec};
 use crate::server::{Arg, Command, Context};
 
+/// `Throttle` is the command `CL.THROTTLE`.
 pub struct Throttle;
 
 impl Command for Throttle {
@@ -56,7 +57,7 @@ impl Command for Throttle {
 
 #[inline]
 pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<(throttle::Throttle, u64)> {
-    // Callers pass a limit less one, so -1 is how they shut a key.
+    // The argument is the limit minus one, so -1 means that nothing is admitted.
     let limit = match words.word("max_burst")? {
         b"-1" => 0,
         word => words::count("max_burst", word, 0, MAX_COUNT - 1)?.saturating_add(1),

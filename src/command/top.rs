@@ -19,6 +19,7 @@ enum Opt {
     Shadow,
 }
 
+/// `Top` is the command `RL.TOP`.
 pub struct Top;
 
 impl Command for Top {

@@ -1,17 +1,19 @@
-//! What a rule reads from a key, and what it asks to have written.
+//! A decision reads each key as a `Stored`, and asks for each write with a `Change`.
 
 use crate::core::MAX_COUNT;
 use crate::core::time::UnixMs;
 
+/// `Stored` is what a key holds at the moment of a call.
 #[derive(Clone, Copy, Debug)]
 pub struct Stored<'a> {
     pub value: &'a [u8],
-    /// Of a counter. `None` if somebody removed the TTL.
+    /// The TTL is read only for a counter. It is `None` if the counter has no TTL.
     pub expires_at: Option<UnixMs>,
 }
 
 impl Stored<'_> {
-    /// Whether the value could be a counter. The others hold their own deadlines, which saves a lookup.
+    /// Says whether the value could be a counter. Other values hold their own deadlines, which saves a
+    /// lookup.
     #[inline]
     pub fn needs_ttl(value: &[u8]) -> bool {
         const MOST_DIGITS: usize = MAX_COUNT.ilog10() as usize + 1;
@@ -19,6 +21,7 @@ impl Stored<'_> {
     }
 }
 
+/// A change is one write to one key, which a decision asks for and the server layer carries out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Change {

@@ -1,4 +1,5 @@
-//! The envelope that every binary value shares. `docs/format.md` describes it.
+//! Every binary value starts with the same envelope, which this module reads and writes together with the
+//! value's fields. `docs/format.md` describes the bytes.
 
 use strum::{FromRepr, VariantArray};
 use xxhash_rust::xxh3::xxh3_64;
@@ -11,7 +12,7 @@ use crate::core::time::{Millis, UnixMs};
 const MAGIC: [u8; 3] = *b"\xF5RL";
 /// A value is written in the oldest version that can hold it.
 const NEWEST_VERSION: u8 = 2;
-/// Magic, kind, version, checksum and the length of the fields.
+/// The envelope holds the magic bytes, the kind, the version, a checksum and the length of the fields.
 const ENVELOPE_BYTES: usize = 13;
 /// Every value with an envelope is at least this long, and every integer is shorter.
 pub const LEAST_SEALED_BYTES: usize = ENVELOPE_BYTES + 8;
@@ -24,26 +25,26 @@ pub enum Kind {
     Bucket = b'B',
     /// Only release 0.1.0 wrote this. It is a ban with no usage beneath it.
     Ban = b'X',
-    /// This is a limiter's usage under a ban or an override.
+    /// A controlled value holds a limiter's usage under a ban or an override.
     Controlled = b'C',
-    /// This is a receipt whose rules are all enforced limiters.
+    /// All rules of a plain receipt are enforced limiters.
     Receipt = b'R',
-    /// This is a receipt that can also hold `LOCK` and `SHADOW` rules.
+    /// A mixed receipt can also hold `LOCK` and `SHADOW` rules.
     MixedReceipt = b'M',
     Page = b'P',
     Idem = b'I',
     Lock = b'L',
-    /// This is a lock with many holders.
+    /// A lock becomes a table when it has many holders.
     LockTable = b'T',
 }
 
 impl Kind {
-    /// What a value says it is. `None` for a string without the envelope.
+    /// Gives the kind that a value's envelope names, or `None` for a string without an envelope.
     pub fn of(value: &[u8]) -> Option<Self> {
         Self::from_repr(*value.strip_prefix(&MAGIC)?.first()?)
     }
 
-    /// Says whether a value says that it is of this kind. It is quicker than `of`.
+    /// Says whether a value's envelope names this kind. It is quicker than `of`.
     #[inline]
     pub fn is_claimed_by(self, value: &[u8]) -> bool {
         value.first_chunk() == Some(&[MAGIC[0], MAGIC[1], MAGIC[2], self as u8])
@@ -100,7 +101,8 @@ pub fn digits(text: &[u8]) -> Option<u64> {
     }
 }
 
-/// The number that `text` starts with, and what follows. From 10^19 on it is `u64::MAX`, which no limit allows.
+/// Gives the number that `text` starts with, and what follows it. From 10^19 on the number is `u64::MAX`,
+/// which no limit allows.
 #[inline]
 pub fn leading_digits(text: &[u8]) -> (u64, &[u8]) {
     let (mut number, mut rest) = (0u64, text);
@@ -108,12 +110,14 @@ pub fn leading_digits(text: &[u8]) -> (u64, &[u8]) {
         number = number.wrapping_mul(10).wrapping_add((digit & 0xF).into());
         rest = after;
     }
-    // The digits before the last 19, which cannot wrap.
+    // Only the digits before the last 19 can make the number wrap.
     let high_digits = || text.iter().rev().skip(rest.len()).skip(19);
     let fits = text.len() <= 19 || high_digits().all(|digit| *digit == b'0');
     (if fits { number } else { u64::MAX }, rest)
 }
 
+/// A reader takes the fields of a stored value one at a time, and reports damage if one is missing or
+/// invalid.
 pub struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
@@ -221,13 +225,14 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// A writer builds a stored value field by field, and `seal` then completes its envelope.
 pub struct Writer {
     kind: Kind,
     value: Vec<u8>,
 }
 
 impl Writer {
-    /// `expected_bytes` sizes the buffer. It is no limit.
+    /// Starts a value. `expected_bytes` only sizes the buffer, and the value may be longer.
     #[inline]
     pub fn new(kind: Kind, expected_bytes: usize) -> Self {
         let mut value = Vec::with_capacity(expected_bytes.saturating_add(ENVELOPE_BYTES));
@@ -259,7 +264,7 @@ impl Writer {
         self.put(&number.to_le_bytes())
     }
 
-    /// The length of a list or of bytes. Every stated limit is far below 65,536.
+    /// Writes the length of a list or of a text. Every stated limit is far below 65,536.
     pub fn length(&mut self, length: usize) -> &mut Self {
         self.u16(length as u16)
     }

@@ -1,16 +1,18 @@
-//! Why a call could not be decided.
+//! An error says why a call could not be decided, in the words that its client gets.
 
 use std::fmt;
 
+/// Most functions of this crate give a value or the error that the client is to get.
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// An error ends a call without changing anything.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Error {
-    /// Another Redis type, a user's own string or another command's state.
+    /// The key holds another Redis type, a user's own string or another command's state.
     Foreign,
     Damaged,
     NewerFormat,
-    /// The caller's mistake, in printable ASCII.
+    /// The caller has made a mistake, which the text explains in printable ASCII.
     Invalid(Box<str>),
     /// This server may not write now. The text starts with an error code that clients act on.
     Unavailable(Box<str>),
@@ -39,7 +41,8 @@ impl fmt::Display for Error {
     }
 }
 
-/// A caller's bytes, quoted, escaped and cut short, so that they are safe in an error or a log.
+/// `Quoted` prints a caller's bytes in quotes, escaped and cut short, so that they are safe in an error or a
+/// log.
 pub struct Quoted<'a>(pub &'a [u8]);
 
 impl fmt::Display for Quoted<'_> {

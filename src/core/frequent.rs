@@ -1,4 +1,4 @@
-//! This finds the keys that come most often in a stream, in bounded memory, by the method of Misra and Gries.
+//! The method of Misra and Gries finds the keys that come most often in a stream, in bounded memory.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -23,12 +23,12 @@ struct Counter {
     key: Vec<u8>,
 }
 
-/// These are the counts of the most frequent keys. A count is never too high.
+/// `FrequentKeys` counts the most frequent keys of one period. A count is never too high.
 struct FrequentKeys {
     /// The first `in_use` have a count above 0.
     counters: Vec<Counter>,
     in_use: usize,
-    /// This is a hash table of the counters in use. Each bucket has a counter's index plus 1, or 0.
+    /// The buckets form a hash table of the counters in use. Each has a counter's index plus 1, or 0.
     buckets: [u8; BUCKETS],
 }
 
@@ -99,7 +99,7 @@ impl FrequentKeys {
     }
 }
 
-/// These are the most frequent keys of this minute and the one before.
+/// `RecentKeys` counts the most frequent keys of this minute and the one before.
 pub struct RecentKeys {
     minute: u64,
     this_minute: FrequentKeys,

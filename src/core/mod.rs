@@ -1,4 +1,4 @@
-//! These are the basic types that every other layer uses. They know nothing of Redis or of any command.
+//! Every other layer builds on these basic types, which know nothing of Redis or of any command.
 
 pub mod change;
 pub mod codec;
@@ -8,7 +8,7 @@ pub mod sync;
 pub mod time;
 pub mod words;
 
-/// This is the largest integer that JavaScript and Lua read exactly.
+/// No count exceeds the largest integer that JavaScript and Lua read exactly.
 pub const MAX_COUNT: u64 = (1 << 53) - 1;
 /// Most calls have at most this many keys, so lists of that length stay off the heap.
 pub const USUAL_KEYS: usize = 4;

@@ -1,4 +1,4 @@
-//! This gives access to the state that the module keeps between calls.
+//! The state that the module keeps between calls sits behind mutexes, which are all taken through this file.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,6 +1,6 @@
-//! Moments and spans.
+//! Moments and spans of time have types of their own, so that one cannot be taken for the other.
 
-/// A span of time.
+/// `Millis` is a span of time in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Millis(pub u64);
 
@@ -8,7 +8,7 @@ impl Millis {
     pub const ZERO: Self = Self(0);
     pub const DAY: Self = Self(86_400_000);
     pub const WEEK: Self = Self(7 * Self::DAY.0);
-    /// The longest duration that a caller may give.
+    /// A caller may give no longer duration than this.
     pub const MAX: Self = Self(3_650 * Self::DAY.0);
 
     pub fn as_us(self) -> u64 {
@@ -20,25 +20,25 @@ impl Millis {
     }
 }
 
-/// A moment. A deadline has passed from its own millisecond on.
+/// `UnixMs` is a moment in Unix milliseconds. A deadline has passed from its own millisecond on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct UnixMs(pub u64);
 
 impl UnixMs {
-    /// In the year 6429. It keeps every span in a reply below 2^53.
+    /// No moment is later than this one, in the year 6429. That keeps every span in a reply below 2^53.
     pub const MAX: Self = Self(1 << 47);
 
     pub fn plus(self, span: Millis) -> Self {
         Self(self.0.saturating_add(span.0)).min(Self::MAX)
     }
 
-    /// Zero if `later` has passed.
+    /// Gives the time from this moment to `later`, or zero if `later` has passed.
     pub fn until(self, later: Self) -> Millis {
         Millis(later.0.saturating_sub(self.0))
     }
 }
 
-/// One reading of the server's clock.
+/// `Now` is one reading of the server's clock, in microseconds and in milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Now {
     pub us: u64,
@@ -51,7 +51,7 @@ impl Now {
     }
 }
 
-/// When to ask again. `Never` sorts as the longest wait.
+/// `Retry` tells a refused caller when to ask again. `Never` sorts as the longest wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Retry {
     After(Millis),

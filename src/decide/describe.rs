@@ -1,4 +1,4 @@
-//! This describes what a key holds, in words and numbers for people.
+//! A description tells people what a key holds. `RL.INFO` and `RL.SCAN` send it.
 
 use strum::{IntoStaticStr, VariantArray};
 
@@ -19,21 +19,21 @@ use crate::core::words::Keyword;
 /// A list shows this many items, so that the largest key is described quickly too.
 pub const MAX_LISTED: usize = 100;
 
-/// This is what an operator sees of one waiter.
+/// A waiter view is what an operator sees of one waiter.
 pub struct WaiterView {
     pub owner: Option<Vec<u8>>,
     pub client_id: u64,
     pub waited: Millis,
 }
 
-/// These are the callers that wait at one key.
+/// `Waiters` counts the callers that wait at one key, and lists the first of them.
 #[derive(Default)]
 pub struct Waiters {
     pub count: usize,
     pub first: Vec<WaiterView>,
 }
 
-/// This is the `kind` of a key as `RL.INFO` names it.
+/// A key kind is the `kind` of a key as `RL.INFO` names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub enum KeyKind {
@@ -48,7 +48,7 @@ pub enum KeyKind {
     Lock,
 }
 
-/// This is the value of one field of a description.
+/// A value is what one field of a description holds.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Value {
     Nil,
@@ -58,6 +58,7 @@ pub enum Value {
     List(Vec<Vec<Field>>),
 }
 
+/// A field is one name in a description, with its value.
 pub type Field = (&'static str, Value);
 /// State that has ended has no description.
 type Description = Option<Vec<Field>>;
@@ -103,7 +104,7 @@ pub fn describe(stored: Stored, waiters: &Waiters, now: Now) -> Result<Descripti
         .map(|fields| fields.into_iter().chain([number("waiting", waiters.count), listed]).collect()))
 }
 
-/// This is what a limiter has counted. `reset_after` is `None` for a counter without a TTL.
+/// A usage view shows what a limiter has counted. `reset_after` is `None` for a counter without a TTL.
 struct UsageView {
     kind: KeyKind,
     reset_after: Option<Millis>,

@@ -1,4 +1,4 @@
-//! These are the decisions. Each is a pure function of stored values, a request and the time.
+//! Every decision is made in this layer, as a pure function of stored values, a request and the time.
 
 pub mod claim;
 pub mod combined;

@@ -1,4 +1,5 @@
-//! A request is a call that may have to wait. This is all that the wait queues know about one.
+//! A request is a call that may have to wait. The wait queues know a request only through the types in this
+//! file.
 
 use smallvec::SmallVec;
 
@@ -10,7 +11,7 @@ use crate::core::time::{Millis, Now, Retry, UnixMs};
 /// A request holds the parsed arguments of one call. Its keys are numbered from 0, in the call's order.
 pub trait Request {
     type Answer;
-    /// A request with one key has an array of one change, which costs less than a list.
+    /// `Changes` has one change for each key of a call, in order. Keys beyond the last change stay as they are.
     type Changes: AsRef<[Change]> + IntoIterator<Item = Change>;
 
     /// Decides the call from the values of its keys. An arriving call and a waiter both run this.
@@ -41,11 +42,11 @@ pub trait Request {
     }
 }
 
-/// These names are the same on a call and on its resend.
+/// A caller is known by two names, which are the same on a call and on its resend.
 #[derive(Clone, Copy)]
 pub struct Caller<'a> {
     pub owner: &'a [u8],
-    /// This tells one owner's calls apart. It is a lock's id or a request's fingerprint.
+    /// The tag tells one owner's calls apart. It is a lock's id or a request's fingerprint.
     pub tag: &'a [u8],
 }
 
@@ -61,7 +62,7 @@ pub struct Decision<'v, A, C = Changes> {
     pub attachment: Option<&'v [u8]>,
 }
 
-/// This is the decision of a request that has one key.
+/// A request with one key gives this form of decision.
 pub type OneKeyDecision<'v, A> = Decision<'v, A, [Change; 1]>;
 
 impl<A> OneKeyDecision<'_, A> {
@@ -94,9 +95,9 @@ pub enum Outcome {
 pub struct Delay {
     pub key: usize,
     pub ends_at: UnixMs,
-    /// This is true at a lock or a claim, whose holder can leave at any moment.
+    /// The wait can end early at a lock or a claim, whose holder can leave at any moment.
     pub may_end_early: bool,
-    /// These are all the keys that the call would take from.
+    /// The call would take from all of these keys.
     pub takes: KeyMask,
 }
 
@@ -122,9 +123,9 @@ impl KeyMask {
 #[derive(Clone, Copy, Debug)]
 pub struct Obstacle {
     pub key: usize,
-    /// This is when the key itself has room, leaving out those who wait.
+    /// The key itself has room after this time, leaving out those who wait.
     pub room: Retry,
-    /// This is the call's `WAIT` for the key.
+    /// The call's `WAIT` for the key is this long.
     pub wait: Millis,
     pub may_end_early: bool,
 }
@@ -145,7 +146,7 @@ pub struct Situation<'a> {
 }
 
 impl Situation<'_> {
-    /// This is the situation of a call that arrives at keys where nobody waits.
+    /// Gives the situation of a call that arrives at keys where nobody waits.
     #[inline]
     pub fn alone(now: Now) -> Self {
         Self { now, may_wait: true, ahead: &[], deadlines: &[], waits_at: None, rehearses: false }
@@ -184,7 +185,7 @@ impl Situation<'_> {
     }
 }
 
-/// This is a request whose answer goes through `map`, so that requests of all commands can share a queue.
+/// `Mapped` passes a request's answer through `map`, so that the requests of all commands can share a queue.
 pub struct Mapped<R, F> {
     pub request: R,
     pub map: F,

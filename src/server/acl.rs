@@ -1,4 +1,4 @@
-//! This asks the server's ACL which keys the caller may read.
+//! The server's ACL decides which keys `RL.SCAN` and `RL.TOP` may show to their caller.
 
 use std::ffi::c_int;
 use std::ptr;
@@ -9,7 +9,7 @@ use super::api::OK;
 use super::context::Context;
 use super::string::Arg;
 
-/// These are the rights of the running command's user.
+/// `Rights` says which keys the user of the running command may read.
 pub enum Rights {
     /// Another module has made the call, with no user.
     Unrestricted,

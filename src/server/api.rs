@@ -1,4 +1,5 @@
-//! The functions of the module API that this crate calls, and the check that the server has them.
+//! Every call to the module API goes through `api!`, so that loading can check that the server has each
+//! function.
 
 use std::ffi::c_int;
 
@@ -7,7 +8,7 @@ use linkme::distributed_slice;
 pub(super) const OK: c_int = redis_module::raw::REDISMODULE_OK as c_int;
 pub(super) const ERR: c_int = redis_module::raw::REDISMODULE_ERR as c_int;
 
-/// One entry for each use of `api!`. It gives the function's name if the server lacks it.
+/// Each use of `api!` adds an entry, which gives the function's name if the server lacks it.
 #[distributed_slice]
 pub(super) static REQUIRED: [fn() -> Option<&'static str>];
 

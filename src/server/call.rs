@@ -1,4 +1,4 @@
-//! This runs the server's own commands from inside the module. Nothing that they do is replicated.
+//! The module runs some of the server's own commands. Nothing that they do is replicated.
 
 use std::ffi::{CStr, c_int};
 use std::slice;
@@ -9,7 +9,7 @@ use super::context::Context;
 use super::string::OwnedArg;
 use crate::core::error::{Error, Result};
 
-/// This says which of the server's checks a command goes through.
+/// `Checks` says which of the server's checks a command goes through.
 #[derive(Clone, Copy)]
 pub(super) enum Checks {
     None,
@@ -17,7 +17,7 @@ pub(super) enum Checks {
     OfScripts,
 }
 
-/// This is a reply of the server, copied.
+/// A value is a copy of what one of the server's commands has answered.
 pub(super) enum Value {
     Bytes(Vec<u8>),
     List(Vec<Value>),
@@ -80,7 +80,7 @@ impl Context {
         }
     }
 
-    /// Says whether a client could write `keys` here now. Every write made for a waiter asks this first,
+    /// Checks that a client could write `keys` here now. Every write made for a waiter asks this first,
     /// because the server checks only the keys of the running command, and nothing for a timer.
     ///
     /// It sends a write that can change nothing through the server's checks. In a cluster a call is refused

@@ -1,4 +1,4 @@
-//! What the server knows about the call in progress.
+//! The context tells the module about the call in progress and about the state of the server.
 
 use std::ffi::{CString, c_int};
 use std::ptr;
@@ -18,7 +18,8 @@ const VALKEY_SKIPS_VALIDATION: u32 = 1 << 4;
 
 static OPTIONS_OF_THIS_SERVER: AtomicU32 = AtomicU32::new(OPTIONS);
 
-/// Anything that can free a key's value takes `&mut self`, which an open key rules out.
+/// A context is the module's access to the server during one command, timer or callback. Anything that can
+/// free a key's value takes `&mut self`, which an open key rules out.
 pub struct Context {
     pub(super) raw: *mut RedisModuleCtx,
 }
@@ -39,7 +40,7 @@ impl Context {
         redis_module::Context::new(self.raw)
     }
 
-    /// Read once a call. The API's own microsecond clock needs Redis 7.2.
+    /// Reads the clock, which a call does only once. The API's own microsecond clock needs Redis 7.2.
     #[inline]
     pub fn now(&self) -> Now {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -54,7 +55,7 @@ impl Context {
         unsafe { api!(RedisModule_GetSelectedDb)(self.raw) }
     }
 
-    /// A command may give only its own database, since its client would move to any other.
+    /// Selects a database. A command may select only its own, since its client would move to any other.
     pub fn select_db(&mut self, db: i32) {
         // SAFETY: the context is live, and the server checks the number.
         unsafe { api!(RedisModule_SelectDb)(self.raw, db) };
@@ -78,7 +79,7 @@ impl Context {
         self.signal_on_close(false);
     }
 
-    /// Whether closing a key that was opened to write breaks `WATCH` and invalidates tracking.
+    /// Sets whether closing a key that was opened to write breaks `WATCH` and invalidates tracking.
     ///
     /// It is on only while a changed key is closed. Signalling by name instead costs Redis 8 a lookup.
     #[inline]
@@ -101,12 +102,12 @@ impl Context {
         )
     }
 
-    /// Whether a script or a `MULTI` block is running.
+    /// Says whether a script or a `MULTI` block is running.
     pub(super) fn is_in_transaction(&self) -> bool {
         self.has_flag(raw::REDISMODULE_CTX_FLAGS_MULTI | raw::REDISMODULE_CTX_FLAGS_LUA)
     }
 
-    /// Replicating anything while this holds fails one of the server's assertions.
+    /// Says whether writes are paused. Replicating anything then fails one of the server's assertions.
     pub fn writes_are_paused(&self) -> bool {
         // SAFETY: it takes no argument, and the context shows that we are on the main thread.
         unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 }

@@ -1,4 +1,4 @@
-//! Survives a configuration that names this file in two `loadmodule` lines.
+//! The module survives a configuration that names its file in two `loadmodule` lines.
 //!
 //! `CONFIG REWRITE` copies the line of an included file into the main file. A server does not start
 //! if a load fails, so the second load succeeds as an empty module with another name. The real module
@@ -17,7 +17,7 @@ use super::guard::guard;
 use super::timer::{self, Purpose};
 use crate::core::time::Millis;
 
-/// Two loads of one file share these.
+/// Two loads of one file share their statics, so the real module can count the empty ones.
 static COUNT: AtomicU32 = AtomicU32::new(0);
 static IS_UNLOADING: AtomicBool = AtomicBool::new(false);
 
@@ -44,7 +44,7 @@ pub(super) fn load(ctx: &Context, version: c_int) -> Result<(), String> {
     Ok(())
 }
 
-/// Whether the module that the server is unloading is an empty one.
+/// Says whether the module that the server is unloading is an empty one.
 pub(super) fn is_unloading() -> bool {
     IS_UNLOADING.load(Relaxed)
 }

@@ -1,4 +1,4 @@
-//! This warns of an eviction policy, since an evicted key is a lost lock, result or count.
+//! The module warns of an eviction policy, since an evicted key is a lost lock, result or count.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 

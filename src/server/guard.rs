@@ -1,4 +1,4 @@
-//! Keeps a panic from reaching the server, which it would abort.
+//! Every entry point catches panics, because a panic that reached the server would abort it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,7 +11,7 @@ pub fn caught_panics() -> u64 {
     CAUGHT_PANICS.load(Relaxed)
 }
 
-/// Runs the body of an entry point. `None` if it panicked.
+/// Runs the body of an entry point. It gives `None` if the body panicked.
 #[inline]
 pub fn guard<T>(entry_point: &str, body: impl FnOnce() -> T) -> Option<T> {
     catch(body, |cause| warn(&format!("caught a panic in {entry_point}: {}", cause.escape_default())))

@@ -1,4 +1,4 @@
-//! Reading a key, and the one place where a change is applied to it.
+//! A key is opened, read and written here. No other code applies a change to a key.
 
 use std::ffi::c_int;
 use std::ptr::NonNull;
@@ -21,7 +21,8 @@ const WRITE: c_int = raw::REDISMODULE_WRITE as c_int;
 pub(super) const UNNOTICED: c_int =
     (raw::REDISMODULE_OPEN_KEY_NOTOUCH | raw::REDISMODULE_OPEN_KEY_NOSTATS) as c_int | WITHOUT_EVENTS;
 
-/// The server doubles the room of a value that grows. Up to here it is left for the next change.
+/// The server doubles the room of a value that grows. A value up to this size keeps that room for its next
+/// change.
 const ROOMY_VALUE_BYTES: usize = 256;
 /// Beyond this a value with a tail is made anew, since the server would keep up to a megabyte of room.
 const RESIZED_VALUE_BYTES: usize = 500_000;
@@ -30,7 +31,7 @@ const SHORT_VALUE_BYTES: usize = 160;
 /// Beyond this, copying a tail for replicas costs more than a second command does.
 const LONG_TAIL_BYTES: usize = 4_096;
 
-/// The keyspace event that a write is announced with.
+/// An event is the keyspace notification that announces a write.
 #[derive(Clone, Copy)]
 pub(super) enum Event {
     Set,
@@ -39,7 +40,7 @@ pub(super) enum Event {
 }
 
 impl Event {
-    /// This runs other modules' code, so no key may be open.
+    /// Sends the event. That runs other modules' code, so no key may be open.
     #[inline]
     pub(super) fn send(self, ctx: &Context, name: Arg) {
         let (class, event) = match self {
@@ -52,7 +53,7 @@ impl Event {
     }
 }
 
-/// These are the open keys of one call, whether it has one or several.
+/// `OpenKeys` reads and writes the open keys of one call, whether it has one or several.
 pub trait OpenKeys<'a> {
     fn ctx(&self) -> &'a Context;
 
@@ -80,13 +81,14 @@ impl<'a> OpenKeys<'a> for Key<'a> {
     }
 }
 
-/// An open key that holds a string or nothing.
+/// A `Key` is an open key that holds a string or nothing. Dropping it closes it.
 pub struct Key<'a> {
     pub ctx: &'a Context,
     name: Arg<'a>,
-    /// Null for a missing key that was opened to read.
+    /// The handle is null for a missing key that was opened to read.
     raw: *mut RedisModuleKey,
-    /// The value, also of a key whose time is up. It is no reference, since a write changes its bytes.
+    /// The value is here even if the key's time is up. It is not a reference, since a write changes its
+    /// bytes.
     value: Option<NonNull<[u8]>>,
     expires_at: Option<UnixMs>,
     now: UnixMs,
@@ -98,7 +100,7 @@ impl Context {
         Key::open_to_write(self, name, now)
     }
 
-    /// Works on a replica too.
+    /// Opens a key only to read it, which works on a replica too.
     pub fn open_to_read<'a>(&'a mut self, name: Arg<'a>, now: Now) -> Result<Key<'a>> {
         Key::open(self, name, READ, now)
     }
@@ -161,7 +163,8 @@ impl<'a> Key<'a> {
         self.value.is_some()
     }
 
-    /// The server judges expiry by an earlier clock reading than ours, so it can miss an ended key.
+    /// Gives what the key holds, unless its time is up. The server judges expiry by an earlier clock reading
+    /// than ours, so it can miss a key that has just ended.
     #[inline]
     pub fn stored(&self) -> Option<Stored<'_>> {
         let value = self.value.filter(|_| self.expires_at.is_none_or(|expires_at| expires_at > self.now))?;
@@ -292,7 +295,7 @@ impl<'a> Key<'a> {
         Ok(())
     }
 
-    /// The value, created or resized to `length`. The TTL stays.
+    /// Creates the value or resizes it to `length`, and gives its bytes. The TTL stays.
     #[inline(always)]
     fn resize(&mut self, length: usize, old_length: usize, leaves_no_room: bool) -> Result<&mut [u8]> {
         if leaves_no_room && (1..length).contains(&old_length) {

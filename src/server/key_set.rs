@@ -1,4 +1,4 @@
-//! The keys of a call that has several, opened and written so that other modules cannot free them.
+//! A call with several keys opens and writes them in an order that keeps other modules from freeing them.
 //!
 //! A keyspace event runs other modules' code, which may write or delete any key. The server sends one
 //! when a lookup finds a key expired and when a key is created, so no value may be held open across either.
@@ -33,7 +33,7 @@ pub struct KeySet<'a> {
 }
 
 impl Context {
-    /// Two handles on one key would dangle, so the names must differ.
+    /// Opens all the named keys. The names must differ, because one of two handles on a key would dangle.
     #[inline(always)]
     pub fn open_all<'a>(&'a mut self, names: impl Iterator<Item = Arg<'a>>, now: Now) -> Result<KeySet<'a>> {
         let mut set = KeySet { ctx: self, members: SmallVec::new(), now };

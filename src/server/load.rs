@@ -1,4 +1,5 @@
-//! Loading and unloading. The crate's `redis_module!` would abort an old server before it could be refused.
+//! The module is loaded and unloaded here. The `redis_module!` macro would abort an old server before the
+//! module could refuse it.
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -56,7 +57,8 @@ fn version() -> c_int {
         .fold(0, |version: c_int, part| version.saturating_mul(100).saturating_add(part.parse().unwrap_or(0)))
 }
 
-/// Redis 7.0.12, as `RedisModule_GetServerVersion` gives it.
+/// From Redis 7.0.12 on, `WAIT` covers a waiter's grant. The number is in the form of
+/// `RedisModule_GetServerVersion`.
 const FIRST_WITH_TRUE_WAIT: c_int = 0x07_00_0C;
 
 static IS_LOADED: AtomicBool = AtomicBool::new(false);
@@ -101,7 +103,7 @@ fn load<M: Module>(ctx: &Context, args: &[Arg]) -> Result<(), String> {
     unsafe { api!(RedisModule_RegisterInfoFunc)(ctx.raw, Some(on_info)) };
     settings::register(ctx, args)?;
     M::register(&Registrar::new(ctx))?;
-    // Last, because Redis 7.0 keeps the subscriptions of a module that failed to load.
+    // Events come last, because Redis 7.0 keeps the subscriptions of a module that failed to load.
     redis_module::server_events::register_server_events(&ctx.for_the_crate())
         .map_err(|error| error.to_string())?;
     eviction::check(ctx);

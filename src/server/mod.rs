@@ -1,4 +1,4 @@
-//! A small safe layer over the module API, and the only `unsafe` in the crate.
+//! The server layer wraps the module API in safe types. It has the only `unsafe` in the crate.
 //!
 //! Every type here is created inside a call from the server and holds raw pointers, so none can
 //! reach another thread.
@@ -35,7 +35,7 @@ pub(crate) use load::entry_points;
 pub use register::{Command, Registrar, Registration, registered_specs};
 pub use string::{Arg, OwnedArg};
 
-/// So that `maxmemory` and `INFO memory` count what the module allocates.
+/// The module uses the server's allocator, so that `maxmemory` and `INFO memory` count its memory.
 #[cfg(not(any(test, fuzzing)))]
 #[global_allocator]
 static ALLOCATOR: redis_module::alloc::RedisAlloc = redis_module::alloc::RedisAlloc;

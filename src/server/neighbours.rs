@@ -1,4 +1,5 @@
-//! This knows whether looking a key up can run another module's code.
+//! A neighbour is another module on the same server. On Redis 7.0, looking a key up can run a neighbour's
+//! code.
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

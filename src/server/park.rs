@@ -1,4 +1,4 @@
-//! Blocking a client until we answer it.
+//! A waiter's client is parked, which means that it is blocked until the module answers it.
 //!
 //! The client is blocked on its key, so that a cluster redirects it when the slot moves, and with
 //! no time-out of the server's, which could race a grant. It is answered from the time-out
@@ -19,12 +19,12 @@ use super::timer::{self, Purpose};
 use crate::core::sync::exclusive;
 use crate::core::time::Millis;
 
-/// Why a parked client went without our answer.
+/// A departure says why a parked client stopped waiting before the module answered it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Departure {
-    /// By `CLIENT UNBLOCK`. It is owed a reply.
+    /// `CLIENT UNBLOCK` has ended the wait, and the client is owed a reply.
     Dismissed,
-    /// It disconnected, or the server sent it an error or a redirection.
+    /// The client has disconnected, or the server has sent it an error or a redirection.
     Gone,
 }
 
@@ -36,6 +36,7 @@ struct Handle(*mut RedisModuleBlockedClient);
 // SAFETY: a handle is used only beside a `Context`, which keeps it on the server's main thread.
 unsafe impl Send for Handle {}
 
+/// `Parked` says how far a blocked client is on the way to its reply.
 enum Parked {
     /// The server frees a handle only after a callback that removes this entry.
     Waiting(Handle, OnDeparture),
@@ -74,8 +75,8 @@ pub fn park(ctx: &mut Context, keys: &[Arg], id: usize, on_departure: OnDepartur
     exclusive(&PARKED).insert(id, Parked::Waiting(Handle(handle), on_departure));
 }
 
-/// Inside a script or a transaction the reply waits for a timer. A slow script lets the server write to
-/// its clients, and Redis 7.0 would then send a grant that is not yet in the AOF.
+/// Answers a parked client. Inside a script or a transaction the reply waits for a timer. A slow script lets
+/// the server write to its clients, and Redis 7.0 would then send a grant that is not yet in the AOF.
 pub fn answer(ctx: &Context, id: usize, reply: Reply) {
     let mut parked = exclusive(&PARKED);
     let Some(entry @ &mut Parked::Waiting(Handle(handle), _)) = parked.get_mut(&id) else { return };

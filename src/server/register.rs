@@ -1,4 +1,4 @@
-//! Registering a command, and the entry point that runs it.
+//! Each command is registered with the server here, and every call to it comes in through `enter`.
 
 use std::ffi::{CStr, CString, c_int};
 use std::sync::Mutex;

@@ -1,4 +1,4 @@
-//! Changes as the plain writes that replicas and the AOF get. Times are absolute.
+//! Replicas and the AOF get each change as plain writes, with absolute times.
 
 use std::ffi::CStr;
 use std::ptr;
@@ -13,7 +13,8 @@ use crate::core::time::UnixMs;
 
 const COMMANDS: [&CStr; 7] = [c"SET", c"SETRANGE", c"APPEND", c"INCR", c"INCRBY", c"PEXPIREAT", c"DEL"];
 
-/// The server drops, in silence, a write whose name `rename-command` has taken away.
+/// Names a command that replication needs and `rename-command` has taken away. The server would drop such a
+/// write in silence.
 pub fn renamed_command(ctx: &Context) -> Option<&'static CStr> {
     COMMANDS.into_iter().find(|command| {
         let name = OwnedArg::new(command.to_bytes());
@@ -24,7 +25,8 @@ pub fn renamed_command(ctx: &Context) -> Option<&'static CStr> {
     })
 }
 
-/// A server string that many writes share, each saving an allocation. Only the main thread uses it.
+/// A shared string is a server string that many writes use, which saves each an allocation. Only the main
+/// thread uses it.
 struct Shared(AtomicPtr<RedisModuleString>);
 
 static PXAT: Shared = Shared::new();
@@ -38,7 +40,7 @@ impl Shared {
         Self(AtomicPtr::new(ptr::null_mut()))
     }
 
-    /// Live until the next `clear`.
+    /// Gives the string, and creates it if need be. It stays live until the next `clear`.
     #[inline]
     fn get_or(&self, create: impl FnOnce() -> OwnedArg) -> *mut RedisModuleString {
         if self.0.load(Relaxed).is_null() {
@@ -77,7 +79,7 @@ macro_rules! send {
     };
 }
 
-/// One key, as replicas see it.
+/// A `Replica` sends the writes of one key to the replicas and the AOF.
 #[derive(Clone, Copy)]
 pub struct Replica<'a> {
     ctx: &'a Context,
@@ -89,7 +91,7 @@ impl<'a> Replica<'a> {
         Self { ctx, key }
     }
 
-    /// Without `expires_at` the TTL stays.
+    /// Sends the whole value. Without `expires_at` the TTL stays.
     #[inline]
     pub fn set(self, value: &[u8], expires_at: Option<UnixMs>) {
         let (start, length) = (value.as_ptr(), value.len());

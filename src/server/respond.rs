@@ -1,4 +1,5 @@
-//! Writing replies. A caller's bytes always go out as a bulk string, so they cannot reach the protocol.
+//! These functions write replies. A caller's bytes always go out as a bulk string, so they cannot be taken
+//! for part of the protocol.
 
 use std::ffi::{CString, c_long};
 
@@ -12,7 +13,7 @@ impl Context {
         unsafe { api!(RedisModule_ReplyWithArray)(self.raw, length as c_long) };
     }
 
-    /// A flat array under RESP2.
+    /// Starts a map, which RESP2 sends as a flat array.
     pub fn reply_map(&self, pairs: usize) {
         // SAFETY: the context is live.
         unsafe { api!(RedisModule_ReplyWithMap)(self.raw, pairs as c_long) };

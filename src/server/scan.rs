@@ -1,4 +1,4 @@
-//! This walks the keys of a database, and reads them without changing how recently they were used.
+//! `RL.SCAN` walks the keys of a database with these functions, which do not count as a use of any key.
 
 use std::ffi::c_int;
 

@@ -1,4 +1,4 @@
-//! The `rl.*` settings, for `CONFIG` and as module arguments.
+//! The `rl.*` settings can be given through `CONFIG` or as module arguments.
 
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
@@ -13,7 +13,7 @@ use crate::core::codec::leading_digits;
 use crate::core::error::Quoted;
 
 const DEFAULT_RESULT_BYTES: i64 = 8 << 20;
-/// Well inside the 512 MiB of a Redis string.
+/// The largest result stays well inside the 512 MiB of a Redis string.
 const MOST_RESULT_BYTES: i64 = 256 << 20;
 
 static MAX_RESULT_BYTES: AtomicI64 = AtomicI64::new(DEFAULT_RESULT_BYTES);
@@ -75,7 +75,7 @@ pub(super) fn register(ctx: &Context, args: &[Arg]) -> Result<(), String> {
     }
 }
 
-/// A size with the units of `redis.conf`.
+/// Reads a size in bytes, with the units of `redis.conf`.
 fn size(text: &[u8]) -> Option<i64> {
     let (number, unit) = leading_digits(text);
     let unit_bytes = match unit {

@@ -1,8 +1,8 @@
-//! How a command describes itself to the server: flags, keys and `COMMAND DOCS`.
+//! A command describes its flags, keys and arguments once, for the server, `COMMAND DOCS` and `RL.HELP`.
 
 use std::ffi::CStr;
 
-/// This is a release of the module, for saying when a command or an option came.
+/// A version names the release of the module in which a command or an option came.
 #[derive(Clone, Copy)]
 pub enum Release {
     V0_1,
@@ -26,44 +26,47 @@ pub struct Spec {
     pub since: Release,
     pub effect: Effect,
     pub keys: Keys,
-    /// With the command's name. Negative for "at least".
+    /// The arity counts the command's name too. A negative one means "at least this many".
     pub arity: i32,
     pub params: &'static [Param],
-    /// This names the fields of the reply, for `RL.HELP`.
+    /// `RL.HELP` shows this list of the reply's fields.
     pub reply: &'static str,
-    /// These are calls on an empty server, each with its reply as `redis-cli --json` prints it.
+    /// The example has calls on an empty server, each with its reply as `redis-cli --json` prints it.
     pub example: &'static [(&'static str, &'static str)],
 }
 
+/// A command's effect says what it does to the data, which decides its flags and its ACL categories.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
     Reads,
-    /// Refused when the server is out of memory.
+    /// The command can grant something new, so the server refuses it when it is out of memory.
     Grants,
     GrantsOrWaits,
-    /// Ends what was granted, so it works when the server is out of memory.
+    /// The command ends what was granted, so it works when the server is out of memory.
     Finishes,
-    /// This is an operator's write. It is in none of the categories that an application's user has.
+    /// The command is an operator's write. It is in none of the categories that an application's user has.
     Administers,
-    /// This is an operator's look across keys, in the same categories.
+    /// The command lets an operator look across keys, and has the categories of `Administers`.
     Inspects,
-    /// This touches no data.
+    /// The command touches no data.
     Explains,
 }
 
+/// `Keys` says which of a command's arguments are keys.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Keys {
     None,
     First,
-    /// Arguments 1, 3, 5 and so on.
+    /// The keys are arguments 1, 3, 5 and so on.
     EveryOther,
-    /// Arguments 1, 2, 4, 6 and so on.
+    /// The keys are arguments 1, 2, 4, 6 and so on.
     FirstThenEveryOther,
 }
 
+/// The shape says what sort of value a parameter takes, or which parameters it is made of.
 #[derive(Clone, Copy)]
 pub enum Shape {
-    /// With the index of its key specification.
+    /// A key comes with the index of its key specification.
     Key(i32),
     Text,
     Integer,
@@ -72,6 +75,7 @@ pub enum Shape {
     Block(&'static [Param]),
 }
 
+/// A parameter describes one argument of a command, or one group of arguments.
 #[derive(Clone, Copy)]
 pub struct Param {
     pub name: &'static CStr,
@@ -79,7 +83,7 @@ pub struct Param {
     pub keyword: Option<&'static CStr>,
     pub optional: bool,
     pub repeats: bool,
-    /// This is set for an option that came after its command.
+    /// Only an option that came after its command has a version of its own.
     pub since: Option<Release>,
 }
 

@@ -1,4 +1,4 @@
-//! The server's strings, as bytes.
+//! The server's strings are read here as bytes.
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -6,7 +6,7 @@ use std::{ptr, slice};
 
 use redis_module::raw::RedisModuleString;
 
-/// A string that the server keeps alive and unchanged for `'a`.
+/// An `Arg` is a string that the server keeps alive and unchanged for `'a`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Arg<'a> {
@@ -36,7 +36,7 @@ impl<'a> Arg<'a> {
     }
 }
 
-/// A server string of our own.
+/// An `OwnedArg` is a server string that the module has created, and frees when it is dropped.
 #[repr(transparent)]
 pub struct OwnedArg(*mut RedisModuleString);
 

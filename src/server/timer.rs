@@ -1,4 +1,4 @@
-//! These are the server's timers. A callback must select the database that it needs.
+//! The module sets and stops the server's timers here. A callback must select the database that it needs.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;

@@ -1,10 +1,11 @@
-//! Unloading frees the module's commands. This deals with what the server would go on using them for.
+//! Unloading frees the module's commands, so the module first makes sure that the server will not use them
+//! again.
 
 use super::call::{Checks, Value};
 use super::context::Context;
 use crate::core::error::Quoted;
 
-/// An error means that the module must stay.
+/// Gets the server ready for the unload. An error means that the module must stay.
 pub(super) fn prepare(ctx: &mut Context) -> Result<(), String> {
     check_acl(ctx)?;
     close_connections(ctx)

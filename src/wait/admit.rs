@@ -1,4 +1,4 @@
-//! This is the one path of every call that can wait: open its keys, decide, write and reply.
+//! Every call that can wait takes the same path: it opens its keys, decides, writes and replies.
 
 use std::sync::Arc;
 

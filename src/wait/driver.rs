@@ -19,7 +19,7 @@ use crate::server::park::{self, Departure};
 use crate::server::timer::{self, Purpose};
 use crate::server::{Arg, Context, OpenKeys, OwnedArg};
 
-/// This is what a command needs, beside its answer, to write its reply.
+/// `Replying` has what a command needs, beside its answer, to write its reply.
 #[derive(Clone, Copy)]
 pub struct Replying<'a> {
     pub ctx: &'a Context,
@@ -40,11 +40,11 @@ static HAS_QUEUES: AtomicBool = AtomicBool::new(false);
 static GRANTS: AtomicU64 = AtomicU64::new(0);
 static TIMEOUTS: AtomicU64 = AtomicU64::new(0);
 
-/// This is the server as the service sees it during one event.
+/// `Server` is the real server as the service sees it during one event.
 struct Server<'a> {
     ctx: &'a mut Context,
     now: Now,
-    /// These are the keys of the running command. A timer or a departure has none.
+    /// The running command has these keys. A timer or a departure has none.
     command_keys: &'a [Arg<'a>],
 }
 

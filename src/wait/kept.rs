@@ -1,4 +1,4 @@
-//! This keeps the tickets of waiters that disconnected, in case they come back.
+//! The ticket of a waiter that has disconnected is kept for a short time, in case the waiter comes back.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,14 +8,14 @@ use crate::core::time::{Millis, UnixMs};
 /// A waiter that comes back within this time gets its old ticket.
 const RETURN_WITHIN: Millis = Millis(2_000);
 
-/// This is one kept ticket. It counts against the bound of the queue that its waiter left.
+/// A kept ticket counts against the bound of the queue that its waiter left.
 pub struct KeptTicket {
     pub ticket: Ticket,
     pub queue: QueueId,
     pub until: UnixMs,
 }
 
-/// These are all the kept tickets of a server.
+/// `KeptTickets` holds all the kept tickets of a server.
 #[derive(Default)]
 pub struct KeptTickets {
     by_identity: BTreeMap<Identity, KeptTicket>,
@@ -23,7 +23,7 @@ pub struct KeptTickets {
 }
 
 impl KeptTickets {
-    /// No ticket may be kept for `identity` already.
+    /// Keeps a ticket. No ticket may be kept for `identity` already.
     pub fn keep(&mut self, identity: Identity, ticket: Ticket, queue: QueueId, now: UnixMs) {
         let until = now.plus(RETURN_WITHIN);
         self.by_age.insert((until, identity.clone()));

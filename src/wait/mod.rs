@@ -1,4 +1,4 @@
-//! This lets a call wait for its keys, and serves those who wait in a fair order.
+//! This layer lets a call wait for its keys, and serves those who wait in a fair order.
 //!
 //! The `scheduler` keeps the queues, and the `service` runs it against a host. Both are pure, and the
 //! simulation drives them. Only `driver` and `admit` know the server.

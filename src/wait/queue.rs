@@ -1,4 +1,4 @@
-//! This holds the queue of every key that somebody waits for, and says when each is next due.
+//! Every key that somebody waits for has a queue, which knows when it is next due to be served.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem;
@@ -38,7 +38,7 @@ pub struct Queue {
     pub kept_tickets: usize,
     /// The first leader was held up until this moment, when it was last decided.
     pub blocked_until: UnixMs,
-    /// This is what the key held at that time.
+    /// The digest shows what the key held at that time.
     pub digest: Digest,
     /// Something has changed, so the first leader is to be decided again.
     pub is_due: bool,
@@ -79,7 +79,7 @@ pub enum Alarm {
     Stop,
 }
 
-/// These are all the queues of a server.
+/// `Queues` holds all the queues of a server.
 #[derive(Default)]
 pub struct Queues {
     ids: BTreeMap<i32, HashMap<KeyName, QueueId>>,

@@ -20,7 +20,7 @@ const MAX_KEPT_TICKETS: usize = 10_000;
 /// While nothing may be written, a waiter is decided again this often.
 pub const RETRY_WHILE_PAUSED: Millis = Millis(5);
 
-/// These are the conditions under which a call is decided.
+/// The conditions say when a call is decided, and whether it may wait or write.
 #[derive(Clone, Copy)]
 pub struct Conditions {
     pub now: Now,
@@ -35,7 +35,7 @@ pub struct Conditions {
 /// a `decide`, and then either `keep_waiting` or `remove`. The `service` makes these calls.
 pub struct Scheduler<A> {
     pub queues: Queues,
-    /// This says whether the timer that watches the keys is running.
+    /// The flag is set while the timer that watches the keys is running.
     pub is_watching: bool,
     waiters: BTreeMap<Place, Waiter<A>>,
     groups: BTreeMap<GroupName, BTreeSet<Place>>,

@@ -25,7 +25,7 @@ const WATCHED_AT_ONCE: usize = 200;
 /// After deciding waiters with this many keys in all, the service leaves the rest to a timer.
 const KEYS_AT_ONCE: usize = 128;
 
-/// These are the timers that the service asks its host for.
+/// A `Timer` names one of the timers that the service asks its host for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
     /// Each queue has its own, so that the writes of unrelated slots never share a transaction.
@@ -33,7 +33,7 @@ pub enum Timer {
     Watch,
 }
 
-/// This is a call's answer, ready to be sent.
+/// `Answered` is a call's answer, ready to be sent.
 #[derive(Debug)]
 pub struct Answered<A> {
     pub answer: A,
@@ -75,7 +75,7 @@ pub trait Host {
     fn set_timer(&mut self, timer: Timer, alarm: Alarm);
 }
 
-/// This is what became of a waiter that was decided.
+/// A step says what became of a waiter that was decided.
 enum Step<A> {
     Stays,
     Moves,
@@ -357,7 +357,7 @@ fn digest_at<A>(decision: &Decision<A>, stored: &[Option<Stored>]) -> Digest {
     Digest::of(stored.get(delay.key).copied().flatten())
 }
 
-/// Parts what is to be sent from what is to be written. An attachment equal to `last` shares its copy.
+/// Separates what is to be sent from what is to be written. An attachment equal to `last` shares its copy.
 fn split<A>(decision: Decision<A>, last: &mut Option<Arc<[u8]>>) -> (Answered<A>, Changes) {
     let Decision { answer, outcome, changes, attachment } = decision;
     let attachment = attachment.map(|bytes| {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::core::time::{Millis, UnixMs};
 use crate::decide::request::{Changes, Delay, KeyMask, Request};
 
+/// A key name is a copy of a key's bytes, which waiters and queues share.
 pub type KeyName = Arc<[u8]>;
 /// Each queue has an id that is never used again.
 pub type QueueId = usize;
@@ -62,7 +63,7 @@ impl Identity {
 /// A place names one waiter. Places sort in the order of service.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
-    /// This is the id of the call's first sending, so a resend sorts where the original did.
+    /// The rank is the id of the call's first sending, so a resend sorts where the original did.
     pub rank: usize,
     /// This id is never used again.
     pub id: usize,
@@ -96,7 +97,7 @@ impl GroupName {
     }
 }
 
-/// This is where a leader stands, and what it has earned by moving between its keys.
+/// A position says where a leader stands, and what it has earned by moving between its keys.
 #[derive(Clone, Copy, Debug)]
 pub struct Position {
     pub queue: QueueId,
@@ -107,7 +108,7 @@ pub struct Position {
     pub set_aside_until: Option<UnixMs>,
 }
 
-/// This is all that the scheduler keeps about one waiter.
+/// A `Waiter` is all that the scheduler keeps about one waiting call.
 pub struct Waiter<A> {
     pub call: Arc<Call<A>>,
     pub ticket: Ticket,

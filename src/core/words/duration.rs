@@ -1,4 +1,5 @@
-//! Durations as people type them and programs print them: `10`, `0.5`, `250ms`, `1m0s`, `PT1M`, `2 hours`.
+//! Durations are read as people type them and programs print them: `10`, `0.5`, `250ms`, `1m0s`, `PT1M` or `2
+//! hours`.
 
 use jiff::{Span, SpanRelativeTo};
 
@@ -8,7 +9,7 @@ use crate::core::codec::leading_digits;
 use crate::core::error::{Error, Quoted, Result};
 use crate::core::time::Millis;
 
-/// This is far longer than any duration that a program prints.
+/// No duration that a program prints comes near this length.
 const MAX_DURATION_BYTES: usize = 128;
 const NS_PER_MS: u128 = 1_000_000;
 

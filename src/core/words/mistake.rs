@@ -1,4 +1,4 @@
-//! These are the errors for a wrong argument. Each names the argument and what was expected.
+//! An error for a wrong argument names the argument and says what was expected.
 
 use std::fmt::Display;
 

@@ -1,4 +1,4 @@
-//! This reads the words of a command or a rule as counts, durations, names and options.
+//! The words of a command or a rule are read here as counts, durations, names and options.
 
 pub mod duration;
 pub mod mistake;

@@ -1,8 +1,9 @@
-//! Decimal numbers as programs print them, read exactly: `10.0`, `0.30000000000000004`, `1e3`.
+//! Decimal numbers are read exactly, in the forms that programs print: `10.0`, `0.30000000000000004` or
+//! `1e3`.
 
 use crate::core::codec::{digits, leading_digits};
 
-/// A number that is not negative, as the digits on each side of its point.
+/// A decimal is a number that is not negative, kept as the digits on each side of its point.
 #[derive(Clone, Copy)]
 pub struct Decimal<'a> {
     whole: &'a [u8],

@@ -1,4 +1,4 @@
-//! This takes a command's arguments one at a time, and checks each.
+//! A parser takes a command's arguments from `Words`, one at a time, and each is checked as it is taken.
 
 use strum::VariantArray;
 
@@ -44,10 +44,10 @@ fn count_in_any_form(name: &str, word: &[u8], least: u64, most: u64) -> Result<u
     count.ok_or_else(|| expected(name, format_args!("a whole number from {least} to {most}"), word))
 }
 
-/// These are the arguments of a command that have not been read yet.
+/// `Words` holds the arguments of a command that have not been read yet.
 pub struct Words<I> {
     rest: I,
-    /// A bit for each option that has been given.
+    /// Each option that has been given sets one bit.
     seen_options: u32,
 }
 
@@ -78,7 +78,7 @@ impl<'a, I: Iterator<Item = &'a [u8]>> Words<I> {
         Ok(word)
     }
 
-    /// An owner or an id.
+    /// Reads an owner or an id, which must not be empty.
     #[inline]
     pub fn name(&mut self, name: &str) -> Result<&'a [u8]> {
         let word = self.word(name)?;
@@ -122,7 +122,7 @@ impl<'a, I: Iterator<Item = &'a [u8]>> Words<I> {
         self.option_among(K::VARIANTS)
     }
 
-    /// Does the same for a command that takes only the `known` options of a list.
+    /// Gives the next option of a command that takes only the `known` options of a list.
     #[inline(always)]
     pub fn option_among<K: Keyword>(&mut self, known: &[K]) -> Result<Option<K>> {
         let Some(word) = self.rest.next() else { return Ok(None) };

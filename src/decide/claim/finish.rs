@@ -1,5 +1,5 @@
-//! This extends, releases or commits the lease of a lock, a request or a page, whichever the key holds.
-//! Owners are never empty.
+//! An owner extends, releases or commits a lock, a request or a page, whichever the key holds. Owners are
+//! never empty.
 
 use crate::core::change::{Change, Stored};
 use crate::core::codec::Kind;
@@ -33,7 +33,8 @@ pub fn extend(
     }
 }
 
-/// Only a lock has several holds for `id` to choose from.
+/// Releases what `owner` holds, and says whether it held anything. Only a lock has several holds for `id` to
+/// choose from.
 #[inline]
 pub fn release(stored: Option<Stored>, owner: &[u8], id: Option<&[u8]>, now: Now) -> Result<(bool, Change)> {
     match kind(stored) {
@@ -46,7 +47,7 @@ pub fn release(stored: Option<Stored>, owner: &[u8], id: Option<&[u8]>, now: Now
     }
 }
 
-/// This is what a commit records beside the fact that the work is done.
+/// `Committed` is what a commit records beside the fact that the work is done.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Committed {
     Nothing,
@@ -54,7 +55,8 @@ pub enum Committed {
     Rows(u64),
 }
 
-/// If the change puts a value, the result is to be appended to it.
+/// Commits the claim of `owner`, and says whether it had one. If the change puts a value, the result is to be
+/// appended to it.
 #[inline]
 pub fn commit(
     stored: Option<Stored>,

@@ -1,4 +1,4 @@
-//! The idempotency record: who is working on a request, or what came of it.
+//! An idempotency record says who is working on a request, or what came of it.
 
 use super::lease::lengthen;
 use crate::core::MAX_COUNT;
@@ -9,6 +9,8 @@ use crate::core::time::{Millis, Retry, UnixMs};
 
 pub const MAX_FINGERPRINT_BYTES: usize = 1_024;
 
+/// The terms say how long a claim lasts, how long its record is kept, and whether another owner may take it
+/// over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
     pub ttl: Millis,
@@ -16,6 +18,7 @@ pub struct Terms {
     pub allows_takeover: bool,
 }
 
+/// The status tells a caller whether to do the work, and if not, why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     New,
@@ -51,12 +54,14 @@ impl Status {
     }
 }
 
+/// An outcome is the status that a call gets, with the number of the present attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outcome {
     pub status: Status,
     pub attempt: u64,
 }
 
+/// A claim is one owner's right to work on the request until its lease ends.
 #[derive(Clone, Copy, Debug)]
 struct Claim {
     lease_ends_at: UnixMs,
@@ -75,14 +80,16 @@ impl Claim {
     }
 }
 
+/// The phase says whether the work is still open or is done.
 #[derive(Clone, Copy, Debug)]
 enum Phase {
-    /// Without an owner if it was released.
+    /// The work is not done. The record has no owner if its claim was released.
     Open(Claim),
     /// The result, if any, follows the fields.
     Done { ends_at: UnixMs, result_bytes: Option<usize> },
 }
 
+/// A record is what the key stores about one request, apart from its result.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub owner: &'a [u8],
@@ -99,7 +106,7 @@ impl Record<'_> {
         }
     }
 
-    /// As a caller with the right fingerprint and no owner sees it.
+    /// Gives the status that a caller with the right fingerprint sees, if it is not the owner.
     pub fn status(&self, now: UnixMs) -> Status {
         match self.phase {
             Phase::Done { .. } => Status::Done,
@@ -111,12 +118,13 @@ impl Record<'_> {
     }
 }
 
+/// `Idem` is a request's key as one call reads and changes it.
 #[derive(Debug)]
 pub struct Idem<'a> {
     pub record: Option<Record<'a>>,
-    /// What was committed before this call.
+    /// An earlier call has committed this result.
     pub result: Option<&'a [u8]>,
-    /// Whether a claim took a lapsed or released record over.
+    /// The flag is set once a claim has taken over a lapsed or released record.
     pub took_over: bool,
     changed: bool,
     now: UnixMs,
@@ -147,7 +155,7 @@ impl<'a> Idem<'a> {
         Ok(idem)
     }
 
-    /// What the calls so far have changed. After a commit, the result is to be appended to the value.
+    /// Gives what the calls so far have changed. After a commit, the result is to be appended to the value.
     #[inline(always)]
     pub fn change(&self) -> Change {
         if !self.changed {
@@ -189,7 +197,7 @@ impl<'a> Idem<'a> {
         }
     }
 
-    /// The one-call duplicate filter.
+    /// Marks a new request as done in one call, so that its duplicates are filtered out.
     pub fn filter(&mut self, fingerprint: &'a [u8], ttl: Millis) -> Outcome {
         let outcome = self.peek(fingerprint);
         if outcome.status == Status::New {
@@ -226,7 +234,7 @@ impl<'a> Idem<'a> {
         self.record.filter(|record| record.owner == owner)
     }
 
-    /// The lease left, if `owner` has the claim.
+    /// Lengthens the lease and gives what is left of it, if `owner` has the claim.
     pub fn extend(&mut self, owner: &[u8], lease: Millis) -> Option<Millis> {
         let record = self.record.as_mut().filter(|record| record.owner == owner)?;
         let Phase::Open(Claim { lease_ends_at, .. }) = &mut record.phase else { return None };

@@ -1,4 +1,4 @@
-//! This is a call of `RL.IDEM`, which claims a request, filters a duplicate or only looks.
+//! A call of `RL.IDEM` claims a request, filters a duplicate or only looks.
 
 use std::borrow::Cow;
 
@@ -26,7 +26,7 @@ enum Opt {
     Wait,
 }
 
-/// This is one call of `RL.IDEM`.
+/// An `IdemRequest` holds the parsed arguments of one call of `RL.IDEM`.
 pub struct IdemRequest<'a> {
     pub fingerprint: Cow<'a, [u8]>,
     /// Without an owner, the call is a duplicate filter.
@@ -36,7 +36,7 @@ pub struct IdemRequest<'a> {
     pub wait: Millis,
 }
 
-/// This is the answer to `RL.IDEM`. A stored result goes with it as the decision's attachment.
+/// An `IdemAnswer` is the answer to `RL.IDEM`. A stored result goes with it as the decision's attachment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IdemAnswer {
     pub outcome: idem::Outcome,

@@ -1,4 +1,4 @@
-//! A lease is the time for which an owner holds something. This is what all leases have in common.
+//! A lease is the time for which an owner holds something. All leases share the helpers in this file.
 
 use crate::core::time::{Millis, UnixMs};
 

@@ -1,4 +1,4 @@
-//! This is a call that asks for a lock: `RL.LOCK`, or a `LOCK` rule of `RL.RESERVE`.
+//! A caller asks for a lock with `RL.LOCK`, or with a `LOCK` rule of `RL.RESERVE`.
 
 use std::borrow::Cow;
 
@@ -75,10 +75,10 @@ impl LockRule {
     }
 }
 
-/// This is one call of `RL.LOCK`.
+/// A lock request holds the parsed arguments of one call of `RL.LOCK`.
 pub struct LockRequest<'a> {
     pub owner: Cow<'a, [u8]>,
-    /// This is empty for a hold without an id.
+    /// The id is empty for a hold that has none.
     pub id: Cow<'a, [u8]>,
     pub rule: LockRule,
     pub last_fence: &'static LastFence,

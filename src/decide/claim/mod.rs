@@ -1,4 +1,4 @@
-//! These are the things that an owner holds for a lease: a lock, a request and a page of an export.
+//! An owner can hold three things for the time of a lease: a lock, a request and a page of an export.
 
 pub mod finish;
 pub mod idem;

@@ -1,4 +1,4 @@
-//! This is the answer to a call with several rules, and the choice of the rule that speaks for all.
+//! A call with several rules gets an answer for each, and one of them also speaks for the whole call.
 
 use std::cmp::Reverse;
 
@@ -21,14 +21,14 @@ pub enum Role {
     },
 }
 
-/// This is one rule's part of the answer. For a lock, the verdict counts permits and gives the lease.
+/// A rule answer is one rule's part of the reply. For a lock, the verdict counts permits and gives the lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RuleAnswer {
     pub verdict: Verdict,
     pub role: Role,
 }
 
-/// There is one answer for each rule, in order.
+/// `Answers` has one answer for each rule of a call, in order.
 pub type Answers = SmallVec<[RuleAnswer; USUAL_KEYS]>;
 
 /// Picks the verdict that supplies the call's first five values. Ties go to the first.

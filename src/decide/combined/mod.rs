@@ -1,4 +1,4 @@
-//! These are the calls with several rules, which take all of them or none.
+//! A combined call has several rules, and takes all of them or none.
 
 pub mod answer;
 pub mod receipt;

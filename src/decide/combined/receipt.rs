@@ -15,14 +15,14 @@ pub const MAX_KEY_BYTES: usize = 4_096;
 #[derive(Clone, Copy, Debug)]
 pub struct Entry<'a> {
     pub key: &'a [u8],
-    /// This is the rule as the caller wrote it.
+    /// The rule is kept as the caller wrote it.
     pub rule_text: &'a [u8],
     pub answer: RuleAnswer,
     pub charge_id: ChargeId,
     pub real_cost: Option<u64>,
 }
 
-/// This is a receipt as it was read, or as it is about to be written.
+/// A receipt is the record of one reservation, as it was read or as it is about to be written.
 pub struct Receipt<'a> {
     pub ends_at: UnixMs,
     pub entries: Vec<Entry<'a>>,

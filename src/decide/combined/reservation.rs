@@ -1,4 +1,4 @@
-//! This is a call of `RL.RESERVE`: several rules, and a receipt that makes the call safe to resend.
+//! A reservation is a call of `RL.RESERVE`. It has several rules, and a receipt that makes it safe to resend.
 
 use std::borrow::Cow;
 
@@ -12,10 +12,11 @@ use crate::core::words::MAX_NAME_BYTES;
 use crate::decide::claim::lock::{LastFence, Lock};
 use crate::decide::request::{Caller, Changes, Decision, Delay, Outcome, Request, Situation};
 
-/// These are a rule's key and text, as the receipt stores them.
+/// A pair is a rule's key and text, as the receipt stores them.
 type Pair<'a> = [Cow<'a, [u8]>; 2];
 
-/// A reservation's key 0 is its receipt. The keys of its rules follow.
+/// A reservation holds the parsed arguments of `RL.RESERVE`. Its key 0 is the receipt, and the keys of its
+/// rules follow.
 pub struct Reservation<'a> {
     receipt_name: Cow<'a, [u8]>,
     ttl: Millis,

@@ -1,4 +1,4 @@
-//! This decides several rules as one, each on its own key: all are charged, or none is.
+//! Several rules are decided as one, each on its own key: all are charged, or none is.
 
 use smallvec::SmallVec;
 
@@ -14,7 +14,7 @@ use crate::decide::limit::rule::{Check, Mode, Rule, Verdict};
 use crate::decide::limit::text;
 use crate::decide::request::{Changes, Decision, Delay, KeyMask, Obstacle, Outcome, Request, Situation};
 
-/// This is one rule of `RL.ALL` or `RL.RESERVE`.
+/// `AnyRule` is one rule of `RL.ALL` or `RL.RESERVE`, which is either a limiter or a lock.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AnyRule {
     Limit(Rule),
@@ -47,14 +47,14 @@ impl AnyRule {
     }
 }
 
-/// This is who holds the locks that a call takes. The name is both the owner and the id.
+/// The lock owner holds the locks that a call takes. Its name is both the owner and the id of each hold.
 #[derive(Clone, Copy)]
 pub struct LockOwner<'a> {
     pub name: &'a [u8],
     pub last_fence: &'a LastFence,
 }
 
-/// This is what one rule would answer and write.
+/// A rule decision is what one rule would answer and write.
 struct RuleDecision {
     answer: RuleAnswer,
     change: Change,
@@ -63,10 +63,10 @@ struct RuleDecision {
     takes: bool,
 }
 
-/// These are the rules of one call. On their own they are a call of `RL.ALL`.
+/// `Rules` holds the rules of one call. On their own they are a call of `RL.ALL`.
 pub struct Rules {
     pub rules: SmallVec<[AnyRule; USUAL_KEYS]>,
-    /// This is the number of the first rule's key. A receipt comes before it.
+    /// The first rule's key has this number. A receipt comes before it.
     pub first_key: usize,
 }
 
@@ -244,7 +244,8 @@ impl Request for Rules {
         }
     }
 
-    /// Otherwise the call could deadlock with a holder of one of its locks that asks for another.
+    /// A set-aside ends after the shortest lease. Otherwise the call could deadlock with a holder of one of
+    /// its locks that asks for another.
     fn longest_set_aside(&self) -> Option<Millis> {
         let lease =
             |rule: &AnyRule| if let AnyRule::Lock(rule) = rule { Some(rule.terms.lease) } else { None };

@@ -1,4 +1,4 @@
-//! This is a call of `RL.SETTLE`, which replaces reserved costs with real ones and releases locks.
+//! A settlement is a call of `RL.SETTLE`, which replaces reserved costs with real ones and releases locks.
 
 use super::receipt::Receipt;
 use super::rules::AnyRule;
@@ -8,10 +8,11 @@ use crate::core::error::{Error, Quoted, Result};
 use crate::core::time::Now;
 use crate::decide::claim::lock::Lock;
 
-/// A settlement's key 0 is its receipt. The keys that it names follow.
+/// A settlement holds the parsed arguments of `RL.SETTLE`. Its key 0 is the receipt, and the keys that it
+/// names follow.
 pub struct Settlement<'a> {
     pub receipt_name: &'a [u8],
-    /// These are the named keys, which all differ, with their real costs.
+    /// Each named key comes with its real cost. The keys all differ.
     pub real_costs: Vec<(&'a [u8], u64)>,
 }
 

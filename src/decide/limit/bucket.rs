@@ -1,4 +1,4 @@
-//! The token bucket, in integers that never round while the rate stays the same.
+//! The token bucket counts in integers, which never round while the rate stays the same.
 //!
 //! Usage is held in parts: a token is `window_us` parts, and each microsecond refills `limit` parts.
 
@@ -13,6 +13,7 @@ use crate::decide::limit::meter::{Charge, ChargeId, Meter, Override, Usage};
 /// Usage saturates at this much refill: the longest fill plus the longest `MAXDELAY`.
 const HORIZON: Millis = Millis(2 * Millis::MAX.0);
 
+/// A rate says how many tokens a bucket regains in each window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
     pub limit: u64,
@@ -20,7 +21,7 @@ pub struct Rate {
 }
 
 impl Rate {
-    /// The rate of a bucket that holds `capacity` tokens.
+    /// Gives the rate of a bucket that holds `capacity` tokens, unless it would take too long to fill.
     pub fn filling(capacity: u64, limit: u64, window: Millis) -> Result<Self> {
         // A limit of 0 admits nothing, but what `FORCE` charges must still drain.
         let rate = Self { limit: limit.max(1), window };
@@ -48,7 +49,7 @@ impl Rate {
         parts.div_ceil(self.limit.max(1).into()).try_into().unwrap_or(u64::MAX)
     }
 
-    /// The same usage in the parts of `other`, rounded up.
+    /// Gives the same usage in the parts of `other`, rounded up.
     fn convert(self, parts: u128, other: Self) -> u128 {
         if self.window == other.window {
             return parts;
@@ -59,21 +60,22 @@ impl Rate {
     }
 }
 
-/// How far below full a bucket is.
+/// The level says how far below full a bucket is.
 #[derive(Clone, Copy)]
 pub struct Level {
-    /// That of the last charge. It holds until the next, since a refusal writes nothing.
+    /// The rate is that of the last charge. It holds until the next, since a refusal writes nothing.
     pub rate: Rate,
     used_parts: u128,
-    /// Ahead of the clock if that stepped back.
+    /// The level is as of this moment, which is ahead of the clock if the clock has stepped back.
     as_of_us: u64,
     busy_since_us: u64,
-    /// Until it ends, the bucket refills at its limit for each window. It is stored with the key's controls.
+    /// Until the override ends, the bucket regains its limit in each window. It is stored with the key's
+    /// controls.
     limit: Override,
 }
 
 impl Level {
-    /// `None` once the bucket is full again.
+    /// Reads the level and refills it up to now. It gives `None` once the bucket is full again.
     #[inline(always)]
     pub fn read(value: &[u8], limit: Override, now: Now) -> Result<Option<Self>> {
         let mut fields = Reader::open(Kind::Bucket, value)?;
@@ -180,6 +182,7 @@ impl Level {
     }
 }
 
+/// A bucket is the meter of `RL.BUCKET`. It has the stored level, and the rate that a charge would store.
 pub struct Bucket {
     level: Level,
     next_rate: Rate,

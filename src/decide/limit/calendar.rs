@@ -1,4 +1,4 @@
-//! Windows that follow the wall clock of a time zone.
+//! An aligned window follows the wall clock of a time zone.
 
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
@@ -6,15 +6,17 @@ use jiff::tz::{Offset, TimeZone};
 use crate::core::error::{Error, Result};
 use crate::core::time::{Millis, UnixMs};
 
-/// 1970-01-05.
+/// Weeks are counted from Monday, 5 January 1970.
 const FIRST_MONDAY_MS: i64 = 4 * Millis::DAY.0 as i64;
 
+/// The period is the length of an aligned window, which is a fixed span or a calendar month.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Period {
     Every(Millis),
     Month,
 }
 
+/// A calendar says where the windows of one period end in one time zone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Calendar {
     zone: TimeZone,
@@ -63,7 +65,7 @@ impl Calendar {
         Some(end_ms)
     }
 
-    /// Both times count milliseconds on the wall clock, as if the zone were UTC.
+    /// Gives the next boundary. Both times count milliseconds on the wall clock, as if the zone were UTC.
     fn next_on_wall_clock_ms(&self, wall_ms: i64) -> Option<i64> {
         match self.period {
             Period::Every(length) => {

@@ -9,14 +9,15 @@ use crate::core::codec::{self, Kind, Reader, Writer, intact};
 use crate::core::error::Result;
 use crate::core::time::{Millis, Now, UnixMs};
 
-/// These are the controls of one key. Each stands until its end, and then counts for nothing.
+/// `Controls` holds the bans and the override of one key. Each stands until its end, and then counts for
+/// nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Controls {
     /// `RL.BAN` sets this.
     pub ban_ends_at: UnixMs,
     /// A refusal of a call with the `BAN` option sets this.
     pub option_ban_ends_at: UnixMs,
-    /// This is kept after its end, because a bucket refilled at its rate until then.
+    /// The override is kept after its end, because a bucket refilled at its rate until then.
     pub limit: Override,
 }
 
@@ -39,10 +40,10 @@ impl Controls {
     }
 }
 
-/// This is a limiter's key, taken apart into its controls and the usage beneath them.
+/// A controlled key is a limiter's key, taken apart into its controls and the usage beneath them.
 pub struct ControlledKey<'a> {
     pub controls: Controls,
-    /// This is the value and the TTL that the key would have without controls.
+    /// The usage is the value and the TTL that the key would have without controls.
     pub usage: Option<Stored<'a>>,
     value_bytes: usize,
     now: Now,

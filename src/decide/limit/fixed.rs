@@ -1,4 +1,4 @@
-//! The fixed window: a decimal count whose TTL is the window's end, as `INCR` and `EXPIRE` leave it.
+//! A fixed window is a decimal count whose TTL is the window's end, just as `INCR` and `EXPIRE` leave it.
 
 use crate::core::MAX_COUNT;
 use crate::core::change::{Change, Stored};
@@ -8,6 +8,8 @@ use crate::core::time::{Millis, UnixMs};
 use crate::decide::limit::calendar::Calendar;
 use crate::decide::limit::meter::{Charge, ChargeId, Meter, Usage};
 
+/// The window says when a new count ends: a set time after its first charge, or at a boundary of the
+/// calendar.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Window {
     FromFirstCharge(Millis),
@@ -33,10 +35,11 @@ pub fn read_count(value: &[u8]) -> Result<u64> {
     count.ok_or(Error::Foreign)
 }
 
+/// A counter is the meter of `RL.FIXED`.
 pub struct Counter {
     count: u64,
     ends_at: UnixMs,
-    /// Whether `ends_at` is the key's TTL already.
+    /// The flag is set if `ends_at` is already the key's TTL.
     running: bool,
     is_negative: bool,
     now: UnixMs,

@@ -1,22 +1,24 @@
-//! What the three limiters have in common.
+//! Each of the three limiters is a meter, so that one piece of code can check and settle them all.
 
 use crate::core::change::Change;
 use crate::core::error::Result;
 use crate::core::time::{Millis, UnixMs};
 
+/// The usage says how much of a limit is used, and for how long.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub used: u64,
-    /// Until nothing is used.
+    /// After this time nothing is used any more.
     pub reset_after: Millis,
 }
 
-/// Where a charge went, so that a refund goes there and nowhere else. All zero for no charge.
+/// A charge id says where a charge went, so that a refund goes there and nowhere else. It is all zero if
+/// nothing was charged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ChargeId {
-    /// When the log or the bucket last stopped being idle, plus 1 for each time since that it saturated.
+    /// The log or the bucket last stopped being idle at this moment. Each saturation since then has added 1.
     pub busy_since_us: u64,
-    /// When the window ends or the hit leaves.
+    /// The window ends, or the hit leaves, at this moment.
     pub counts_until: UnixMs,
 }
 
@@ -34,17 +36,17 @@ pub struct Charge {
     pub charge_id: ChargeId,
 }
 
-/// One key's usage, as read at one moment.
+/// A meter is one key's usage, as read at one moment.
 pub trait Meter {
     fn usage(&self) -> Usage;
 
-    /// How long until usage, now above `used`, has fallen to it.
+    /// Gives the time until the usage, which is now above `used`, has fallen to it.
     fn time_to_fall_to(&self, used: u64) -> Result<Millis>;
 
     /// Adds `cost`, which is above 0, whatever the limit.
     fn charge(&self, cost: u64) -> Result<Charge>;
 
-    /// Adds `cost` for a rule from the past, which must not undo a change made since.
+    /// Adds `cost` for a settlement. Its rule is an old one, so it must not undo a change of rate made since.
     fn surcharge(&self, cost: u64) -> Result<Change> {
         Ok(self.charge(cost)?.change)
     }
@@ -53,7 +55,7 @@ pub trait Meter {
     /// than the sum of its charges, so a refund would take from the others, and there is none.
     fn refund(&self, charge_id: ChargeId, amount: u64) -> Result<Change>;
 
-    /// What to write when nothing is charged.
+    /// Gives the change for a call that charges nothing. Only a counter without a TTL needs one.
     fn repair(&self) -> Change {
         Change::Keep
     }

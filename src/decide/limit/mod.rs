@@ -1,4 +1,4 @@
-//! These are the rate limiters, which count what callers have used and refuse what does not fit.
+//! The rate limiters count what callers have used, and refuse what does not fit.
 
 pub mod bucket;
 pub mod calendar;

@@ -1,4 +1,5 @@
-//! A rule is one limiter with the options of one call. This checks and settles a rule, whichever limiter it has.
+//! A rule is one limiter with the options of one call. It is checked and settled in the same way whichever
+//! limiter it has.
 
 use std::cmp::Ordering;
 
@@ -40,11 +41,11 @@ pub enum Mode {
     Force,
 }
 
-/// This is a limiter's rule. On its own it is a call of `RL.FIXED`, `RL.SLIDE` or `RL.BUCKET`.
+/// A rule holds a limiter and its options. On its own it is a call of `RL.FIXED`, `RL.SLIDE` or `RL.BUCKET`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
     pub limiter: Limiter,
-    /// This is the limit, or a bucket's burst.
+    /// The capacity is the limit, or a bucket's burst.
     pub capacity: u64,
     /// An override leaves the capacity of a call with `BURST` alone.
     pub has_burst: bool,
@@ -82,16 +83,16 @@ pub struct Judgement {
     pub verdict: Verdict,
     pub change: Change,
     pub charge_id: ChargeId,
-    /// This is when the limiter itself has room, leaving out a queue and a ban that the call starts.
+    /// The limiter itself has room after this time, leaving out a queue and a ban that the call starts.
     pub room: Retry,
 }
 
 /// A check asks whether a rule's cost fits, and charges it if so.
 #[derive(Clone, Copy, Default)]
 pub struct Check {
-    /// This is the number of the key in its call.
+    /// The key has this number in its call.
     pub key: usize,
-    /// This is false when another rule of the call has refused, so that nothing is charged.
+    /// Nothing is charged if this is false, as when another rule of the call has refused.
     pub charges: bool,
     /// Earlier callers hold the key up for at least this long.
     pub ahead: Option<Millis>,
@@ -206,7 +207,7 @@ impl Rule {
         })
     }
 
-    /// `stored` is the whole key, which a ban that starts must keep.
+    /// Checks the rule against its meter. `stored` is the whole key, whose usage a new ban must keep.
     #[inline(always)]
     fn check_meter(
         &self,

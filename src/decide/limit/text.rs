@@ -1,4 +1,5 @@
-//! This reads a limiter's arguments. A receipt stores its rules as text, so this is part of the stored format.
+//! A limiter's arguments are read into a rule here. A receipt stores its rules as text, so their syntax is
+//! part of the stored format.
 
 use std::iter;
 

@@ -1,4 +1,5 @@
-//! redis-cell's limiter: the key holds, in decimal Unix nanoseconds, when the bucket is full again.
+//! The limiter of `CL.THROTTLE` works as redis-cell's does. Its key holds the moment at which the bucket is
+//! full again, in decimal Unix nanoseconds.
 
 use crate::core::MAX_COUNT;
 use crate::core::change::{Change, Stored};
@@ -9,6 +10,7 @@ use crate::core::time::{Millis, Now, UnixMs};
 const NS_PER_MS: u64 = 1_000_000;
 const NS_PER_S: u64 = 1_000_000_000;
 
+/// A throttle is the size and the rate of the bucket that one call of `CL.THROTTLE` asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Throttle {
     limit: u64,
@@ -16,17 +18,19 @@ pub struct Throttle {
     ns_to_fill: u64,
 }
 
+/// A throttle answer has the five values of the reply to `CL.THROTTLE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outcome {
     pub limited: bool,
     pub limit: u64,
     pub remaining: u64,
-    /// `None` when allowed, or when waiting cannot help.
+    /// There is no time to retry if the call is allowed, or if waiting cannot help.
     pub retry_after_s: Option<u64>,
     pub reset_after_s: u64,
 }
 
-/// Smaller numbers are counters: as a time they would be in April 1970.
+/// Reads the stored moment. A smaller number is a counter, since as a time it would be in April 1970 or
+/// before.
 pub fn read_full_at_ns(value: &[u8]) -> Result<u64> {
     decimal(value).filter(|ns| *ns > MAX_COUNT && i64::try_from(*ns).is_ok()).ok_or(Error::Foreign)
 }

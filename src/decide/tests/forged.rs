@@ -1,4 +1,5 @@
-//! Values built by hand from `docs/format.md`: right in every checksum, and wrong in one other way.
+//! These tests build values by hand from `docs/format.md`. Each is right in every checksum, and wrong in one
+//! other way.
 
 use xxhash_rust::xxh3::xxh3_64;
 

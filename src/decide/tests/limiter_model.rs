@@ -1,4 +1,4 @@
-//! Every limiter against a model that keeps a list of charges and finds waits by trying them.
+//! These tests run every limiter against a model that keeps a list of charges and finds waits by trying them.
 
 use proptest::prelude::*;
 

@@ -1,4 +1,4 @@
-//! The rules against naive models, on a fake key and a fake clock.
+//! These tests run the decisions against naive models, on a fake key and a fake clock.
 
 mod bucket;
 mod calendar;

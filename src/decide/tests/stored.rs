@@ -1,4 +1,4 @@
-//! Reading values: intact, damaged, foreign and from the future.
+//! These tests read values that are intact, damaged, foreign or of a newer format.
 
 use super::*;
 use crate::core::MAX_COUNT;

@@ -6,7 +6,7 @@ use crate::core::MAX_COUNT;
 use crate::core::error::{Error, Result};
 use crate::core::time::Now;
 
-/// This remembers the last fence that the process granted, so that the next one is higher for any key.
+/// `LastFence` remembers the last fence that the process granted, so that the next one is higher for any key.
 #[derive(Debug, Default)]
 pub struct LastFence(AtomicU64);
 

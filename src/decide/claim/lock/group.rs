@@ -1,4 +1,4 @@
-//! These are the parts of a lock's table: slots, the summary of a group of slots, and holders' records.
+//! A lock's table is made of slots, a summary for each group of slots, and the holders' records.
 
 use std::array;
 use std::ops::Range;
@@ -24,7 +24,7 @@ const ROOM_STEP_BYTES: usize = 16;
 /// In place of an id's length, this says that the id equals the owner, as it does for a `LOCK` rule.
 const SAME_AS_OWNER: u16 = u16::MAX;
 
-/// A group is half of its slots, its summary, and the other half.
+/// A group is the bytes of a fixed number of slots, which one summary describes.
 pub type Group = [u8; GROUP_BYTES];
 
 #[inline(always)]
@@ -71,7 +71,7 @@ pub struct Slot {
     pub permits: u16,
     pub holds: u16,
     pub fence: u64,
-    /// This is one byte of the owner's hash, so that a search reads few records.
+    /// The tag is one byte of the owner's hash, so that a search reads few records.
     pub tag: u8,
     /// A free slot keeps its room for its next holder.
     pub record_offset: usize,

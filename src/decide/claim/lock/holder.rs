@@ -1,10 +1,10 @@
-//! This is one holder of a lock, and the totals over many.
+//! A holder is an owner that has a lock, and totals sum up many holders.
 
 use smallvec::SmallVec;
 
 use crate::core::time::UnixMs;
 
-/// This is also the most holds that a lock may have, and the permits of `SHARED`.
+/// A lock has at most this many permits and this many holds. `SHARED` asks for all the permits.
 pub const MAX_PERMITS: u16 = 4_096;
 
 /// A holder is one owner's share of a lock.

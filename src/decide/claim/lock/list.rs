@@ -1,4 +1,4 @@
-//! This is the stored form of a lock with few holders: one after another, in the order of their grants.
+//! A lock with few holders is stored as a list of them, in the order of their grants.
 
 use smallvec::SmallVec;
 
@@ -11,7 +11,7 @@ use crate::core::time::UnixMs;
 /// Each change replicates the whole list, so a longer one becomes a table.
 const MOST_BYTES: usize = 640;
 
-/// Gives `each` holder of a list, lapsed ones too.
+/// Calls `each` with every holder of a list, lapsed ones too.
 #[inline]
 pub fn read<'a>(value: &'a [u8], mut each: impl FnMut(Holder<'a>)) -> Result<()> {
     let (mut fields, mut all_holds) = (Reader::open(Kind::Lock, value)?, 0u16);
@@ -29,7 +29,7 @@ pub fn read<'a>(value: &'a [u8], mut each: impl FnMut(Holder<'a>)) -> Result<()>
     Ok(())
 }
 
-/// Gives `None` if there are several holders and the list would be too long.
+/// Writes the list, or gives `None` if there are several holders and it would be too long.
 #[inline(always)]
 pub fn write<'a: 'b, 'b>(
     holders: impl Iterator<Item = &'b Holder<'a>>,

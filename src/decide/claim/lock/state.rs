@@ -1,4 +1,4 @@
-//! This decides one owner's calls on a lock, whichever form the lock is stored in.
+//! One owner's calls on a lock are decided here, whichever form the lock is stored in.
 
 use std::cmp::Reverse;
 
@@ -23,26 +23,26 @@ pub struct Terms {
     pub permits: u16,
 }
 
-/// This is the answer to a call for a lock.
+/// The outcome says whether a caller got the lock, or else when to ask again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Granted { fence: u64, holds: usize, lease_left: Millis },
     Refused { retry_after: Millis },
 }
 
-/// This is where the other holders are.
+/// `Others` holds the other holders, in the form in which the lock is stored.
 enum Others<'a> {
     List(Vec<Holder<'a>>),
     Table(Box<Table<'a>>),
 }
 
-/// This is a lock as one owner sees it: its own share, and the others'. Only running leases count.
+/// A `Lock` is a lock as one owner sees it: its own share, and the others'. Only running leases count.
 pub struct Lock<'a> {
     owner: &'a [u8],
     pub own: Option<Holder<'a>>,
     others: Others<'a>,
     totals_of_others: Totals,
-    /// This is the highest fence in the key, of lapsed holders too.
+    /// No fence in the key is higher, not even that of a lapsed holder.
     top_fence: u64,
     /// Leases start from this moment.
     clock: UnixMs,
@@ -51,7 +51,8 @@ pub struct Lock<'a> {
 }
 
 impl<'a> Lock<'a> {
-    /// No holder has an empty name, so an empty `owner` sees the lock as an outsider does.
+    /// Reads the lock for `owner`. No holder has an empty name, so an empty `owner` sees it as an outsider
+    /// does.
     #[inline(always)]
     pub fn read(stored: Option<Stored<'a>>, owner: &'a [u8], now: Now) -> Result<Self> {
         let (mut own, mut others, mut totals_of_others, mut top_fence) =
@@ -172,7 +173,7 @@ impl<'a> Lock<'a> {
         filling.map(|(_, (Reverse(ends_at), _))| ends_at).ok_or(Error::Damaged)
     }
 
-    /// An empty `id` names no hold.
+    /// Takes the lock or enters it again. With an empty `id`, every call adds a hold.
     #[inline(always)]
     pub fn acquire(&mut self, id: &'a [u8], terms: Terms, last: &LastFence) -> Result<Outcome> {
         if let retry_after @ Millis(1..) = self.time_to_admit(terms.permits)? {

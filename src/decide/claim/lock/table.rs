@@ -1,4 +1,4 @@
-//! This is the stored form of a lock with many holders, in which a change patches a few short ranges.
+//! A lock with many holders is stored as a table, in which a change patches a few short ranges.
 //!
 //! After the envelope come the groups, each with its slots and its summary, and then the holders' records. An owner's
 //! hash chooses its group. So a call reads every summary, but the slots of only one group.
@@ -37,21 +37,21 @@ fn hash(owner: &[u8], seed: u64, group_count: usize) -> (usize, u8) {
     ((hash as usize).checked_rem(group_count).unwrap_or(0), (hash >> 56) as u8)
 }
 
-/// This is a table as one owner's call has read it.
+/// A `Table` is a lock's table as one owner's call has read it.
 pub struct Table<'a> {
     value: &'a [u8],
     groups: &'a [Group],
     groups_offset: usize,
-    /// These are the group and the tag of the owner, and its slot if it has one.
+    /// The owner has this group and this tag, and perhaps a slot.
     own_group: usize,
     own_tag: u8,
     own_slot: Option<usize>,
     /// This group's summary counts a lease that has ended. The next write brings it up to date.
     stale_group: Option<usize>,
-    /// These are the totals of all holders but the owner.
+    /// The totals cover all holders but the owner.
     pub others: Totals,
     pub top_fence: u64,
-    /// This is now, or the last write if the clock has stepped back. So a lease that has ended stays ended.
+    /// The clock is now, or the last write if time has stepped back. So a lease that has ended stays ended.
     pub clock: UnixMs,
     expires_at: UnixMs,
 }

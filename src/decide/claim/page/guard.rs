@@ -1,4 +1,4 @@
-//! This decides whether a page may be served, and keeps the claims on pages.
+//! The guard decides whether a page may be served, and keeps the claims on pages.
 
 use smallvec::SmallVec;
 
@@ -8,9 +8,10 @@ use crate::core::error::{Error, Result};
 use crate::core::time::{Millis, Retry, UnixMs};
 use crate::decide::claim::lease::lengthen;
 
-/// Separate served ranges and claims together.
+/// An export has at most this many separate served ranges and claims together.
 pub const MAX_ENTRIES: usize = 1_024;
 
+/// The mode says whether an allowed page is served at once, only looked at, or claimed for a lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode<'a> {
     Serve,
@@ -18,9 +19,10 @@ pub enum Mode<'a> {
     Claim { owner: &'a [u8], lease: Millis },
 }
 
+/// A page request holds the parsed arguments of one call of `RL.PAGE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PageRequest<'a> {
-    /// At least 1.
+    /// The limit is at least 1.
     pub limit: u64,
     pub offset: u64,
     pub window: Millis,
@@ -40,6 +42,7 @@ impl PageRequest<'_> {
     }
 }
 
+/// The status says that a page may be served, or why it may not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Ok,
@@ -61,6 +64,7 @@ impl Status {
     }
 }
 
+/// A page answer has the values of the reply to `RL.PAGE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outcome {
     pub status: Status,
@@ -70,7 +74,7 @@ pub struct Outcome {
     pub reset_after: Millis,
 }
 
-/// It outlives its lease until another caller takes some of its rows.
+/// A claim keeps a page for one owner. It outlives its lease until another caller takes some of its rows.
 #[derive(Clone, Copy, Debug)]
 pub struct Claim<'a> {
     pub owner: &'a [u8],
@@ -78,17 +82,18 @@ pub struct Claim<'a> {
     pub lease_ends_at: UnixMs,
 }
 
+/// A guard is the state of one export, as one call reads and changes it.
 #[derive(Debug, Default)]
 pub struct Guard<'a> {
-    /// `None` until the first allowed call.
+    /// The window has no end until the first call is allowed.
     pub ends_at: Option<UnixMs>,
     pub served: Served,
     pub claims: SmallVec<[Claim<'a>; 1]>,
     pub(super) last_page: Rows,
-    /// How often `last_page` was served again.
+    /// `last_page` has been served again this many times.
     pub(super) repeats: u64,
     pub(super) last_committer: &'a [u8],
-    /// Whether the key has the window's end as its TTL already.
+    /// The flag is set if the key already has the window's end as its TTL.
     pub(super) running: bool,
     pub(super) changed: bool,
     pub(super) now: UnixMs,
@@ -115,7 +120,8 @@ impl<'a> Guard<'a> {
         })
     }
 
-    /// Until `moment`, or the window's end if that is sooner: nothing outlasts the window.
+    /// Gives the time until `moment`, or until the window's end if that is sooner, since nothing outlasts the
+    /// window.
     pub fn time_left(&self, moment: UnixMs) -> Millis {
         self.ends_at.map_or(Millis::ZERO, |ends_at| self.now.until(ends_at.min(moment)))
     }
@@ -205,7 +211,7 @@ impl<'a> Guard<'a> {
         Some(self.claims.remove(place))
     }
 
-    /// The lease left, if `owner` has a claim.
+    /// Lengthens the lease and gives what is left of it, if `owner` has a claim.
     pub fn extend(&mut self, owner: &[u8], lease: Millis) -> Option<Millis> {
         let claim = self.claims.iter_mut().find(|claim| claim.owner == owner)?;
         self.changed |= lengthen(&mut claim.lease_ends_at, self.now.plus(lease));

@@ -1,4 +1,4 @@
-//! This is the page guard of `RL.PAGE`, which serves each row of an export once per window.
+//! The page guard of `RL.PAGE` serves each row of an export once per window.
 
 mod guard;
 mod rows;

@@ -1,8 +1,8 @@
-//! Ranges of rows, and the set of those that were served.
+//! An export remembers the rows that it has served as a set of ranges.
 
 use smallvec::SmallVec;
 
-/// Rows `start` to `end - 1`.
+/// `Rows` is the range of rows from `start` to `end - 1`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rows {
     pub start: u64,
@@ -15,7 +15,7 @@ impl Rows {
     }
 }
 
-/// Sorted ranges, no two of which touch.
+/// `Served` holds the served rows as sorted ranges, no two of which touch.
 #[derive(Clone, Debug, Default)]
 pub struct Served(SmallVec<[Rows; 2]>);
 
@@ -24,7 +24,7 @@ impl Served {
         &self.0
     }
 
-    /// Adds a range behind all others. False if that is not where it belongs.
+    /// Adds a range behind all others, and says whether that is where it belongs.
     pub fn push(&mut self, rows: Rows) -> bool {
         let in_order = rows.start < rows.end && self.0.last().is_none_or(|last| last.end < rows.start);
         self.0.push(rows);

@@ -1,4 +1,4 @@
-//! The stored form of a page guard.
+//! A page guard is read from its key and written back to it here.
 
 use super::guard::{Claim, Guard, MAX_ENTRIES};
 use super::rows::Rows;
@@ -37,7 +37,7 @@ impl<'a> Guard<'a> {
         Ok(guard)
     }
 
-    /// What the calls so far have changed.
+    /// Gives what the calls so far have changed.
     #[inline(always)]
     pub fn change(&self) -> Change {
         let (true, Some(expires_at)) = (self.changed, self.ends_at) else { return Change::Keep };

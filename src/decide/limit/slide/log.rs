@@ -1,4 +1,4 @@
-//! The stored form of a sliding window: a sorted array of slots with spare room at its end.
+//! A sliding window is stored as a log, which is a sorted array of slots with spare room at its end.
 //!
 //! A slot holds when a hit leaves and the running total of costs up to it. So a hit writes one
 //! slot and nothing else, and every question is a binary search.
@@ -10,13 +10,14 @@ use crate::core::time::{Millis, UnixMs};
 
 const FIELD_BYTES: usize = 21;
 
+/// A slot says when its hits leave the window, and has the running total of all costs up to them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slot {
     pub leaves_at: UnixMs,
     pub total: u64,
 }
 
-/// How slots are packed. Widths follow the window and the limit, never the cost.
+/// The layout says how slots are packed. Their widths follow the window and the limit, never the cost.
 #[derive(Clone, Copy)]
 pub struct Layout {
     /// Slots count time from here, and all leave after it.
@@ -28,7 +29,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Leaves room for as much time and cost again, so that rewrites stay rare.
+    /// Gives a layout with room for as much time and cost again, so that rewrites stay rare.
     pub fn covering(now: UnixMs, last: Slot) -> Self {
         let bytes_for = |most: u64| ((most.saturating_mul(2) | 1).ilog2() / 8).saturating_add(1) as u8;
         Self {
@@ -43,7 +44,7 @@ impl Layout {
         Self { ttl_step_bits: at_most.0.checked_ilog2().unwrap_or(0) as u8, ..self }
     }
 
-    /// The key's TTL, while the newest hit leaves at `leaves_at`.
+    /// Gives the key's TTL for a log whose newest hit leaves at `leaves_at`.
     #[inline]
     pub fn expiry(self, leaves_at: UnixMs) -> UnixMs {
         let within_step = !u64::MAX.unbounded_shl(self.ttl_step_bits.into());
@@ -58,7 +59,7 @@ impl Layout {
             && slot.total <= most(self.total_bytes).min(MAX_COUNT)
     }
 
-    /// The time, the total and a check byte.
+    /// Counts the bytes of a slot, which has a time, a total and a check byte.
     pub fn slot_bytes(self) -> usize {
         usize::from(self.time_bytes).wrapping_add(self.total_bytes.into()).wrapping_add(1)
     }
@@ -71,7 +72,8 @@ impl Layout {
         out.push(check_byte(offset_ms, slot.total));
     }
 
-    /// A whole value: slots that are `packed` already, then `slots`, then empty ones up to `capacity`.
+    /// Writes a whole value: the slots that are `packed` already, then `slots`, then empty ones up to
+    /// `capacity`.
     pub fn write(self, busy_since_us: u64, packed: &[u8], slots: &[Slot], capacity: usize) -> Vec<u8> {
         let tail_bytes = capacity.saturating_mul(self.slot_bytes());
         // Packing overshoots by up to a word.
@@ -100,12 +102,13 @@ fn append(out: &mut Vec<u8>, number: u64, bytes: u8) {
     out.truncate(length);
 }
 
-/// Never 0, which marks an empty slot.
+/// Gives a slot's check byte. It is never 0, which marks an empty slot.
 fn check_byte(offset_ms: u64, total: u64) -> u8 {
     let mixed = (offset_ms ^ total.rotate_left(32)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     ((mixed >> 56) as u8).max(1)
 }
 
+/// A log reads the slots of a stored sliding window in place.
 pub struct Log<'a> {
     value: &'a [u8],
     slots_offset: usize,
@@ -113,7 +116,7 @@ pub struct Log<'a> {
     pub layout: Layout,
     pub busy_since_us: u64,
     pub capacity: usize,
-    /// Slots in use, at least one.
+    /// This many slots are in use, and at least one is.
     pub len: usize,
 }
 
@@ -145,13 +148,13 @@ impl<'a> Log<'a> {
         Ok(log)
     }
 
-    /// Where a slot starts in the value. Indexes and widths are too small to wrap.
+    /// Gives the offset of a slot in the value. Indexes and widths are too small to wrap.
     #[inline]
     pub fn position(&self, index: usize) -> usize {
         index.wrapping_mul(self.slot_bytes).wrapping_add(self.slots_offset)
     }
 
-    /// The bytes of the slots in `start..end`.
+    /// Gives the bytes of the slots in `start..end`.
     pub fn packed(&self, start: usize, end: usize) -> Result<&'a [u8]> {
         self.value.get(self.position(start)..self.position(end)).ok_or(Error::Damaged)
     }
@@ -197,13 +200,13 @@ impl<'a> Log<'a> {
         }
     }
 
-    /// The cost of all slots before `index`.
+    /// Gives the cost of all slots before `index`.
     #[inline]
     pub fn total_before(&self, index: usize) -> Result<u64> {
         index.checked_sub(1).map_or(Ok(0), |before| Ok(self.slot(before)?.total))
     }
 
-    /// The first slot that leaves after `moment`, or `len`.
+    /// Finds the first slot that leaves after `moment`, or gives `len`.
     #[inline]
     pub fn first_leaving_after(&self, moment: UnixMs) -> usize {
         let offset_ms = self.layout.base.until(moment).0;
@@ -214,7 +217,7 @@ impl<'a> Log<'a> {
         first_index(0, self.len, |index| self.offset_ms(index) > offset_ms)
     }
 
-    /// The first slot from `start` on whose running total is at least `total`, or `len`.
+    /// Finds the first slot from `start` on whose running total is at least `total`, or gives `len`.
     pub fn first_reaching(&self, start: usize, total: u64) -> usize {
         // A refused cost of 1 waits for the oldest hit, so most searches end here.
         if self.total(start) >= total {
@@ -224,7 +227,7 @@ impl<'a> Log<'a> {
     }
 }
 
-/// The first index in `low..high` from which `reached` holds, or `high`.
+/// Finds the first index in `low..high` from which `reached` holds, or gives `high`.
 #[inline]
 fn first_index(mut low: usize, mut high: usize, reached: impl Fn(usize) -> bool) -> usize {
     while low < high {

@@ -1,4 +1,4 @@
-//! This is the sliding window of `RL.SLIDE`, in which each hit counts for exactly its own window.
+//! In the sliding window of `RL.SLIDE`, each hit counts for exactly its own window.
 
 mod log;
 mod window;

@@ -1,4 +1,4 @@
-//! This counts, adds and refunds the hits of a sliding log.
+//! A sliding window counts, adds and refunds the hits of its log.
 
 use super::log::{Layout, Log, Slot};
 use crate::core::MAX_COUNT;
@@ -16,9 +16,9 @@ const MAX_LIVE_SLOTS: usize = 20_000;
 /// From this many slots on, the key may outlast its newest hit by an eighth of the window.
 const LONG_LOG_SLOTS: usize = 16;
 
-/// From this many slots on, copying a log takes long enough that the logs of one call must take turns.
+/// From this many slots on, a copy takes so long that the logs of one call must not all be copied at once.
 const STAGGERED_SLOTS: usize = 1_024;
-/// There are as many turns as a call can have rules.
+/// A log has one of as many staggers as a call can have rules.
 const TURNS: u64 = 64;
 
 /// The span says how long a hit counts.
@@ -39,17 +39,17 @@ impl Span {
     }
 }
 
-/// The part of a log that still counts.
+/// `Hits` is the part of a log that still counts.
 pub struct Hits<'a> {
     log: Log<'a>,
     first: usize,
-    /// The running total of the hits that have left.
+    /// The hits that have left add up to this running total.
     total_gone: u64,
     newest: Slot,
 }
 
 impl<'a> Hits<'a> {
-    /// `None` once every hit has left.
+    /// Reads a log, and gives `None` once every hit has left.
     #[inline(always)]
     pub fn read(value: &'a [u8], now: UnixMs) -> Result<Option<Self>> {
         let log = Log::read(value)?;
@@ -77,7 +77,7 @@ impl<'a> Hits<'a> {
         self.log.len.saturating_sub(self.first)
     }
 
-    /// The slots in `start..end`, each with `less` taken off its total.
+    /// Gives the slots in `start..end`, each with `less` taken off its total.
     fn slots(&self, start: usize, end: usize, less: u64) -> Result<Vec<Slot>> {
         let mut slots = Vec::with_capacity(end.saturating_sub(start).saturating_add(1));
         let mut before = Slot { leaves_at: UnixMs(0), total: less };
@@ -107,11 +107,12 @@ impl<'a> Hits<'a> {
     }
 }
 
+/// A sliding window is the meter of `RL.SLIDE`.
 pub struct SlidingWindow<'a> {
     hits: Option<Hits<'a>>,
     limit: u64,
     span: Span,
-    /// This is the number of the key in its call.
+    /// The key has this number in its call.
     key: usize,
     now: Now,
 }
@@ -126,7 +127,7 @@ impl<'a> SlidingWindow<'a> {
         Ok(Self { hits, limit, span, key, now })
     }
 
-    /// Whether a hit that leaves at `leaves_at` shares the newest slot.
+    /// Says whether a hit that leaves at `leaves_at` shares the newest slot.
     fn merges(&self, hits: &Hits, leaves_at: UnixMs) -> bool {
         let exact = self.limit <= EXACT_LIMIT && self.usage().used < EXACT_LIMIT;
         // Cells are fixed in time, so that a chain of merges cannot carry a hit along forever.
@@ -146,7 +147,7 @@ impl<'a> SlidingWindow<'a> {
         ((hits.log.busy_since_us.wrapping_add(self.key as u64) % TURNS) as u8).saturating_add(1)
     }
 
-    /// A new value of `count` slots, with room to grow. `slots` follow the `packed` ones.
+    /// Writes a new value of `count` slots, with room to grow. `slots` follow the `packed` ones.
     fn put(&self, layout: Layout, busy_since_us: u64, packed: &[u8], slots: &[Slot], count: usize) -> Change {
         let layout =
             layout.with_ttl_step(Millis(if count < LONG_LOG_SLOTS { 1 } else { self.span.window.0 / 8 }));
