@@ -6,7 +6,7 @@ use super::arguments::{KeyList, pairs};
 use super::{reply, stats};
 use crate::core::error::{Error, Result};
 use crate::decide::combined::rules::{AnyRule, Rules};
-use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
+use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
 
@@ -21,7 +21,7 @@ impl Command for All {
         name: c"rl.all",
         summary: c"Checks several limits at once, and charges all of them or none.",
         complexity: c"O(N) for N rules",
-        since: Release::V0_1,
+        since: Version::V0_1,
         effect: Effect::Grants,
         keys: Keys::EveryOther,
         arity: -3,

@@ -7,7 +7,7 @@ use crate::core::error::{Error, Result};
 use crate::core::words::Words;
 use crate::core::words::mistake::contradiction;
 use crate::decide::claim::finish::{self, Committed};
-use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
+use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context, settings};
 use crate::wait;
 
@@ -27,7 +27,7 @@ impl Command for Commit {
         summary:
             c"Records that a claimed request is done, with its result, or that a claimed page was served.",
         complexity: c"O(N) for N claims, plus the size of a result",
-        since: Release::V0_1,
+        since: Version::V0_1,
         effect: Effect::Finishes,
         keys: Keys::First,
         arity: -3,
@@ -38,7 +38,7 @@ impl Command for Commit {
                 c"record",
                 Shape::OneOf(&[
                     Param::text(c"result").after(c"RESULT"),
-                    Param::integer(c"rows").after(c"ROWS").since(Release::V0_2),
+                    Param::integer(c"rows").after(c"ROWS").since(Version::V0_2),
                 ]),
             )
             .optional(),

@@ -7,8 +7,8 @@ use crate::core::error::Result;
 use crate::core::time::{Millis, Now};
 use crate::core::words::{self, Words};
 use crate::decide::limit::controls::ControlledKey;
-use crate::decide::limit::meter::Override as Limit;
-use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
+use crate::decide::limit::meter::Override as LimitOverride;
+use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
 
@@ -37,7 +37,7 @@ impl Command for Ban {
         name: c"rl.ban",
         summary: c"Refuses every call on a limiter's key for a time, and keeps its usage.",
         complexity: c"O(1), or O(N) for a sliding window of N hits",
-        since: Release::V0_2,
+        since: Version::V0_2,
         effect: Effect::Grants,
         keys: Keys::First,
         arity: 3,
@@ -103,7 +103,8 @@ impl Command for Override {
         let (name, words) = key_and_words(args)?;
         let wanted = parse_override(words)?;
         control(ctx, name, |key, now| {
-            let limit = wanted.map(|(limit, duration)| Limit { limit, ends_at: now.ms.plus(duration) });
+            let limit =
+                wanted.map(|(limit, duration)| LimitOverride { limit, ends_at: now.ms.plus(duration) });
             key.set_override(limit).map(|(changed, change)| (changed.into(), change))
         })
     }

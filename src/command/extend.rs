@@ -3,7 +3,7 @@
 use super::arguments::key_and_words;
 use crate::core::error::Result;
 use crate::decide::claim::finish;
-use crate::server::spec::{Effect, Keys, Param, Release, Spec};
+use crate::server::spec::{Effect, Keys, Param, Spec, Version};
 use crate::server::{Arg, Command, Context};
 
 /// `Extend` is the command `RL.EXTEND`.
@@ -14,7 +14,7 @@ impl Command for Extend {
         name: c"rl.extend",
         summary: c"Lengthens the lease of a lock, an idempotency claim or a page claim.",
         complexity: c"O(N) for N holds or claims",
-        since: Release::V0_1,
+        since: Version::V0_1,
         effect: Effect::Finishes,
         keys: Keys::First,
         arity: 4,

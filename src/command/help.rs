@@ -4,7 +4,7 @@ use super::arguments::words;
 use super::{limiter, lock};
 use crate::core::error::Result;
 use crate::core::words::mistake::expected;
-use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
+use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context, registered_specs};
 
 /// A rule takes all the arguments of its command except these.
@@ -18,7 +18,7 @@ impl Command for Help {
         name: c"rl.help",
         summary: c"Lists the commands, or explains one.",
         complexity: c"O(1)",
-        since: Release::V0_2,
+        since: Version::V0_2,
         effect: Effect::Explains,
         keys: Keys::None,
         arity: -1,

@@ -5,7 +5,7 @@ use super::{reply, stats};
 use crate::core::error::Result;
 use crate::decide::claim::idem::Outcome;
 use crate::decide::claim::idem_request::{IdemAnswer, IdemRequest};
-use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
+use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
 use crate::wait::{self, Replying};
 
@@ -27,7 +27,7 @@ impl Command for Idem {
         name: c"rl.idem",
         summary: c"Lets a request run once, and gives its duplicates the stored result.",
         complexity: c"O(1), plus the size of a result",
-        since: Release::V0_1,
+        since: Version::V0_1,
         effect: Effect::GrantsOrWaits,
         keys: Keys::First,
         arity: -3,

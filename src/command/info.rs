@@ -4,7 +4,7 @@ use super::arguments::key_and_words;
 use super::reply;
 use crate::core::error::Result;
 use crate::decide::describe::describe;
-use crate::server::spec::{Effect, Keys, Param, Release, Spec};
+use crate::server::spec::{Effect, Keys, Param, Spec, Version};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
 
@@ -16,7 +16,7 @@ impl Command for Info {
         name: c"rl.info",
         summary: c"Describes what a key of redis-rl holds, for people.",
         complexity: c"O(N) for N holds, claims or rules",
-        since: Release::V0_1,
+        since: Version::V0_1,
         effect: Effect::Reads,
         keys: Keys::First,
         arity: 2,

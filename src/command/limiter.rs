@@ -4,10 +4,10 @@ use std::convert::identity;
 
 use super::arguments::key_and_words;
 use super::reply;
-use super::stats::{self, Verdicts};
+use super::stats::{self, VerdictCounts};
 use crate::core::error::Result;
 use crate::decide::limit::text::{self, Family};
-use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
+use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
 
@@ -18,11 +18,11 @@ const MODE: Param =
     Param::new(c"mode", Shape::OneOf(&[Param::flag(c"peek", c"PEEK"), Param::flag(c"force", c"FORCE")]))
         .optional();
 const BAN: Param = Param::text(c"duration").after(c"BAN").optional();
-const WAIT: Param = Param::text(c"wait").after(c"WAIT").optional().since(Release::V0_2);
-const SHADOW: Param = Param::flag(c"shadow", c"SHADOW").optional().since(Release::V0_2);
+const WAIT: Param = Param::text(c"wait").after(c"WAIT").optional().since(Version::V0_2);
+const SHADOW: Param = Param::flag(c"shadow", c"SHADOW").optional().since(Version::V0_2);
 
 #[inline(always)]
-fn run(family: Family, ctx: &mut Context, args: &[Arg], counts: &'static Verdicts) -> Result<()> {
+fn run(family: Family, ctx: &mut Context, args: &[Arg], counts: &'static VerdictCounts) -> Result<()> {
     let (key, words) = key_and_words(args)?;
     wait::admit(
         ctx,
@@ -43,7 +43,7 @@ impl Command for Fixed {
         summary:
             c"Admits up to a limit in a window that starts with the first call, or follows the calendar.",
         complexity: c"O(1)",
-        since: Release::V0_1,
+        since: Version::V0_1,
         effect: Effect::Grants,
         keys: Keys::First,
         arity: -4,
@@ -84,7 +84,7 @@ impl Command for Slide {
             BAN,
             WAIT,
             SHADOW,
-            Param::text(c"grain").after(c"GRAIN").optional().since(Release::V0_2),
+            Param::text(c"grain").after(c"GRAIN").optional().since(Version::V0_2),
         ],
         example: &[("RL.SLIDE api:ann 100 1m COST 30", "[1,100,70,0,60000]")],
         ..Fixed::SPEC

@@ -5,7 +5,7 @@ use super::{refusals, stats};
 use crate::core::error::Result;
 use crate::decide::claim::lock::{LastFence, Outcome};
 use crate::decide::claim::lock_request::LockRequest;
-use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
+use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
 use crate::wait::{self, Replying};
 
@@ -20,7 +20,7 @@ impl Command for Lock {
         name: c"rl.lock",
         summary: c"Takes a reentrant, fair, fenced lock, a permit of a semaphore or a read lock.",
         complexity: c"O(N) for N holds",
-        since: Release::V0_1,
+        since: Version::V0_1,
         effect: Effect::GrantsOrWaits,
         keys: Keys::First,
         arity: -4,

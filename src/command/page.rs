@@ -10,7 +10,7 @@ use crate::core::words::mistake::{contradiction, needs_owner};
 use crate::core::words::{Keyword, Words};
 use crate::decide::claim::lease::DEFAULT_LEASE;
 use crate::decide::claim::page::{Guard, Mode, PageRequest, Status};
-use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
+use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
 
 const CLAIM: Param = Param::new(
@@ -37,7 +37,7 @@ impl Command for Page {
         name: c"rl.page",
         summary: c"Guards a paginated export, so that a caller gets each row once per window.",
         complexity: c"O(N) for N separate ranges and claims",
-        since: Release::V0_1,
+        since: Version::V0_1,
         effect: Effect::Grants,
         keys: Keys::First,
         arity: -5,
@@ -61,23 +61,23 @@ impl Command for Page {
         let now = ctx.now();
         let key = ctx.open(name, now)?;
         let mut guard = Guard::read(key.stored(), now.ms)?;
-        let outcome = guard.request(&request)?;
+        let answer = guard.request(&request)?;
         let change = guard.change();
         drop(guard);
         key.apply(&change)?;
 
-        let allowed = outcome.status == Status::Ok;
+        let allowed = answer.status == Status::Ok;
         stats::PAGE.count(allowed);
         if !allowed && request.mode != Mode::Peek {
             refusals::ENFORCED.count(ctx, name, now);
         }
         ctx.reply_array(6);
         ctx.reply_integer(allowed.into());
-        ctx.reply_bytes(outcome.status.name().as_bytes());
-        ctx.reply_count(outcome.page);
-        ctx.reply_count(outcome.next_offset);
-        reply::retry(ctx, outcome.retry);
-        ctx.reply_count(outcome.reset_after.0);
+        ctx.reply_bytes(answer.status.name().as_bytes());
+        ctx.reply_count(answer.page);
+        ctx.reply_count(answer.next_offset);
+        reply::retry(ctx, answer.retry);
+        ctx.reply_count(answer.reset_after.0);
         Ok(())
     }
 }

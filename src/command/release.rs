@@ -5,7 +5,7 @@ use strum::{IntoStaticStr, VariantArray};
 use super::arguments::key_and_words;
 use crate::core::error::Result;
 use crate::decide::claim::finish;
-use crate::server::spec::{self, Effect, Keys, Param, Spec};
+use crate::server::spec::{Effect, Keys, Param, Spec, Version};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
 
@@ -23,7 +23,7 @@ impl Command for Release {
         name: c"rl.release",
         summary: c"Gives up a hold on a lock, an idempotency claim or a page claim.",
         complexity: c"O(N) for N holds or claims",
-        since: spec::Release::V0_1,
+        since: Version::V0_1,
         effect: Effect::Finishes,
         keys: Keys::First,
         arity: -3,

@@ -1,7 +1,7 @@
 //! Several commands share the shapes of their replies, which are written here.
 
 use super::refusals;
-use super::stats::{self, Verdicts};
+use super::stats::{self, VerdictCounts};
 use crate::core::time::Retry;
 use crate::decide::combined::answer::{Role, RuleAnswer, deciding};
 use crate::decide::describe::{Field, Value};
@@ -44,7 +44,7 @@ fn count_by_key(to: Replying, key: Option<&Arg>, verdict: &Verdict) {
 }
 
 #[inline(always)]
-pub fn verdict(to: Replying, counts: &Verdicts, verdict: &Verdict) {
+pub fn verdict(to: Replying, counts: &VerdictCounts, verdict: &Verdict) {
     counts.count(verdict.allowed);
     count_by_key(to, to.keys.first(), verdict);
     verdict_in_array(to.ctx, 5, verdict);
@@ -52,7 +52,7 @@ pub fn verdict(to: Replying, counts: &Verdicts, verdict: &Verdict) {
 
 /// Sends the deciding verdict, and then each rule's.
 #[inline]
-pub fn rules(to: Replying, counts: &Verdicts, answers: &[RuleAnswer]) {
+pub fn rules(to: Replying, counts: &VerdictCounts, answers: &[RuleAnswer]) {
     let ctx = to.ctx;
     let Some(deciding) = deciding(answers) else { return ctx.reply_nil() };
     counts.count(deciding.allowed);

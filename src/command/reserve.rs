@@ -6,7 +6,7 @@ use super::lock::LAST_FENCE;
 use super::{reply, stats};
 use crate::core::error::Result;
 use crate::decide::combined::reservation::Reservation;
-use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
+use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
 
@@ -18,7 +18,7 @@ impl Command for Reserve {
         name: c"rl.reserve",
         summary: c"Charges several limits as RL.ALL does, and keeps a receipt to resend or settle.",
         complexity: c"O(N) for N rules",
-        since: Release::V0_1,
+        since: Version::V0_1,
         effect: Effect::Grants,
         keys: Keys::EveryOther,
         arity: -5,

@@ -8,7 +8,7 @@ use crate::core::error::Result;
 use crate::core::words::mistake::expected;
 use crate::core::words::{Keyword, Words};
 use crate::decide::describe::{Field, KeyKind, Value, describe, text};
-use crate::server::spec::{Effect, Keys, Param, Release, Spec};
+use crate::server::spec::{Effect, Keys, Param, Spec, Version};
 use crate::server::{Arg, Command, Context, Rights};
 use crate::wait;
 
@@ -55,7 +55,7 @@ impl Command for Scan {
         summary:
             c"Walks the keys of redis-rl as SCAN does, and describes each. It ends when the cursor is 0.",
         complexity: c"O(N) for a COUNT of N",
-        since: Release::V0_2,
+        since: Version::V0_2,
         effect: Effect::Inspects,
         keys: Keys::None,
         arity: -2,

@@ -3,7 +3,7 @@
 use super::arguments::{key_and_words, pairs, receipt_and_keys};
 use crate::core::error::Result;
 use crate::decide::combined::settlement::Settlement;
-use crate::server::spec::{Effect, Keys, Param, Release, Shape, Spec};
+use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context, OpenKeys};
 use crate::wait;
 
@@ -15,7 +15,7 @@ impl Command for Settle {
         name: c"rl.settle",
         summary: c"Replaces the reserved costs on a receipt with the real ones, once.",
         complexity: c"O(N) for N keys, plus the later hits of a sliding window that is refunded",
-        since: Release::V0_1,
+        since: Version::V0_1,
         effect: Effect::Finishes,
         keys: Keys::FirstThenEveryOther,
         arity: -4,

@@ -33,13 +33,13 @@ impl Counter {
     }
 }
 
-/// `Verdicts` counts how often one command has allowed a call, and how often it has refused one.
-pub struct Verdicts {
+/// `VerdictCounts` counts how often one command has allowed a call, and how often it has refused one.
+pub struct VerdictCounts {
     allowed: Counter,
     refused: Counter,
 }
 
-impl Verdicts {
+impl VerdictCounts {
     const fn new() -> Self {
         Self { allowed: Counter::new(), refused: Counter::new() }
     }
@@ -50,16 +50,16 @@ impl Verdicts {
     }
 }
 
-pub static FIXED: Verdicts = Verdicts::new();
-pub static SLIDE: Verdicts = Verdicts::new();
-pub static BUCKET: Verdicts = Verdicts::new();
-pub static ALL: Verdicts = Verdicts::new();
-pub static RESERVE: Verdicts = Verdicts::new();
-pub static THROTTLE: Verdicts = Verdicts::new();
-pub static LOCK: Verdicts = Verdicts::new();
-pub static PAGE: Verdicts = Verdicts::new();
-pub static SHADOW: Verdicts = Verdicts::new();
-static IDEM: Verdicts = Verdicts::new();
+pub static FIXED: VerdictCounts = VerdictCounts::new();
+pub static SLIDE: VerdictCounts = VerdictCounts::new();
+pub static BUCKET: VerdictCounts = VerdictCounts::new();
+pub static ALL: VerdictCounts = VerdictCounts::new();
+pub static RESERVE: VerdictCounts = VerdictCounts::new();
+pub static THROTTLE: VerdictCounts = VerdictCounts::new();
+pub static LOCK: VerdictCounts = VerdictCounts::new();
+pub static PAGE: VerdictCounts = VerdictCounts::new();
+pub static SHADOW: VerdictCounts = VerdictCounts::new();
+static IDEM: VerdictCounts = VerdictCounts::new();
 
 static IDEM_NEW: Counter = Counter::new();
 static IDEM_RECOVERED: Counter = Counter::new();

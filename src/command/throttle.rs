@@ -7,7 +7,7 @@ use crate::core::error::Result;
 use crate::core::time::Millis;
 use crate::core::words::{self, Words};
 use crate::decide::limit::throttle;
-use crate::server::spec::{Effect, Keys, Param, Release, Spec};
+use crate::server::spec::{Effect, Keys, Param, Spec, Version};
 use crate::server::{Arg, Command, Context};
 
 /// `Throttle` is the command `CL.THROTTLE`.
@@ -18,7 +18,7 @@ impl Command for Throttle {
         name: c"cl.throttle",
         summary: c"redis-cell's rate limiter. The first element of its reply is 1 when the call is refused.",
         complexity: c"O(1)",
-        since: Release::V0_1,
+        since: Version::V0_1,
         effect: Effect::Grants,
         keys: Keys::First,
         arity: -5,
@@ -38,19 +38,19 @@ impl Command for Throttle {
         let (throttle, quantity) = parse(words)?;
         let now = ctx.now();
         let key = ctx.open(name, now)?;
-        let (outcome, change) = throttle.decide(quantity, key.stored(), now)?;
+        let (answer, change) = throttle.decide(quantity, key.stored(), now)?;
         key.apply(&change)?;
 
-        stats::THROTTLE.count(!outcome.limited);
-        if outcome.limited {
+        stats::THROTTLE.count(!answer.limited);
+        if answer.limited {
             refusals::ENFORCED.count(ctx, name, now);
         }
         ctx.reply_array(5);
-        ctx.reply_integer(outcome.limited.into());
-        ctx.reply_count(outcome.limit);
-        ctx.reply_count(outcome.remaining);
-        ctx.reply_integer(outcome.retry_after_s.map_or(-1, |seconds| seconds as i64));
-        ctx.reply_count(outcome.reset_after_s);
+        ctx.reply_integer(answer.limited.into());
+        ctx.reply_count(answer.limit);
+        ctx.reply_count(answer.remaining);
+        ctx.reply_integer(answer.retry_after_s.map_or(-1, |seconds| seconds as i64));
+        ctx.reply_count(answer.reset_after_s);
         Ok(())
     }
 }

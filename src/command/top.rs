@@ -6,7 +6,7 @@ use super::arguments::words;
 use super::refusals::{self, Refusals};
 use crate::core::error::Result;
 use crate::core::words::Words;
-use crate::server::spec::{Effect, Keys, Param, Release, Spec};
+use crate::server::spec::{Effect, Keys, Param, Spec, Version};
 use crate::server::{Arg, Command, Context, OwnedArg, Rights};
 
 const DEFAULT_COUNT: u64 = 10;
@@ -27,7 +27,7 @@ impl Command for Top {
         name: c"rl.top",
         summary: c"Lists the keys that this node has refused most in the last one to two minutes.",
         complexity: c"O(1)",
-        since: Release::V0_2,
+        since: Version::V0_2,
         effect: Effect::Inspects,
         keys: Keys::None,
         arity: -1,

@@ -119,7 +119,7 @@ fn usage(key: &ControlledKey, now: Now) -> Result<Option<UsageView>> {
             let fields = vec![number("used", usage.used), number("entries", hits.live_slots())];
             UsageView { kind: KeyKind::Slide, reset_after: Some(usage.reset_after), fields }
         }),
-        Some(Kind::Bucket) => Level::read(value, key.controls.limit, now)?.map(|level| {
+        Some(Kind::Bucket) => Level::read(value, key.controls.limit_override, now)?.map(|level| {
             let (usage, rate) = (level.usage(now), level.rate);
             let fields = vec![
                 number("used", usage.used),

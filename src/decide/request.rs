@@ -11,7 +11,7 @@ use crate::core::time::{Millis, Now, Retry, UnixMs};
 /// A request holds the parsed arguments of one call. Its keys are numbered from 0, in the call's order.
 pub trait Request {
     type Answer;
-    /// `Changes` has one change for each key of a call, in order. Keys beyond the last change stay as they are.
+    /// A request with one key has an array of one change, which costs less than a list.
     type Changes: AsRef<[Change]> + IntoIterator<Item = Change>;
 
     /// Decides the call from the values of its keys. An arriving call and a waiter both run this.
@@ -50,7 +50,7 @@ pub struct Caller<'a> {
     pub tag: &'a [u8],
 }
 
-/// There is one change for each key, in order. Keys beyond the last change stay as they are.
+/// `Changes` has one change for each key of a call, in order. Keys beyond the last change stay as they are.
 pub type Changes = SmallVec<[Change; USUAL_KEYS]>;
 
 /// A decision is what a request would answer and write. Nothing has happened until it is applied.

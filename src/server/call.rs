@@ -17,14 +17,14 @@ pub(super) enum Checks {
     OfScripts,
 }
 
-/// A value is a copy of what one of the server's commands has answered.
-pub(super) enum Value {
+/// A call reply is a copy of what one of the server's commands has answered.
+pub(super) enum CallReply {
     Bytes(Vec<u8>),
-    List(Vec<Value>),
+    List(Vec<CallReply>),
     Other,
 }
 
-impl Value {
+impl CallReply {
     pub(super) fn text(&self) -> String {
         if let Self::Bytes(bytes) = self { String::from_utf8_lossy(bytes).into() } else { String::new() }
     }
@@ -57,7 +57,7 @@ impl Context {
         command: &CStr,
         args: &[&[u8]],
         checks: Checks,
-    ) -> std::result::Result<Value, String> {
+    ) -> std::result::Result<CallReply, String> {
         let format = match checks {
             Checks::None => c"Ev",
             Checks::OfScripts => c"SEv",
@@ -74,7 +74,7 @@ impl Context {
                 args.len(),
             );
             let failed = api!(RedisModule_CallReplyType)(reply) == raw::REDISMODULE_REPLY_ERROR as c_int;
-            let value = Value::copy(reply);
+            let value = CallReply::copy(reply);
             api!(RedisModule_FreeCallReply)(reply);
             if failed { Err(value.text()) } else { Ok(value) }
         }

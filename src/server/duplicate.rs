@@ -13,7 +13,7 @@ use redis_module_macros::module_changed_event_handler;
 
 use super::call::Checks;
 use super::context::{Context, warn};
-use super::guard::guard;
+use super::panics::catch_panic;
 use super::timer::{self, Purpose};
 use crate::core::time::Millis;
 
@@ -54,7 +54,7 @@ pub(super) fn is_unloading() -> bool {
 fn on_module_change(ctx: &redis_module::Context, _: ModuleChangeSubevent) {
     if COUNT.load(Relaxed) > 0 {
         let set_timer = || timer::set(&Context::of(ctx), Purpose::DuplicateLoad, 0, Millis::ZERO, unload_all);
-        guard("another module's load", set_timer);
+        catch_panic("another module's load", set_timer);
     }
 }
 

@@ -8,7 +8,7 @@ use redis_module::raw::{self, RedisModuleCtx, RedisModuleInfoCtx, RedisModuleStr
 
 use super::api::{self, ERR, OK};
 use super::context::{Context, warn};
-use super::guard::guard;
+use super::panics::catch_panic;
 use super::register::{self, Registrar};
 use super::string::Arg;
 use super::{duplicate, eviction, neighbours, park, replicate, settings, timer, unload};
@@ -76,7 +76,7 @@ pub unsafe fn on_load<M: Module>(
     };
     // SAFETY: the context and the arguments live until this returns.
     let (ctx, args) = unsafe { (Context::new(raw), Arg::all(argv, argc)) };
-    let loaded = guard("loading", || {
+    let loaded = catch_panic("loading", || {
         match (has_name, IS_LOADED.load(Relaxed)) {
             (true, _) => load::<M>(&ctx, args),
             (false, true) => duplicate::load(&ctx, version()),
@@ -113,7 +113,9 @@ fn load<M: Module>(ctx: &Context, args: &[Arg]) -> Result<(), String> {
 }
 
 extern "C" fn on_info(raw: *mut RedisModuleInfoCtx, _for_crash_report: c_int) {
-    guard("INFO", || redis_module::basic_info_command_handler(&redis_module::InfoContext::new(raw), false));
+    catch_panic("INFO", || {
+        redis_module::basic_info_command_handler(&redis_module::InfoContext::new(raw), false)
+    });
 }
 
 /// The server calls this only when no client is parked and no timer is set.
@@ -126,7 +128,7 @@ pub unsafe fn on_unload<M: Module>(raw: *mut RedisModuleCtx) -> c_int {
     }
     // SAFETY: the server passes a context that lives until this returns.
     let mut ctx = unsafe { Context::new(raw) };
-    let unloaded = guard("unloading", || {
+    let unloaded = catch_panic("unloading", || {
         unload::prepare(&mut ctx).map_err(|cause| warn(&format!("not unloaded: {cause}")))?;
         IS_LOADED.store(false, Relaxed);
         M::free_statics();

@@ -10,11 +10,11 @@ mod call;
 mod context;
 mod duplicate;
 pub mod eviction;
-mod guard;
 mod key;
 mod key_set;
 pub mod load;
 mod neighbours;
+mod panics;
 pub mod park;
 mod register;
 mod replicate;
@@ -28,10 +28,10 @@ mod unload;
 
 pub use acl::Rights;
 pub use context::Context;
-pub use guard::caught_panics;
 pub use key::OpenKeys;
 pub use load::Module;
 pub(crate) use load::entry_points;
+pub use panics::caught_panics;
 pub use register::{Command, Registrar, Registration, registered_specs};
 pub use string::{Arg, OwnedArg};
 

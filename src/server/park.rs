@@ -13,7 +13,7 @@ use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx, RedisModuleStr
 
 use super::api::{ERR, OK};
 use super::context::Context;
-use super::guard::guard;
+use super::panics::catch_panic;
 use super::string::Arg;
 use super::timer::{self, Purpose};
 use crate::core::sync::exclusive;
@@ -119,7 +119,7 @@ extern "C" fn on_key_ready(_: *mut RedisModuleCtx, _: *mut *mut RedisModuleStrin
 unsafe extern "C" fn on_unblock(raw: *mut RedisModuleCtx, _: *mut *mut RedisModuleString, _: c_int) -> c_int {
     // SAFETY: the server passes a context that lives until this returns.
     let mut ctx = unsafe { Context::new(raw) };
-    let replied = guard("answering a waiter", || match take(&ctx) {
+    let replied = catch_panic("answering a waiter", || match take(&ctx) {
         Some(Parked::Answered(reply) | Parked::Deferred(_, reply)) => {
             let client_id = ctx.client_id();
             exclusive(&PARKED).insert(waiter_id(&ctx), Parked::Replied { client_id });
@@ -137,7 +137,7 @@ unsafe extern "C" fn on_unblock(raw: *mut RedisModuleCtx, _: *mut *mut RedisModu
 unsafe extern "C" fn on_disconnect(raw: *mut RedisModuleCtx, _: *mut RedisModuleBlockedClient) {
     // SAFETY: the server passes a context that lives until this returns.
     let mut ctx = unsafe { Context::new(raw) };
-    guard("a waiter's disconnection", || {
+    catch_panic("a waiter's disconnection", || {
         if let Some(Parked::Waiting(_, on_departure)) = take(&ctx) {
             on_departure(&mut ctx, Departure::Gone);
         }
@@ -147,7 +147,7 @@ unsafe extern "C" fn on_disconnect(raw: *mut RedisModuleCtx, _: *mut RedisModule
 /// If the server ended the wait after our reply, it may have added a redirection or an error, and the
 /// client would take each later reply for that of its next call. Closing makes it resend instead.
 unsafe extern "C" fn on_free(raw: *mut RedisModuleCtx, data: *mut c_void) {
-    guard("freeing a waiter", || {
+    catch_panic("freeing a waiter", || {
         let Some(Parked::Replied { client_id }) = exclusive(&PARKED).remove(&data.addr()) else { return };
         // SAFETY: the server passes a context that lives until this returns, and looks the id up.
         unsafe {

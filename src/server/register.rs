@@ -10,7 +10,7 @@ use redis_module::raw::{
 
 use super::api::OK;
 use super::context::Context;
-use super::guard::guard;
+use super::panics::catch_panic;
 use super::spec::{Effect, Keys, Param, Shape, Spec};
 use super::string::Arg;
 use crate::core::error::Result;
@@ -60,7 +60,7 @@ unsafe extern "C" fn enter<C: Command>(
 ) -> c_int {
     // SAFETY: the server passes a context and arguments that live until this returns.
     let (mut ctx, args) = unsafe { (Context::new(raw), Arg::all(argv, argc)) };
-    let finished = guard(const { name(&C::SPEC) }, || {
+    let finished = catch_panic(const { name(&C::SPEC) }, || {
         if C::SPEC.keys == Keys::FirstThenEveryOther && declared_keys(&ctx, argc) {
             return;
         }

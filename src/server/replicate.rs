@@ -27,15 +27,15 @@ pub fn renamed_command(ctx: &Context) -> Option<&'static CStr> {
 
 /// A shared string is a server string that many writes use, which saves each an allocation. Only the main
 /// thread uses it.
-struct Shared(AtomicPtr<RedisModuleString>);
+struct SharedString(AtomicPtr<RedisModuleString>);
 
-static PXAT: Shared = Shared::new();
-static KEEPTTL: Shared = Shared::new();
+static PXAT: SharedString = SharedString::new();
+static KEEPTTL: SharedString = SharedString::new();
 /// On a busy server, leases of one length that start in the same millisecond follow each other.
-static LAST_EXPIRY: Shared = Shared::new();
+static LAST_EXPIRY: SharedString = SharedString::new();
 static LAST_EXPIRY_MS: AtomicU64 = AtomicU64::new(0);
 
-impl Shared {
+impl SharedString {
     const fn new() -> Self {
         Self(AtomicPtr::new(ptr::null_mut()))
     }
@@ -69,7 +69,7 @@ fn expiry(expires_at: UnixMs) -> *mut RedisModuleString {
 }
 
 pub(super) fn forget_all() {
-    [&PXAT, &KEEPTTL, &LAST_EXPIRY].into_iter().for_each(Shared::clear);
+    [&PXAT, &KEEPTTL, &LAST_EXPIRY].into_iter().for_each(SharedString::clear);
 }
 
 /// Sends `command key` and more: `s` in the format is a server string, `b` a pointer and a length.

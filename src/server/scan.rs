@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use redis_module::raw;
 
 use super::api::OK;
-use super::call::{Checks, Value};
+use super::call::{CallReply, Checks};
 use super::context::Context;
 use super::key::{Key, UNNOTICED};
 use super::string::{Arg, OwnedArg};
@@ -24,9 +24,10 @@ impl Context {
         let reply = self
             .call(c"SCAN", &args, Checks::None)
             .map_err(|text| Error::invalid(format_args!("SCAN failed: {}", text.escape_default())))?;
-        let name = |key: &Value| if let Value::Bytes(name) = key { Some(OwnedArg::new(name)) } else { None };
-        match if let Value::List(parts) = &reply { &parts[..] } else { &[] } {
-            [Value::Bytes(next), Value::List(keys)] => {
+        let name =
+            |key: &CallReply| if let CallReply::Bytes(name) = key { Some(OwnedArg::new(name)) } else { None };
+        match if let CallReply::List(parts) = &reply { &parts[..] } else { &[] } {
+            [CallReply::Bytes(next), CallReply::List(keys)] => {
                 let names: Vec<OwnedArg> = keys.iter().filter_map(name).collect();
                 names.iter().try_for_each(|name| self.check_reach(name.arg()))?;
                 Ok((next.clone(), names))

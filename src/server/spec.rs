@@ -4,12 +4,12 @@ use std::ffi::CStr;
 
 /// A version names the release of the module in which a command or an option came.
 #[derive(Clone, Copy)]
-pub enum Release {
+pub enum Version {
     V0_1,
     V0_2,
 }
 
-impl Release {
+impl Version {
     pub fn text(self) -> &'static CStr {
         match self {
             Self::V0_1 => c"0.1.0",
@@ -23,7 +23,7 @@ pub struct Spec {
     pub name: &'static CStr,
     pub summary: &'static CStr,
     pub complexity: &'static CStr,
-    pub since: Release,
+    pub since: Version,
     pub effect: Effect,
     pub keys: Keys,
     /// The arity counts the command's name too. A negative one means "at least this many".
@@ -84,7 +84,7 @@ pub struct Param {
     pub optional: bool,
     pub repeats: bool,
     /// Only an option that came after its command has a version of its own.
-    pub since: Option<Release>,
+    pub since: Option<Version>,
 }
 
 impl Param {
@@ -114,8 +114,8 @@ impl Param {
         Self { optional: true, ..self }
     }
 
-    pub const fn since(self, release: Release) -> Self {
-        Self { since: Some(release), ..self }
+    pub const fn since(self, version: Version) -> Self {
+        Self { since: Some(version), ..self }
     }
 
     pub const fn repeated(self) -> Self {

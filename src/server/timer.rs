@@ -9,7 +9,7 @@ use redis_module::raw::{RedisModuleCtx, RedisModuleTimerID};
 use strum::EnumCount;
 
 use super::context::Context;
-use super::guard::guard;
+use super::panics::catch_panic;
 use crate::core::sync::exclusive;
 use crate::core::time::Millis;
 
@@ -51,7 +51,7 @@ pub fn stop(ctx: &Context, purpose: Purpose, id: usize) {
 unsafe extern "C" fn fire(raw: *mut RedisModuleCtx, data: *mut c_void) {
     // SAFETY: the server passes a context that lives until this returns.
     let mut ctx = unsafe { Context::new(raw) };
-    guard("a timer", || {
+    catch_panic("a timer", || {
         let pending = exclusive(&PENDING).remove(&data.addr());
         if let Some((_, callback)) = pending {
             callback(&mut ctx, data.addr().checked_div(Purpose::COUNT).unwrap_or(0));

@@ -1,7 +1,7 @@
 //! Unloading frees the module's commands, so the module first makes sure that the server will not use them
 //! again.
 
-use super::call::{Checks, Value};
+use super::call::{CallReply, Checks};
 use super::context::Context;
 use crate::core::error::Quoted;
 
@@ -14,10 +14,10 @@ pub(super) fn prepare(ctx: &mut Context) -> Result<(), String> {
 /// Redis aborts on a rule whose command has gone: at once, or on 7.0 when it next lists the rule.
 fn check_acl(ctx: &mut Context) -> Result<(), String> {
     let is_ours = |command: &str| command.starts_with("rl.") || command.starts_with("cl.throttle");
-    let Value::List(users) = ctx.call(c"ACL", &[b"LIST"], Checks::None)? else {
+    let CallReply::List(users) = ctx.call(c"ACL", &[b"LIST"], Checks::None)? else {
         return Err("ACL LIST gave no list".into());
     };
-    let users = users.iter().map(Value::text).collect::<Vec<_>>().join(" ");
+    let users = users.iter().map(CallReply::text).collect::<Vec<_>>().join(" ");
     match users.split_whitespace().find(|rule| rule.strip_prefix(['+', '-']).is_some_and(is_ours)) {
         Some(rule) => Err(format!("an ACL user has the rule {}; remove it first", Quoted(rule.as_bytes()))),
         None => Ok(()),

@@ -61,7 +61,7 @@ impl Queue {
     }
 
     /// Marks the queue as due because its timer has fired.
-    pub fn ring(&mut self) {
+    pub fn mark_timer_fired(&mut self) {
         (self.timer_at, self.is_due) = (None, true);
     }
 

@@ -157,7 +157,7 @@ impl<'a, H: Host> Service<'a, H> {
     pub fn on_timer(mut self, timer: Timer) {
         match timer {
             Timer::Queue(id) => {
-                self.with_scheduler(|scheduler| scheduler.queues.edit(id, |queue| queue.ring()));
+                self.with_scheduler(|scheduler| scheduler.queues.edit(id, |queue| queue.mark_timer_fired()));
                 self.serve_pending();
             }
             Timer::Watch => self.watch(),

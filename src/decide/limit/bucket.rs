@@ -71,18 +71,18 @@ pub struct Level {
     busy_since_us: u64,
     /// Until the override ends, the bucket regains its limit in each window. It is stored with the key's
     /// controls.
-    limit: Override,
+    limit_override: Override,
 }
 
 impl Level {
     /// Reads the level and refills it up to now. It gives `None` once the bucket is full again.
     #[inline(always)]
-    pub fn read(value: &[u8], limit: Override, now: Now) -> Result<Option<Self>> {
+    pub fn read(value: &[u8], limit_override: Override, now: Now) -> Result<Option<Self>> {
         let mut fields = Reader::open(Kind::Bucket, value)?;
         let rate = Rate { limit: fields.count()?, window: fields.duration()? };
         let (used_parts, as_of_us, busy_since_us) = (fields.u128()?, fields.count()?, fields.u64()?);
         fields.finish()?;
-        let mut level = Self { rate, used_parts, as_of_us, busy_since_us, limit };
+        let mut level = Self { rate, used_parts, as_of_us, busy_since_us, limit_override };
         intact(used_parts <= level.most_parts())?;
         if let Some((overridden, lasts_us)) = level.overridden() {
             let elapsed_us = now.us.saturating_sub(as_of_us).min(lasts_us);
@@ -102,9 +102,9 @@ impl Level {
     /// Gives the rate of an override that still stands, and for how many more microseconds it does.
     #[inline]
     fn overridden(&self) -> Option<(Rate, u64)> {
-        let ends_at = Some(self.limit.ends_at).filter(|ends_at| ends_at.0 > 0)?;
+        let ends_at = Some(self.limit_override.ends_at).filter(|ends_at| ends_at.0 > 0)?;
         let lasts_us = Millis(ends_at.0).as_us().saturating_sub(self.as_of_us);
-        (lasts_us > 0).then_some((Rate { limit: self.limit.limit.max(1), ..self.rate }, lasts_us))
+        (lasts_us > 0).then_some((Rate { limit: self.limit_override.limit.max(1), ..self.rate }, lasts_us))
     }
 
     #[inline]
@@ -122,8 +122,8 @@ impl Level {
     }
 
     /// Gives the same level under another override.
-    pub fn under(self, limit: Override) -> Self {
-        let mut level = Self { limit, ..self };
+    pub fn under(self, limit_override: Override) -> Self {
+        let mut level = Self { limit_override, ..self };
         level.saturate();
         level
     }
@@ -191,12 +191,12 @@ pub struct Bucket {
 
 impl Bucket {
     #[inline(always)]
-    pub fn read(stored: Option<Stored>, rate: Rate, limit: Override, now: Now) -> Result<Self> {
+    pub fn read(stored: Option<Stored>, rate: Rate, limit_override: Override, now: Now) -> Result<Self> {
         let level = match stored {
-            Some(stored) => Level::read(stored.value, limit, now)?,
+            Some(stored) => Level::read(stored.value, limit_override, now)?,
             None => None,
         };
-        let full = Level { rate, used_parts: 0, as_of_us: now.us, busy_since_us: now.us, limit };
+        let full = Level { rate, used_parts: 0, as_of_us: now.us, busy_since_us: now.us, limit_override };
         Ok(Self { level: level.unwrap_or(full), next_rate: rate, now })
     }
 }

@@ -18,7 +18,7 @@ pub struct Controls {
     /// A refusal of a call with the `BAN` option sets this.
     pub option_ban_ends_at: UnixMs,
     /// The override is kept after its end, because a bucket refilled at its rate until then.
-    pub limit: Override,
+    pub limit_override: Override,
 }
 
 impl Controls {
@@ -32,11 +32,11 @@ impl Controls {
     }
 
     pub fn standing_override(&self, now: UnixMs) -> Option<Override> {
-        Some(self.limit).filter(|limit| limit.ends_at > now)
+        Some(self.limit_override).filter(|limit| limit.ends_at > now)
     }
 
     pub fn ends_at(&self) -> UnixMs {
-        self.ban_ends_at.max(self.option_ban_ends_at).max(self.limit.ends_at)
+        self.ban_ends_at.max(self.option_ban_ends_at).max(self.limit_override.ends_at)
     }
 }
 
@@ -69,7 +69,7 @@ impl<'a> ControlledKey<'a> {
         } else if Kind::of(value) == Some(Kind::Controlled) {
             let (mut fields, tail) = Reader::open_with_tail(Kind::Controlled, value)?;
             (controls.ban_ends_at, controls.option_ban_ends_at) = (fields.moment()?, fields.moment()?);
-            controls.limit = Override { limit: fields.count()?, ends_at: fields.moment()? };
+            controls.limit_override = Override { limit: fields.count()?, ends_at: fields.moment()? };
             let (counter, counter_ends_at, has_tail) = (fields.bytes()?, fields.moment()?, fields.flag()?);
             fields.finish()?;
             intact(if has_tail {
@@ -81,7 +81,7 @@ impl<'a> ControlledKey<'a> {
             usage = Some(Stored { value: if has_tail { tail } else { counter }, expires_at })
                 .filter(|usage| !usage.value.is_empty());
         }
-        let usage = usage.map_or(Ok(None), |usage| with_its_end(usage, controls.limit, now))?;
+        let usage = usage.map_or(Ok(None), |usage| with_its_end(usage, controls.limit_override, now))?;
         Ok(Self { controls, usage, value_bytes: value.len(), now })
     }
 
@@ -105,8 +105,8 @@ impl<'a> ControlledKey<'a> {
     pub fn with_controls(&self, controls: Controls) -> Result<Change> {
         let mut usage = Change::Keep;
         if let Some(bucket) = self.usage.filter(|usage| Kind::of(usage.value) == Some(Kind::Bucket)) {
-            let level = Level::read(bucket.value, self.controls.limit, self.now)?;
-            usage = level.map_or(Change::Delete, |level| level.under(controls.limit).write());
+            let level = Level::read(bucket.value, self.controls.limit_override, self.now)?;
+            usage = level.map_or(Change::Delete, |level| level.under(controls.limit_override).write());
         }
         Ok(write(controls, usage.applied_to(self.usage), self.now.ms))
     }
@@ -124,7 +124,13 @@ impl<'a> ControlledKey<'a> {
         if self.controls.ban_left(self.now.ms) == Millis::ZERO {
             return Ok((false, Change::Keep));
         }
-        Ok((true, self.with_controls(Controls { limit: self.controls.limit, ..Controls::default() })?))
+        Ok((
+            true,
+            self.with_controls(Controls {
+                limit_override: self.controls.limit_override,
+                ..Controls::default()
+            })?,
+        ))
     }
 
     /// Decides `RL.OVERRIDE`, where `None` is `OFF`. It gives false if there was nothing to turn off.
@@ -132,7 +138,10 @@ impl<'a> ControlledKey<'a> {
         if limit.or(self.controls.standing_override(self.now.ms)).is_none() {
             return Ok((false, Change::Keep));
         }
-        Ok((true, self.with_controls(Controls { limit: limit.unwrap_or_default(), ..self.controls })?))
+        Ok((
+            true,
+            self.with_controls(Controls { limit_override: limit.unwrap_or_default(), ..self.controls })?,
+        ))
     }
 }
 
@@ -166,7 +175,7 @@ fn write(controls: Controls, usage: Option<(Vec<u8>, Option<UnixMs>)>, now: Unix
     let (counter, tail) = if has_tail { (&[][..], &usage[..]) } else { (&usage[..], &[][..]) };
     let mut fields = Writer::new(Kind::Controlled, usage.len().saturating_add(48));
     fields.u64(controls.ban_ends_at.0).u64(controls.option_ban_ends_at.0);
-    fields.u64(controls.limit.limit).u64(controls.limit.ends_at.0);
+    fields.u64(controls.limit_override.limit).u64(controls.limit_override.ends_at.0);
     fields.bytes(counter).u64(usage_ends_at.filter(|_| !has_tail).unwrap_or_default().0).u8(has_tail.into());
     let mut value = fields.seal();
     value.extend_from_slice(tail);

@@ -40,7 +40,7 @@ pub struct Counter {
     count: u64,
     ends_at: UnixMs,
     /// The flag is set if `ends_at` is already the key's TTL.
-    running: bool,
+    has_ttl: bool,
     is_negative: bool,
     now: UnixMs,
 }
@@ -51,8 +51,8 @@ impl Counter {
         let count = stored.map_or(Ok(0), |stored| read_count(stored.value))?;
         let is_negative = stored.is_some_and(|stored| stored.value.starts_with(b"-"));
         Ok(match stored.and_then(|stored| stored.expires_at) {
-            Some(ends_at) => Self { count, ends_at, running: true, is_negative, now },
-            None => Self { count, ends_at: window.end(now)?, running: false, is_negative, now },
+            Some(ends_at) => Self { count, ends_at, has_ttl: true, is_negative, now },
+            None => Self { count, ends_at: window.end(now)?, has_ttl: false, is_negative, now },
         })
     }
 
@@ -67,7 +67,7 @@ impl Counter {
 
     #[inline(always)]
     fn move_to(&self, count: u64) -> Change {
-        if !self.running {
+        if !self.has_ttl {
             Change::put_decimal(count, self.ends_at)
         } else if count == self.count {
             Change::Keep
@@ -95,7 +95,7 @@ impl Meter for Counter {
     }
 
     fn refund(&self, charge_id: ChargeId, amount: u64) -> Result<Change> {
-        Ok(if self.running && charge_id == self.charge_id() && self.count < MAX_COUNT {
+        Ok(if self.has_ttl && charge_id == self.charge_id() && self.count < MAX_COUNT {
             self.move_to(self.count.saturating_sub(amount))
         } else {
             self.repair()
@@ -103,6 +103,6 @@ impl Meter for Counter {
     }
 
     fn repair(&self) -> Change {
-        if self.running || self.count == 0 { Change::Keep } else { Change::Expire(self.ends_at) }
+        if self.has_ttl || self.count == 0 { Change::Keep } else { Change::Expire(self.ends_at) }
     }
 }

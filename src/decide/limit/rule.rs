@@ -159,12 +159,13 @@ impl Rule {
             return Ok(Change::Keep);
         }
         let (rule, difference) = (self.under(&controls, now), self.cost.abs_diff(real_cost));
-        let change =
-            with_meter!(rule, usage, controls.limit, 0, now, |meter| match real_cost.cmp(&self.cost) {
-                Ordering::Greater => meter.surcharge(difference)?,
-                Ordering::Less => meter.refund(charge_id, difference)?,
-                Ordering::Equal => Change::Keep,
-            });
+        let change = with_meter!(rule, usage, controls.limit_override, 0, now, |meter| match real_cost
+            .cmp(&self.cost)
+        {
+            Ordering::Greater => meter.surcharge(difference)?,
+            Ordering::Less => meter.refund(charge_id, difference)?,
+            Ordering::Equal => Change::Keep,
+        });
         Ok(match key {
             Some(key) => key.wrap(change),
             None => change,
@@ -281,10 +282,11 @@ impl Rule {
         // To the meter a ban is like a queue: the call is held up, and nothing is charged.
         let held =
             Check { ahead: check.ahead.max(banned_for), charges: check.charges && !drops_charges, ..check };
-        let (mut judgement, own_room) = with_meter!(rule, usage, controls.limit, check.key, now, |meter| {
-            let (fits, retry) = self.fits(meter, meter.usage().used)?;
-            (rule.check_meter(held, meter, stored, now)?, if fits { Retry::NOW } else { retry })
-        });
+        let (mut judgement, own_room) =
+            with_meter!(rule, usage, controls.limit_override, check.key, now, |meter| {
+                let (fits, retry) = self.fits(meter, meter.usage().used)?;
+                (rule.check_meter(held, meter, stored, now)?, if fits { Retry::NOW } else { retry })
+            });
         let Judgement { verdict, room, change, .. } = &mut judgement;
         if !verdict.allowed || verdict.would_refuse() {
             let started_ban = Some(verdict.retry).filter(|_| matches!(change, Change::Put { .. }));

@@ -20,7 +20,7 @@ pub struct Throttle {
 
 /// A throttle answer has the five values of the reply to `CL.THROTTLE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outcome {
+pub struct ThrottleAnswer {
     pub limited: bool,
     pub limit: u64,
     pub remaining: u64,
@@ -53,7 +53,12 @@ impl Throttle {
         Ok(Self { limit, ns_per_token, ns_to_fill })
     }
 
-    pub fn decide(&self, quantity: u64, stored: Option<Stored>, now: Now) -> Result<(Outcome, Change)> {
+    pub fn decide(
+        &self,
+        quantity: u64,
+        stored: Option<Stored>,
+        now: Now,
+    ) -> Result<(ThrottleAnswer, Change)> {
         let now_ns = now.us.saturating_mul(1_000);
         let full_at_ns = stored.map_or(Ok(0), |stored| read_full_at_ns(stored.value))?;
         let used_ns = full_at_ns.saturating_sub(now_ns);
@@ -62,7 +67,7 @@ impl Throttle {
 
         let limited = short_ns > 0;
         let used_ns = if limited { used_ns } else { wanted_ns };
-        let outcome = Outcome {
+        let answer = ThrottleAnswer {
             limited,
             limit: self.limit,
             remaining: self.ns_to_fill.saturating_sub(used_ns).checked_div(self.ns_per_token).unwrap_or(0),
@@ -70,9 +75,9 @@ impl Throttle {
             reset_after_s: used_ns.div_ceil(NS_PER_S),
         };
         if limited || quantity == 0 {
-            return Ok((outcome, Change::Keep));
+            return Ok((answer, Change::Keep));
         }
         let full_at_ns = now_ns.saturating_add(used_ns);
-        Ok((outcome, Change::put_decimal(full_at_ns, in_ms(full_at_ns))))
+        Ok((answer, Change::put_decimal(full_at_ns, in_ms(full_at_ns))))
     }
 }

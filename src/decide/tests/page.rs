@@ -8,7 +8,7 @@ use crate::core::MAX_COUNT;
 use crate::core::change::Change;
 use crate::core::time::{Millis, Retry};
 use crate::decide::claim::finish;
-use crate::decide::claim::page::{Guard, Mode, Outcome, PageRequest, Status};
+use crate::decide::claim::page::{Guard, Mode, PageAnswer, PageRequest, Status};
 
 const WINDOW_MS: u64 = 60;
 const ANY_ORDER: PageRequest = PageRequest {
@@ -118,7 +118,7 @@ proptest! {
                     let mut guard = Guard::read(key.get(now), now.ms).unwrap();
                     let (status, retry) = model.request(&request, mode.is_none().then_some(owner), ms + span, ms);
                     let (next_offset, reset_after) = (model.next_offset(), Millis(model.left(u64::MAX, ms)));
-                    prop_assert_eq!(guard.request(&request), Ok(Outcome { status, page: offset / limit + 1, next_offset, retry, reset_after }));
+                    prop_assert_eq!(guard.request(&request), Ok(PageAnswer { status, page: offset / limit + 1, next_offset, retry, reset_after }));
                     prop_assert_eq!(guard.change() != Change::Keep, status == Status::Ok && action != 0);
                     guard.change()
                 }

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::core::error::Error;
-use crate::decide::limit::throttle::{Outcome, Throttle};
+use crate::decide::limit::throttle::{Throttle, ThrottleAnswer};
 
 proptest! {
     #![proptest_config(seeded())]
@@ -19,7 +19,7 @@ proptest! {
                 _ => None,
             };
             let reset_after_s = verdict.reset_after.0.div_ceil(1_000);
-            prop_assert_eq!(outcome, Outcome { limited: !verdict.allowed, limit: 6, remaining: verdict.remaining, retry_after_s, reset_after_s });
+            prop_assert_eq!(outcome, ThrottleAnswer { limited: !verdict.allowed, limit: 6, remaining: verdict.remaining, retry_after_s, reset_after_s });
             prop_assert_eq!(change == Change::Keep, outcome.limited || quantity == 0);
             cell.apply(change);
             prop_assert_eq!(cell.ttl_ms(at(ms)), twin.ttl_ms(at(ms)));

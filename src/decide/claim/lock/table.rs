@@ -1,7 +1,7 @@
 //! A lock with many holders is stored as a table, in which a change patches a few short ranges.
 //!
-//! After the envelope come the groups, each with its slots and its summary, and then the holders' records. An owner's
-//! hash chooses its group. So a call reads every summary, but the slots of only one group.
+//! After the envelope come the groups, each with its slots and its summary, and then the holders' records.
+//! An owner's hash chooses its group. So a call reads every summary, but the slots of only one group.
 
 use std::ops::Range;
 

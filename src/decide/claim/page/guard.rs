@@ -66,7 +66,7 @@ impl Status {
 
 /// A page answer has the values of the reply to `RL.PAGE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outcome {
+pub struct PageAnswer {
     pub status: Status,
     pub page: u64,
     pub next_offset: u64,
@@ -94,7 +94,7 @@ pub struct Guard<'a> {
     pub(super) repeats: u64,
     pub(super) last_committer: &'a [u8],
     /// The flag is set if the key already has the window's end as its TTL.
-    pub(super) running: bool,
+    pub(super) has_ttl: bool,
     pub(super) changed: bool,
     pub(super) now: UnixMs,
 }
@@ -102,7 +102,7 @@ pub struct Guard<'a> {
 impl<'a> Guard<'a> {
     /// After an error the guard is to be dropped unwritten.
     #[inline]
-    pub fn request(&mut self, request: &PageRequest<'a>) -> Result<Outcome> {
+    pub fn request(&mut self, request: &PageRequest<'a>) -> Result<PageAnswer> {
         let (status, retry) = self.judge(request);
         if status == Status::Ok {
             if request.rows().end > MAX_COUNT {
@@ -111,7 +111,7 @@ impl<'a> Guard<'a> {
             self.admit(request)?;
         }
         let pages_before = request.offset.checked_div(request.limit).unwrap_or(0);
-        Ok(Outcome {
+        Ok(PageAnswer {
             status,
             page: pages_before.saturating_add(1).min(MAX_COUNT),
             next_offset: self.served.lowest_missing(),

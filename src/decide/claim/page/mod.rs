@@ -5,5 +5,5 @@ mod rows;
 mod stored;
 
 #[cfg(test)]
-pub use guard::Outcome;
+pub use guard::PageAnswer;
 pub use guard::{Guard, Mode, PageRequest, Status};

@@ -33,7 +33,7 @@ impl<'a> Guard<'a> {
         if ends_at <= now {
             return Ok(Self { now, ..Self::default() });
         }
-        (guard.ends_at, guard.running) = (Some(ends_at), true);
+        (guard.ends_at, guard.has_ttl) = (Some(ends_at), true);
         Ok(guard)
     }
 
@@ -51,6 +51,6 @@ impl<'a> Guard<'a> {
             fields.bytes(claim.owner).u64(claim.rows.start).u64(claim.rows.end).u64(claim.lease_ends_at.0);
         }
         let value = fields.seal();
-        if self.running { Change::Replace { value } } else { Change::Put { value, expires_at } }
+        if self.has_ttl { Change::Replace { value } } else { Change::Put { value, expires_at } }
     }
 }

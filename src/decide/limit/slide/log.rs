@@ -51,10 +51,10 @@ impl Layout {
         self.base.plus(Millis(self.base.until(leaves_at).0 | within_step))
     }
 
-    /// Says whether a slot can be packed. Each step of `turn` gives up 1/256 of the room early.
+    /// Says whether a slot can be packed. Each step of `stagger` gives up 1/256 of the room early.
     #[inline]
-    pub fn fits(self, slot: Slot, turn: u8) -> bool {
-        let most = |bytes| mask(bytes).wrapping_sub((mask(bytes) >> 8).wrapping_mul(turn.into()));
+    pub fn fits(self, slot: Slot, stagger: u8) -> bool {
+        let most = |bytes| mask(bytes).wrapping_sub((mask(bytes) >> 8).wrapping_mul(stagger.into()));
         self.base.until(slot.leaves_at).0 <= most(self.time_bytes)
             && slot.total <= most(self.total_bytes).min(MAX_COUNT)
     }

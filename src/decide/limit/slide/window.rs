@@ -19,7 +19,7 @@ const LONG_LOG_SLOTS: usize = 16;
 /// From this many slots on, a copy takes so long that the logs of one call must not all be copied at once.
 const STAGGERED_SLOTS: usize = 1_024;
 /// A log has one of as many staggers as a call can have rules.
-const TURNS: u64 = 64;
+const STAGGERS: u64 = 64;
 
 /// The span says how long a hit counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,13 +138,13 @@ impl<'a> SlidingWindow<'a> {
 
     /// Gives a number that says how early a long log is copied, or 0 for a short one.
     ///
-    /// The logs of one call fill up together. With a different turn each, one call copies only one of them.
+    /// The logs of one call fill up together. With a different stagger each, one call copies only one of them.
     #[inline]
-    fn turn(&self, hits: &Hits) -> u8 {
+    fn stagger(&self, hits: &Hits) -> u8 {
         if hits.log.capacity < STAGGERED_SLOTS {
             return 0;
         }
-        ((hits.log.busy_since_us.wrapping_add(self.key as u64) % TURNS) as u8).saturating_add(1)
+        ((hits.log.busy_since_us.wrapping_add(self.key as u64) % STAGGERS) as u8).saturating_add(1)
     }
 
     /// Writes a new value of `count` slots, with room to grow. `slots` follow the `packed` ones.
@@ -212,13 +212,13 @@ impl Meter for SlidingWindow<'_> {
                 last.leaves_at = last.leaves_at.max(hits.newest.leaves_at);
                 let index = hits.log.len.saturating_sub(self.merges(hits, last.leaves_at).into());
                 let slot = Slot { total: hits.newest.total.saturating_add(cost), ..last };
-                let turn = self.turn(hits);
+                let stagger = self.stagger(hits);
                 // Compacting adds a slot, so a hit that shares the newest one must not start it.
-                let is_turn_to_compact =
-                    || index == hits.log.len && hits.log.capacity.abs_diff(index) == usize::from(turn);
-                if !hits.log.layout.fits(slot, turn) {
+                let compacts_early =
+                    || index == hits.log.len && hits.log.capacity.abs_diff(index) == usize::from(stagger);
+                if !hits.log.layout.fits(slot, stagger) {
                     self.rewrite(busy_since_us, hits.slots(hits.first, index, hits.total_gone)?, last)
-                } else if index < hits.log.capacity && !is_turn_to_compact() {
+                } else if index < hits.log.capacity && !compacts_early() {
                     hits.patch(index, &[slot], slot)
                 } else {
                     self.compact(hits, slot)?

@@ -13,7 +13,7 @@ pub fn caught_panics() -> u64 {
 
 /// Runs the body of an entry point. It gives `None` if the body panicked.
 #[inline]
-pub fn guard<T>(entry_point: &str, body: impl FnOnce() -> T) -> Option<T> {
+pub fn catch_panic<T>(entry_point: &str, body: impl FnOnce() -> T) -> Option<T> {
     catch(body, |cause| warn(&format!("caught a panic in {entry_point}: {}", cause.escape_default())))
 }
 
