@@ -1,6 +1,7 @@
 # `make help` lists the targets. Each installs what it needs, and says so first.
 
 MODULE := target/release/libredis_rl.so
+PROGRAM := target/release/redis-rl
 # Debian's server is the default everywhere; these come from conda-forge.
 NEWER_SERVERS := redis-server=8.8 valkey-server=9.1
 # The oldest that the README names, and those between it and the newest.
@@ -22,6 +23,7 @@ FUZZ_SECONDS ?= 120
 .NOTPARALLEL:
 .PHONY: help build install dist server run demo orders test test-module test-python test-servers lint \
 	bench simulate mutants faults fuzz valgrind
+.PHONY: program test-program
 
 help: ## This list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -34,6 +36,13 @@ $(MODULE): Cargo.toml Cargo.lock $(shell find src -name '*.rs')
 	cargo build --release --locked --target-dir target
 	@# macOS calls it .dylib.
 	@[ -e $@ ] || ln -s libredis_rl.dylib $@
+	@touch $@
+
+program: $(PROGRAM) ## Build the program redis-rl
+
+$(PROGRAM): Cargo.toml Cargo.lock cli/Cargo.toml $(shell find cli/src src/core -name '*.rs')
+	@scripts/setup.sh build
+	cargo build --release --locked --target-dir target --package redis-rl-cli
 	@touch $@
 
 install: $(MODULE) ## Install the module, a config snippet and the docs; PREFIX=, DESTDIR=
@@ -73,6 +82,10 @@ test: test-module test-python ## Run all tests
 test-module: server build ## Test the module alone
 	cargo test --locked
 	RL_PROTOCOL=resp3 cargo test --locked --test commands
+
+test-program: server build ## Test the program redis-rl
+	@# These tests mostly wait for leases to pass, so more of them can run than there are cores.
+	cargo test --locked --package redis-rl-cli -- --test-threads 6
 
 test-python: server build $(VENV)/ready ## Test the Python library, the examples and the packages
 	@scripts/setup.sh node go curl

@@ -9,8 +9,14 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start(with_replicas: bool) -> Self {
+        Self::start_with(with_replicas, "")
+    }
+
+    pub fn start_with(with_replicas: bool, config: &str) -> Self {
         let bus_ports: Vec<u16> = (0..if with_replicas { 6 } else { 3 }).map(|_| free_port()).collect();
-        let start = |bus_port| Server::with_module(&format!("cluster-enabled yes\ncluster-port {bus_port}"));
+        let start = |bus_port| {
+            Server::with_module(&format!("cluster-enabled yes\ncluster-port {bus_port}\n{config}"))
+        };
         let nodes: Vec<Server> = bus_ports.iter().map(start).collect();
         let ids = nodes.iter().map(|node| node.client().run("CLUSTER MYID").text(0)).collect();
         for (index, (node, slots)) in nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]).enumerate() {

@@ -1,6 +1,7 @@
 //! Real servers and real clients for the tests.
 //!
-//! `RL_SERVER` names the server program, and `RL_PROTOCOL` is `resp2` or `resp3`.
+//! `RL_SERVER` names the server program, `RL_MODULE` another build of the module, and
+//! `RL_PROTOCOL` is `resp2` or `resp3`.
 
 #![allow(dead_code, unused_imports, reason = "each test program uses a part")]
 
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use client::{Client, Reply};
 pub use cluster::Cluster;
-pub use server::{Server, meddler_path, module_path, server_program};
+pub use server::{Server, free_port, meddler_path, module_path, server_program};
 
 /// Far beyond what anything takes. It only keeps a failing test from hanging.
 pub fn patience() -> Duration {

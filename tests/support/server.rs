@@ -12,18 +12,28 @@ pub fn server_program() -> String {
     env::var("RL_SERVER").unwrap_or("redis-server".into())
 }
 
-pub fn module_path() -> String {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/target/release/libredis_rl.so");
-    assert!(Path::new(path).exists(), "the tests load {path}; `make test` builds it");
-    path.into()
+/// The tests of every package in the workspace share this file.
+fn workspace_root() -> &'static Path {
+    let mut folders = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    folders.find(|folder| folder.join("Cargo.lock").exists()).unwrap()
 }
 
-/// Builds `meddler.rs`, another module, and gives its path.
+pub fn module_path() -> String {
+    let built = || format!("{}/target/release/libredis_rl.so", workspace_root().display());
+    let path = env::var("RL_MODULE").unwrap_or_else(|_| built());
+    assert!(Path::new(&path).exists(), "the tests load {path}; `make test` builds it");
+    path
+}
+
+/// Builds `meddler.rs`, another module, and gives its path. `RL_MEDDLER` names one that is built.
 pub fn meddler_path() -> String {
-    let root = env!("CARGO_MANIFEST_DIR");
+    if let Ok(path) = env::var("RL_MEDDLER") {
+        return path;
+    }
+    let root = workspace_root();
     let build = ["build", "--quiet", "--locked", "--example", "meddler", "--target-dir", "target"];
     assert!(Command::new(env!("CARGO")).args(build).current_dir(root).status().unwrap().success());
-    format!("{root}/target/debug/examples/libmeddler{}", env::consts::DLL_SUFFIX)
+    format!("{}/target/debug/examples/libmeddler{}", root.display(), env::consts::DLL_SUFFIX)
 }
 
 /// Below the ephemeral range, so that no outgoing connection takes it during a restart.
@@ -84,8 +94,9 @@ impl Server {
         eventually("the server answers", || {
             running = process.try_wait().unwrap().is_none();
             !running
-                || Client::connect(self.port)
-                    .is_ok_and(|mut client| client.try_run("PING").is_ok_and(|reply| reply.is("PONG")))
+                || Client::connect(self.port).is_ok_and(|mut client| {
+                    client.try_run("PING").is_ok_and(|reply| reply.is("PONG") || reply.is("-NOAUTH"))
+                })
         });
         running
     }

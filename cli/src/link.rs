@@ -1,0 +1,112 @@
+//! A connection that is made again after an error, and follows a key around a cluster.
+//!
+//! The `redis` crate's cluster client shares its connections and retries unseen. A lock needs
+//! to close the one on which it waits, and to know how long each try has taken.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::{Cmd, FromRedisValue, RedisResult, Value, cmd};
+
+use crate::failure::{Failure, Result};
+use crate::server::Server;
+
+/// A server that takes longer than this to answer counts as down.
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_REDIRECTS: usize = 5;
+
+pub struct Link {
+    server: Server,
+    connection: Option<MultiplexedConnection>,
+    /// The cluster's other nodes, which are asked in turn when `server` fails.
+    spares: VecDeque<Server>,
+}
+
+/// The nodes behind an address. A server that is not in a cluster is its own only primary.
+pub struct Nodes {
+    pub primaries: Vec<Server>,
+    pub is_cluster: bool,
+}
+
+impl Link {
+    pub fn new(server: Server) -> Self {
+        Self { server, connection: None, spares: VecDeque::new() }
+    }
+
+    /// Finds the primaries, and remembers all nodes in case this one fails.
+    pub async fn discover(&mut self) -> Result<Nodes> {
+        // Unlike INFO, HELLO is open to every user.
+        let hello: HashMap<String, Value> = self.call(&cmd("HELLO"), REPLY_TIMEOUT).await?;
+        let is_cluster = matches!(hello.get("mode"), Some(Value::BulkString(mode)) if mode == b"cluster");
+        if !is_cluster {
+            return Ok(Nodes { primaries: vec![self.server.clone()], is_cluster });
+        }
+        let ranges: Vec<Value> = self.call(cmd("CLUSTER").arg("SLOTS"), REPLY_TIMEOUT).await?;
+        let shards: Vec<Vec<Server>> = ranges.iter().map(|range| self.nodes_of(range)).collect();
+        let primaries = distinct(shards.iter().filter_map(|shard| shard.first()));
+        if primaries.is_empty() {
+            return Err(Failure::outage(format_args!("the cluster of {} serves no slots", self.server)));
+        }
+        self.spares = distinct(shards.iter().flatten()).into();
+        Ok(Nodes { primaries, is_cluster })
+    }
+
+    /// A range of `CLUSTER SLOTS` is its first and last slot, its primary, and then its replicas.
+    fn nodes_of(&self, range: &Value) -> Vec<Server> {
+        let node = |node: &Value| {
+            let [host, port, ..] = node.as_sequence()? else { return None };
+            let host = String::from_redis_value_ref(host).unwrap_or_default();
+            Some(self.server.sibling(&host, u16::from_redis_value_ref(port).ok()?))
+        };
+        range.as_sequence().unwrap_or_default().iter().skip(2).filter_map(node).collect()
+    }
+
+    /// Sends `command` once, apart from redirections. Dropping the future closes the connection.
+    pub async fn call<T: FromRedisValue>(&mut self, command: &Cmd, timeout: Duration) -> Result<T> {
+        let reply = tokio::time::timeout(timeout, self.follow(command)).await;
+        reply.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into())).map_err(|error| {
+            let failure = self.server.explain(&error);
+            if failure.may_pass {
+                self.spares.push_back(self.server.clone());
+                self.server = self.spares.pop_front().unwrap_or_else(|| self.server.clone());
+            }
+            failure
+        })
+    }
+
+    async fn follow<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
+        let mut reply = self.send(command, false).await;
+        for _ in 0..MAX_REDIRECTS {
+            let Err(error) = &reply else { break };
+            let address = error.redirect_node().and_then(|(address, _slot)| address.rsplit_once(':'));
+            let Some((host, Ok(port))) = address.map(|(host, port)| (host, port.parse())) else { break };
+            self.server = self.server.sibling(host, port);
+            let asking = error.code() == Some("ASK");
+            reply = self.send(command, asking).await;
+        }
+        reply
+    }
+
+    /// The connection is kept only after a success, so that the next try looks the name up again.
+    async fn send<T: FromRedisValue>(&mut self, command: &Cmd, asking: bool) -> RedisResult<T> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => self.server.connect(REPLY_TIMEOUT).await?,
+        };
+        if asking {
+            cmd("ASKING").exec_async(&mut connection).await?;
+        }
+        let reply = command.query_async(&mut connection).await?;
+        self.connection = Some(connection);
+        Ok(reply)
+    }
+}
+
+fn distinct<'a>(servers: impl Iterator<Item = &'a Server>) -> Vec<Server> {
+    let mut servers: Vec<Server> = servers.cloned().collect();
+    servers.sort_by_cached_key(Server::to_string);
+    servers.dedup_by_key(|server| server.to_string());
+    servers
+}

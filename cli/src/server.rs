@@ -1,0 +1,134 @@
+//! One server: how to reach it, and what its errors mean to a user.
+
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::{
+    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, ErrorKind,
+    IntoConnectionInfo, RedisError, RedisResult, TlsCertificates,
+};
+
+use crate::failure::{Failure, Result, Status};
+use crate::options::ServerOptions;
+
+/// An address with its password and certificates. It is displayed without them.
+#[derive(Clone)]
+pub struct Server(ConnectionInfo);
+
+impl Server {
+    pub fn new(options: &ServerOptions) -> Result<Self> {
+        // The URL is never repeated, because it may hold a password.
+        let info = options.url.as_str().into_connection_info().map_err(|error| {
+            let message = format!("the URL must look like redis://:password@host:6379 ({})", cause(&error));
+            Failure::new(Status::Usage, message)
+        })?;
+        if options.cacert.is_none() && options.cert.is_none() {
+            return Ok(Self(info));
+        }
+        if !matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
+            return Err(Failure::new(
+                Status::Usage,
+                "--cacert and --cert need a URL that starts with rediss://",
+            ));
+        }
+        let client_tls = match options.cert.as_ref().zip(options.private_key.as_ref()) {
+            Some((cert, key)) => {
+                Some(ClientTlsConfig { client_cert: read_pem(cert)?, client_key: read_pem(key)? })
+            }
+            None => None,
+        };
+        let root_cert = options.cacert.as_deref().map(read_pem).transpose()?;
+        match Client::build_with_tls(info, TlsCertificates { client_tls, root_cert }) {
+            Ok(client) => Ok(Self(client.get_connection_info().clone())),
+            Err(error) => Err(Failure::new(
+                Status::Usage,
+                format_args!("cannot use the certificates: {}", cause(&error)),
+            )),
+        }
+    }
+
+    /// Another node of the same cluster. An empty `new_host` means this node's host.
+    pub fn sibling(&self, new_host: &str, new_port: u16) -> Self {
+        let mut address = self.0.addr().clone();
+        match &mut address {
+            ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
+                *port = new_port;
+                if !new_host.is_empty() {
+                    *host = new_host.into();
+                }
+            }
+            _ if new_host.is_empty() => {}
+            _ => address = ConnectionAddr::Tcp(new_host.into(), new_port),
+        }
+        Self(self.0.clone().set_addr(address))
+    }
+
+    /// Replies have no timeout here, since each call brings its own.
+    pub async fn connect(&self, timeout: Duration) -> RedisResult<MultiplexedConnection> {
+        let config =
+            AsyncConnectionConfig::new().set_connection_timeout(Some(timeout)).set_response_timeout(None);
+        Client::open(self.0.clone())?.get_multiplexed_async_connection_with_config(&config).await
+    }
+
+    pub fn explain(&self, error: &RedisError) -> Failure {
+        let unavailable = |problem: &str| Failure::new(Status::Unavailable, format_args!("{self} {problem}"));
+        let cause = cause(error);
+        match error.code() {
+            _ if error.kind() == ErrorKind::AuthenticationFailed => {
+                unavailable("did not accept the user name or the password")
+            }
+            Some("NOAUTH") => unavailable("needs a password; give it as in redis://:password@host"),
+            Some("ERR") if cause.starts_with("unknown command") => self.lacks_module(),
+            Some("CROSSSLOT") => Failure::new(
+                Status::Usage,
+                "in a cluster, the lock and its limits need the same hash tag, as in {job} and {job}:daily",
+            ),
+            Some("ERR") if cause.starts_with("max number of clients") => {
+                Failure::outage(format_args!("{self} answered: {cause}"))
+            }
+            Some("ERR" | "WRONGTYPE") => {
+                Failure::new(Status::Usage, format_args!("{self} answered: {cause}"))
+            }
+            Some(
+                code @ ("UNBLOCKED" | "READONLY" | "TRYAGAIN" | "CLUSTERDOWN" | "LOADING" | "MASTERDOWN"
+                | "BUSY" | "NOREPLICAS"),
+            ) => Failure::outage(format_args!("{self} answered: {code} {cause}")),
+            Some(code) => unavailable(&format!("answered: {code} {cause}")),
+            None if error.kind() == ErrorKind::Parse => unavailable("does not answer like a Redis server"),
+            None if error.is_timeout() => Failure::outage(format_args!("{self} did not answer in time")),
+            None if error.is_connection_dropped() && !error.is_connection_refusal() => Failure::outage(
+                format_args!("{self} closed the connection ({cause}); check whether it needs TLS or --cert"),
+            ),
+            None => Failure::outage(format_args!("cannot reach {self}: {cause}")),
+        }
+    }
+
+    fn lacks_module(&self) -> Failure {
+        let advice = "add its loadmodule line to redis.conf";
+        let message = format!("{self} does not have the redis-rl module, 0.2.0 or later; {advice}");
+        Failure::new(Status::Unavailable, message)
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.addr().fmt(out)
+    }
+}
+
+/// The error's text, without the name of its Rust type.
+fn cause(error: &RedisError) -> String {
+    let whole = || error.to_string().replace(&format!(" - {:?}", error.kind()), "");
+    error.detail().map_or_else(whole, String::from)
+}
+
+fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    let problem = match std::fs::read(path) {
+        Ok(bytes) if String::from_utf8_lossy(&bytes).contains("-----BEGIN ") => return Ok(bytes),
+        Ok(_) => "it is not a PEM file".into(),
+        Err(error) => error.to_string(),
+    };
+    Err(Failure::new(Status::Usage, format_args!("cannot read {}: {problem}", path.display())))
+}

@@ -1,0 +1,12 @@
+//! The program, against real servers.
+
+#[path = "../../../tests/support/mod.rs"]
+mod support;
+
+mod cluster;
+mod connecting;
+mod lock;
+mod lock_disrupted;
+mod run;
+mod terminal;
+mod top;
