@@ -14,7 +14,10 @@ const call = (command, key, ...rest) => {
   return isCluster ? client.sendCommand(key, false, words) : client.sendCommand(words);
 };
 
-for (const [command, key] of [["RL.FIXED", "rate:fixed:ann"], ["RL.SLIDE", "rate:slide:ann"]]) {
+for (const [command, key] of [
+  ["RL.FIXED", "rate:fixed:ann"],
+  ["RL.SLIDE", "rate:slide:ann"],
+]) {
   const [allowed, , remaining, retryAfterMs] = await call(command, key, 1, "1m");
   console.log(command, allowed ? `allowed, ${remaining} left` : `refused for ${retryAfterMs} ms`);
 }
@@ -22,7 +25,17 @@ for (const [command, key] of [["RL.FIXED", "rate:fixed:ann"], ["RL.SLIDE", "rate
 {
   // Each attempt makes up its owner before the call, so a resent call has no second effect.
   const owner = randomUUID();
-  const [allowed, status] = await call("RL.PAGE", "export:ann", 100, 0, "1h", "MAXLIMIT", 500, "OWNER", owner);
+  const [allowed, status] = await call(
+    "RL.PAGE",
+    "export:ann",
+    100,
+    0,
+    "1h",
+    "MAXLIMIT",
+    500,
+    "OWNER",
+    owner,
+  );
   console.log("RL.PAGE", status);
   // Fetch the rows here. If that fails, send RL.RELEASE instead.
   if (allowed) await call("RL.COMMIT", "export:ann", owner);
@@ -30,7 +43,15 @@ for (const [command, key] of [["RL.FIXED", "rate:fixed:ann"], ["RL.SLIDE", "rate
 
 {
   const owner = randomUUID();
-  let [proceed, status, , , result] = await call("RL.IDEM", "pay:42", "1d", "FINGERPRINT", "9.99 EUR", "OWNER", owner);
+  let [proceed, status, , , result] = await call(
+    "RL.IDEM",
+    "pay:42",
+    "1d",
+    "FINGERPRINT",
+    "9.99 EUR",
+    "OWNER",
+    owner,
+  );
   if (proceed) {
     result = "charged"; // Take the payment here. If that fails, send RL.RELEASE instead.
     const committed = await call("RL.COMMIT", "pay:42", owner, "RESULT", result);

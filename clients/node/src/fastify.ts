@@ -1,0 +1,93 @@
+/** Plugins for Fastify. */
+
+import { Readable } from "node:stream";
+import type { FastifyInstance, FastifyPluginAsync, FastifyReply, FastifyRequest } from "fastify";
+import { type Answer, answerTo, type FieldOptions, send } from "./http/answers.js";
+import { claim, type IdempotencyOptions, noteError, requestLimit, tokenOf } from "./http/idempotency.js";
+import { limit, type RateLimitOptions } from "./http/limit.js";
+import type { RL } from "./rl.js";
+
+export type { FieldOptions, IdempotencyOptions, RateLimitOptions };
+
+/** The mark makes a plugin's hooks apply to the scope that registers it. */
+function plugin(install: (app: FastifyInstance) => unknown): FastifyPluginAsync {
+  return Object.assign(async (app: FastifyInstance) => void install(app), {
+    [Symbol.for("skip-override")]: true,
+  });
+}
+
+function carryOut(reply: FastifyReply, outcome: Answer | boolean): FastifyReply | undefined {
+  if (outcome === true) return undefined;
+  if (outcome === false) return void reply.hijack();
+  if (!outcome.headers["idempotent-replayed"])
+    return reply.code(outcome.status).headers(outcome.headers).send(outcome.body);
+  // A stored response has been through the onSend hooks already.
+  reply.headers(outcome.headers).hijack();
+  send(reply.raw, { ...outcome, headers: reply.getHeaders() as Answer["headers"] });
+  return undefined;
+}
+
+/**
+ * Charges each request, adds the limit fields, and refuses with 429. It runs after all `onRequest` hooks.
+ * @param rl The library's client.
+ * @param options The rules, and which of them clients see.
+ */
+export function rateLimit(rl: RL, options: RateLimitOptions<FastifyRequest>): FastifyPluginAsync {
+  return plugin((app) =>
+    app.addHook("preParsing", (request, reply, payload, done) => {
+      limit(rl, options, request, request.raw, reply.raw)
+        .then((outcome) => (outcome === true ? done(null, payload) : void carryOut(reply, outcome)))
+        .catch(done);
+    }),
+  );
+}
+
+/**
+ * Runs each request with an `Idempotency-Key` once. It claims the request in a `preHandler` hook.
+ * @param rl The library's client.
+ * @param options Who sent a request, and more.
+ */
+export function idempotency(rl: RL, options: IdempotencyOptions<FastifyRequest>): FastifyPluginAsync {
+  const { mostBytes, tooLarge } = requestLimit(options);
+  const read = new WeakMap<FastifyRequest, { token: string; body: Buffer }>();
+  return plugin((app) => {
+    app.addHook("preParsing", async (request, reply, payload) => {
+      const token = tokenOf(request.raw, options.methods);
+      if (typeof token !== "string") return (await carryOut(reply, token ?? true), payload);
+      const chunks: Buffer[] = [];
+      let readBytes = 0;
+      for await (const chunk of payload.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>) {
+        if ((readBytes += chunk.length) > mostBytes) break;
+        chunks.push(chunk);
+      }
+      if (readBytes > mostBytes) return (await carryOut(reply, tooLarge), payload.resume());
+      const body = Buffer.concat(chunks);
+      read.set(request, { token, body });
+      const { receivedEncodedLength } = payload;
+      return Object.assign(Readable.from([body], { objectMode: false }), { receivedEncodedLength });
+    });
+    app.addHook("preHandler", (request, reply, done) => {
+      const found = read.get(request);
+      if (!found) return done();
+      const parts = { request, raw: request.raw, response: reply.raw, url: request.originalUrl };
+      claim(rl, options, { ...found, ...parts, outerHeaders: reply.getHeaders() })
+        .then((outcome) => (outcome === true ? done() : void carryOut(reply, outcome)))
+        .catch(done);
+    });
+    app.addHook("onError", async (_request, reply, error) => noteError(reply.raw, error));
+  });
+}
+
+/**
+ * An error handler for `setErrorHandler`. It turns the library's errors into 429, 409, 422 and 503, and throws others on.
+ * @param options Which rules of a refused reservation clients see.
+ */
+export function answerErrors(
+  options?: FieldOptions,
+): (error: unknown, request: FastifyRequest, reply: FastifyReply) => void {
+  return (error, _request, reply) => {
+    const answer = answerTo(error, reply.raw, options);
+    if (!answer) throw error;
+    void carryOut(reply, answer);
+  };
+}

@@ -1,0 +1,165 @@
+/** What a holder gets: a lock, a reservation, or the claim of a request or a page. */
+
+import { isPassing, messageOf } from "./errors.js";
+import type { Lease } from "./lease.js";
+import type { IdemReply, LimitReply, LockReply, PageReply } from "./replies.js";
+import type { RL } from "./rl.js";
+import type { Rules } from "./rules.js";
+import { count } from "./values.js";
+
+/** Leases that are renewed while your code runs. */
+export class Held<Reply> {
+  private watched?: AbortSignal;
+
+  /** @internal */
+  constructor(
+    /** The module's answer that granted it. */
+    readonly reply: Reply,
+    /** @internal */ readonly leases: Lease[],
+    /** @internal */ readonly cancellation: AbortSignal | undefined,
+  ) {}
+
+  /** Aborts when a lease is lost, or with the signal that you gave. Pass it on to your work. */
+  get signal(): AbortSignal {
+    // It is made on demand, since that costs about as much as the rest of a lock.
+    if (!this.watched) {
+      const losing = new AbortController();
+      for (const lease of this.leases) {
+        if (lease.findLoss()) losing.abort(lease.loss);
+        lease.onLoss = (loss) => losing.abort(loss);
+      }
+      this.watched = this.cancellation ? AbortSignal.any([losing.signal, this.cancellation]) : losing.signal;
+    }
+    return this.watched;
+  }
+
+  /** Throws `LeaseLost` if a lease is lost. Unlike `signal`, it is right even after the event loop was blocked. */
+  check(): void {
+    for (const lease of this.leases) if (lease.findLoss()) throw lease.loss as Error;
+  }
+}
+
+/** A lock that is held. End it with `await using` or `release`. */
+export class Lock extends Held<LockReply> implements AsyncDisposable {
+  private ending?: Promise<unknown>;
+
+  /** Above every earlier fence of this key. Pass it to whatever the lock guards. */
+  get fence(): number {
+    return this.reply.fence;
+  }
+
+  /** Gives the lock back. Throws `LeaseLost` if it was not held to the end. */
+  async release(): Promise<void> {
+    await (this.ending ??= this.leases[0]?.release());
+    this.check();
+  }
+
+  /** The same as `release`. */
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.release();
+  }
+}
+
+/** Costs that are reserved, and slots that are held. End it with `await using` or `release`. */
+export class Reservation extends Held<LimitReply> implements AsyncDisposable {
+  private readonly realCosts = new Map<string, number>();
+  private ending?: Promise<unknown>;
+
+  /** @internal */
+  constructor(
+    reply: LimitReply,
+    leases: Lease[],
+    cancellation: AbortSignal | undefined,
+    private readonly rl: RL,
+    private readonly rules: Rules,
+    private readonly ttlMs: number,
+    /** The key of the receipt. */
+    readonly receipt: string,
+  ) {
+    super(reply, leases, cancellation);
+  }
+
+  /**
+   * Notes what was really used. It is settled at the end; otherwise the reserved cost stands.
+   * @param key The key of one of the limits.
+   * @param realCost The cost in place of the reserved one.
+   */
+  report(key: string, realCost: number): void {
+    if (this.ending) throw new Error("the reservation has ended, so no cost can be reported");
+    if (!Object.hasOwn(this.rules, key) || this.rules[key]?.kind === "LOCK") {
+      throw new RangeError(`${JSON.stringify(key)} is not a limit of this reservation`);
+    }
+    this.realCosts.set(key, Number(count("realCost", realCost)));
+  }
+
+  /** Settles the costs and gives the slots back. Throws `LeaseLost` if one was not held to the end. */
+  async release(): Promise<void> {
+    // The costs go first, so that whoever gets a slot is judged by them.
+    this.ending ??= Promise.all([this.settle(), ...this.leases.map((lease) => lease.release())]);
+    await this.ending;
+    this.check();
+  }
+
+  private async settle(): Promise<void> {
+    if (this.realCosts.size === 0 || this.reply.unchecked) return;
+    const settle = () => this.rl.settle(this.receipt, Object.fromEntries(this.realCosts));
+    const name = JSON.stringify(this.receipt);
+    try {
+      if (!(await settle())) this.rl.warn(`${name} ended before it was settled, so the reserved cost stands`);
+    } catch (error) {
+      this.rl.warn(`${name} is not settled yet: ${messageOf(error)}`);
+      if (isPassing(error)) void this.rl.cleanup.retry(Math.min(this.ttlMs, 30_000), settle);
+    }
+  }
+
+  /** The same as `release`. */
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.release();
+  }
+}
+
+/** The claim of a request. `reply.status` is `recovered` if an earlier attempt may have done the work. */
+export class RequestClaim extends Held<IdemReply> {
+  /** After the work: whether duplicates will hear of it. */
+  recorded = false;
+
+  /** @internal It never throws, since that would make a caller who has the result try again. */
+  async commit(rl: RL, result: string | Uint8Array | undefined): Promise<void> {
+    const lease = this.leases[0] as Lease;
+    const name = JSON.stringify(lease.key);
+    let cause = "the claim was taken over, or its key is gone";
+    try {
+      this.recorded = await lease.commit({ result });
+    } catch (error) {
+      cause = messageOf(error);
+      if (result !== undefined && !isPassing(error)) {
+        rl.warn(`${name} is recorded without its result: ${cause}`);
+        return this.commit(rl, undefined);
+      }
+    }
+    if (!this.recorded) rl.warn(`${name} is done but not recorded: ${cause}`);
+  }
+
+  /** @internal A claim that is kept lapses as a dead worker's does. */
+  async fail(isOutcomeUnknown: boolean): Promise<void> {
+    const lease = this.leases[0] as Lease;
+    // Work that was told to stop may have stopped halfway.
+    if (isOutcomeUnknown || lease.findLoss() || this.cancellation?.aborted) lease.stop();
+    else await lease.release();
+  }
+}
+
+/** The claim of a page. */
+export class PageClaim extends Held<PageReply> {
+  /** Set this after a short last page, so that only this many rows count as served. */
+  rows?: number;
+}
+
+/** Asks the user's function. If that throws, the outcome is not known either. */
+export function keepsClaim(keepClaimOn: ((error: unknown) => boolean) | undefined, error: unknown): boolean {
+  try {
+    return keepClaimOn?.(error) ?? false;
+  } catch {
+    return true;
+  }
+}

@@ -1,0 +1,151 @@
+/** The responses and fields that all libraries send. */
+
+import type { ServerResponse } from "node:http";
+import * as errors from "../errors.js";
+import type { LimitReply } from "../replies.js";
+import type { Rule, Rules } from "../rules.js";
+
+export interface Answer {
+  status: number;
+  headers: Record<string, string | string[]>;
+  body: Buffer;
+}
+
+/** Which fields describe the limits. */
+export interface FieldOptions {
+  /** The keys whose rules clients see, each with its public name. By default all are `rule1`, `rule2` and so on. */
+  show?: (key: string) => string | undefined;
+  /** Also sends `RateLimit` and `RateLimit-Policy`. */
+  standardFields?: boolean;
+}
+
+const LIMIT_FIELDS = [
+  "x-ratelimit-limit",
+  "x-ratelimit-remaining",
+  "x-ratelimit-reset",
+  "ratelimit",
+  "ratelimit-policy",
+];
+const REQUEST_TEXTS: Record<string, string> = {
+  busy: "A request with this Idempotency-Key is in progress.",
+  unknown: "A request with this Idempotency-Key was interrupted, and its outcome is not known.",
+  mismatch: "This Idempotency-Key was used with another request.",
+};
+
+const seconds = (ms: number) => Math.ceil(ms / 1_000);
+const bounded = (value: number) => Math.min(value, 999_999_999_999_999);
+const waitOf = (reply: LimitReply) => (reply.retryAfterMs < 0 ? Infinity : reply.retryAfterMs);
+
+export function answer(status: number, detail: string, retryAfterMs = 0): Answer {
+  const headers: Answer["headers"] = { "content-type": "application/json" };
+  if (retryAfterMs > 0 && retryAfterMs < Infinity) headers["retry-after"] = String(seconds(retryAfterMs));
+  return { status, headers, body: Buffer.from(`{"detail": ${JSON.stringify(detail)}}`) };
+}
+
+export const notKept = (): Answer =>
+  answer(410, "This request has been carried out, but its response was not kept.");
+
+function quoted(name: string): string {
+  const escape = (byte: string) => `%${byte.charCodeAt(0).toString(16).toUpperCase().padStart(2, "0")}`;
+  return `"${Buffer.from(name)
+    .toString("latin1")
+    .replace(/[^\w.~-]/g, escape)}"`;
+}
+
+function policy(rule: Rule): string {
+  if (rule.kind === "LOCK") return ';qu="concurrent-requests"';
+  return rule.spanMs && !rule.words.includes("BURST") ? `;w=${seconds(rule.spanMs)}` : "";
+}
+
+/** Sets the fields, unless a stricter set is there. Gives the wait of a refusal in ms. */
+export function describeLimits(
+  response: ServerResponse,
+  rules: Rules,
+  reply: LimitReply,
+  options: FieldOptions,
+): number {
+  const judged = Object.entries(rules).flatMap(([key, rule], at) => {
+    const own = reply.rules[at];
+    if (!own || rule.words.includes("SHADOW") || (rule.kind === "LOCK" && own.allowed)) return [];
+    // A holder may leave at any moment, so its lease says little.
+    const times = rule.kind === "LOCK" ? { retryAfterMs: 1_000, resetAfterMs: 1_000 } : {};
+    return [{ ...own, ...times, rule, name: options.show ? options.show(key) : `rule${at + 1}` }];
+  });
+  const waitMs = Math.max(0, ...judged.filter((each) => !each.allowed).map(waitOf));
+  const shown = judged.filter((each) => each.name !== undefined);
+  const refusals = shown.filter((each) => !each.allowed).sort((one, other) => waitOf(other) - waitOf(one));
+  const chosen = refusals[0] ?? shown.toSorted((one, other) => one.remaining - other.remaining)[0];
+  if (!chosen) return waitMs;
+
+  const resetS = seconds(Date.now() + chosen.resetAfterMs);
+  const outer = (field: string) => Number(response.getHeader(`x-ratelimit-${field}`));
+  const isLooser = (chosen.remaining - outer("remaining") || outer("reset") - resetS) > 0;
+  if (reply.allowed && isLooser) return waitMs;
+
+  const list = (parameters: (each: (typeof shown)[number]) => string) =>
+    options.standardFields
+      ? shown.map((each) => quoted(String(each.name)) + parameters(each)).join(", ")
+      : undefined;
+  const values = [
+    ...[chosen.limit, chosen.remaining, resetS].map(String),
+    list(
+      (each) => `;r=${bounded(each.remaining)};t=${seconds(Math.min(each.resetAfterMs, waitMs || Infinity))}`,
+    ),
+    list((each) => `;q=${bounded(each.limit)}${policy(each.rule)}`),
+  ];
+  for (const [at, name] of LIMIT_FIELDS.entries()) {
+    const value = values[at];
+    if (value === undefined) response.removeHeader(name);
+    else response.setHeader(name, value);
+  }
+  return waitMs;
+}
+
+export function isLimitField(name: string): boolean {
+  return LIMIT_FIELDS.includes(name);
+}
+
+/** The answer to one of the library's errors, or nothing for any other error. */
+export function answerTo(
+  error: unknown,
+  response: ServerResponse,
+  options: FieldOptions = {},
+): Answer | undefined {
+  if (error instanceof errors.RateLimited) {
+    return answer(429, "Too many requests.", describeLimits(response, error.rules, error.reply, options));
+  }
+  if (error instanceof errors.LockRefused) return answer(429, "busy", 1_000);
+  if (error instanceof errors.PageRefused) {
+    const { status, retryAfterMs } = error.reply;
+    return answer(409, status, status === "busy" ? 1_000 : retryAfterMs);
+  }
+  if (error instanceof errors.RequestRefused) {
+    const { status } = error.reply;
+    return answer(
+      status === "mismatch" ? 422 : 409,
+      REQUEST_TEXTS[status] ?? status,
+      status === "busy" ? 1_000 : 0,
+    );
+  }
+  if (error instanceof errors.ResultNotKept) return notKept();
+  return error instanceof errors.Unavailable
+    ? answer(503, "The service cannot take this request now.")
+    : undefined;
+}
+
+/** The answer to a call that failed before the handler could start. Throws what has none. */
+export function turnAway(error: unknown, response: ServerResponse, options?: FieldOptions): Answer {
+  const found = answerTo(
+    error instanceof errors.LeaseLost ? new errors.Unavailable() : error,
+    response,
+    options,
+  );
+  if (found) return found;
+  throw error;
+}
+
+export function send(response: ServerResponse, { status, headers, body }: Answer): void {
+  response.statusCode = status;
+  for (const [name, value] of Object.entries(headers)) response.setHeader(name, value);
+  response.end(body);
+}

@@ -1,0 +1,59 @@
+/** The key, the fingerprint and the stored response, which are the same bytes in every language. */
+
+import { createHash } from "node:crypto";
+import type { Answer } from "./answers.js";
+
+const FORMAT_VERSION = 1;
+
+export const sha256 = (data: string | Uint8Array): Buffer => createHash("sha256").update(data).digest();
+const latin1 = (text: string) => Buffer.from(text, "latin1");
+
+function asciiJson(value: string | unknown[]): string {
+  if (Array.isArray(value)) return `[${(value as string[]).map(asciiJson).join(", ")}]`;
+  const escape = (unit: string) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return JSON.stringify(value).replace(/[^ -~]/g, escape);
+}
+
+export function keyHash(caller: string, method: string, rawPath: string, token: string): string {
+  const path = rawPath.replace(/%([0-9a-f]{2})/gi, (_, hex: string) =>
+    String.fromCharCode(parseInt(hex, 16)),
+  );
+  return sha256(asciiJson([caller, method, latin1(path).toString(), token])).toString("hex");
+}
+
+/** The one to store, and then any other under which an earlier version stored the same request. */
+export function fingerprints(query: string, contentType: string, body: Buffer): Buffer[] {
+  const ofQuery = sha256(latin1(query));
+  const plain = Buffer.concat([ofQuery, sha256(body)]);
+  const found = /^\s*multipart\/.*?;\s*boundary\s*=\s*(?:"([^"]+)"|([^;\s"]+))/i.exec(contentType);
+  if (!found) return [plain];
+  // Clients choose a new boundary for each try. A marker that no content can imitate takes its place.
+  const delimiter = `\r\n--${found[1] ?? found[2]}`;
+  const marked = `\r\n${body.toString("latin1").replaceAll("\0", "\0\x01")}`
+    .replaceAll(`${delimiter}\r\n`, "\0\x02")
+    .replaceAll(`${delimiter}--`, "\0\x03");
+  return [Buffer.concat([ofQuery, sha256(latin1(marked)), latin1("multipart")]), plain];
+}
+
+export function encode(status: number, headers: string[][], body: Buffer): Buffer {
+  const line = `{"version": ${FORMAT_VERSION}, "status": ${status}, "headers": ${asciiJson(headers)}}\n`;
+  return Buffer.concat([latin1(line), body]);
+}
+
+export function decode(stored: Buffer): Answer {
+  const lineEnd = stored.indexOf("\n");
+  const head = JSON.parse(stored.toString("utf8", 0, lineEnd)) as {
+    version: number;
+    status: number;
+    headers: [string, string][];
+  };
+  if (head.version !== FORMAT_VERSION)
+    throw new Error("the response was stored by a newer version of redis-rl");
+  const lines = new Map<string, string[]>();
+  for (const [name, value] of head.headers)
+    lines.set(name.toLowerCase(), [...(lines.get(name.toLowerCase()) ?? []), value]);
+  const headers = Object.fromEntries(
+    [...lines].map(([name, all]) => [name, all.length > 1 ? all : String(all[0])]),
+  );
+  return { status: head.status, headers, body: stored.subarray(lineEnd + 1) };
+}

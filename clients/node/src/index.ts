@@ -1,0 +1,29 @@
+export {
+  LeaseLost,
+  LockRefused,
+  ModuleMissing,
+  NotReplicated,
+  PageRefused,
+  QueueFull,
+  RateLimited,
+  Refused,
+  RequestRefused,
+  ResultNotKept,
+  Unavailable,
+} from "./errors.js";
+export type { Held, Lock, PageClaim, RequestClaim, Reservation } from "./held.js";
+export type * from "./options.js";
+export type { Decision, IdemReply, Info, LimitReply, LockReply, PageReply } from "./replies.js";
+export { type LockOptions, type OnceOptions, type RedisClient, type ReserveOptions, RL } from "./rl.js";
+export { bucket, fixed, slide, slot } from "./rules.js";
+export type {
+  BucketOptions,
+  FixedOptions,
+  LimitOptions,
+  Rule,
+  Rules,
+  SharingOptions,
+  SlideOptions,
+  SlotOptions,
+} from "./rules.js";
+export type { Duration } from "./values.js";

@@ -1,0 +1,92 @@
+/** The driver for ioredis: standalone, Sentinel and cluster. */
+
+import type { Cluster, Command, Redis, RedisOptions } from "ioredis";
+import type { Call, Connection, Driver, Primary } from "./driver.js";
+import { keyOfEach, slotOf } from "./names.js";
+import { ignore } from "./timing.js";
+
+const SINGLE_TRY: RedisOptions = {
+  lazyConnect: true,
+  retryStrategy: null,
+  sentinelRetryStrategy: () => null,
+  reconnectOnError: null,
+  commandTimeout: undefined,
+  socketTimeout: undefined,
+  enableAutoPipelining: false,
+  enableOfflineQueue: true,
+  enableReadyCheck: false,
+  failoverDetector: false,
+  disconnectTimeout: 0,
+};
+
+function connectLike(model: Redis, address: RedisOptions = {}): Connection {
+  const own = model.duplicate({ ...SINGLE_TRY, ...address });
+  own.on("error", ignore).on("connect", () => own.stream.unref());
+  return {
+    ready: own.connect(),
+    isOpen: () => own.status !== "end" && own.status !== "close",
+    send: ([name, ...rest]) => own.callBuffer(String(name), rest),
+    close: () => own.disconnect(),
+  };
+}
+
+function clusterPrimary(cluster: Cluster, key: string, redirected?: string): Primary {
+  const address = redirected ?? cluster.slots[slotOf(key)]?.[0];
+  const [model] = cluster.nodes("master");
+  if (!address || !model) throw new Error("the cluster has no node for the key's slot");
+  const { natMap } = cluster.options;
+  const mapped = redirected && (typeof natMap === "function" ? natMap(address) : natMap?.[address]);
+  const colon = address.lastIndexOf(":");
+  const place = mapped || { host: address.slice(0, colon), port: Number(address.slice(colon + 1)) };
+  return { address, connect: () => connectLike(model, place) };
+}
+
+export function ioredisDriver(client: Redis | Cluster): Driver {
+  // The class is taken from the client, since an import could find another copy of ioredis, or none.
+  const probe = { options: {}, sendCommand: (command: Command) => command.constructor };
+  const Base = Reflect.apply(client.callBuffer, probe, ["PING"]) as unknown as typeof Command;
+
+  class KeyedCommand extends Base {
+    constructor(private readonly call: Call) {
+      super(call.words[0] as string, call.words.slice(1));
+    }
+
+    override getKeys() {
+      return [this.call.key];
+    }
+
+    override toWritable(socket: object) {
+      // A command cannot be taken out of the client's queues, so it turns into one that does nothing.
+      if (this.call.isAbandoned) return "*1\r\n$4\r\nPING\r\n";
+      this.call.sends++;
+      return super.toWritable(socket);
+    }
+  }
+
+  const single = client.isCluster ? undefined : (client as Redis);
+  return {
+    prefix: String(client.options.keyPrefix ?? ""),
+    isCluster: !single,
+    keyOfEachPrimary: single
+      ? undefined
+      : () => keyOfEach((client as Cluster).slots.map((nodes) => nodes[0])),
+    send(call) {
+      const socket = single?.stream;
+      // ioredis makes a system call for each command. This makes one for all of a tick.
+      if (socket && !socket.writableCorked) {
+        socket.cork();
+        process.nextTick(() => socket.uncork());
+      }
+      return client.sendCommand(new KeyedCommand(call)) as Promise<unknown>;
+    },
+    async primary(key, address) {
+      if (!single) return clusterPrimary(client as Cluster, key, address);
+      // Under Sentinel, connections to the old primary must not be used once the client has moved on.
+      const socket = single.options.sentinels ? single.stream : undefined;
+      return {
+        address: `${socket?.remoteAddress}:${socket?.remotePort}`,
+        connect: () => connectLike(single),
+      };
+    },
+  };
+}

@@ -1,0 +1,135 @@
+/** A lease that is renewed in the background, and tells its holder of a loss. */
+
+import { isPassing, LeaseLost, messageOf } from "./errors.js";
+import type { RL } from "./rl.js";
+import { later, now, pause } from "./timing.js";
+import { option, text } from "./values.js";
+
+const RENEWALS_PER_LEASE = 3;
+const RETRIES_PER_LEASE = 20;
+const LONGEST_PAUSE_MS = 250;
+
+export function retryPauseMs(leaseMs: number): number {
+  return Math.min(leaseMs / RETRIES_PER_LEASE, LONGEST_PAUSE_MS);
+}
+
+/** One owner's hold on one key. */
+export class Lease {
+  // On this machine's clock, counted from before the call that confirmed it was sent.
+  private confirmedUntil = 0;
+  private isOver = false;
+  private renewal?: NodeJS.Timeout;
+  private watchdog?: NodeJS.Timeout;
+  /** A page's claim ends with its window, which is no loss. */
+  windowEndsAt = Infinity;
+  loss?: LeaseLost;
+  onLoss?: (loss: LeaseLost) => void;
+
+  constructor(
+    private readonly rl: RL,
+    readonly key: string,
+    readonly owner: string,
+    readonly leaseMs: number,
+    readonly id?: string,
+  ) {}
+
+  /** After a long wait the lease began at an unknown moment, and must be confirmed before the work. */
+  begin(askedAt: number): Promise<void> | undefined {
+    this.confirmedUntil = askedAt + this.leaseMs;
+    const dueInMs = askedAt + this.leaseMs / RENEWALS_PER_LEASE - now();
+    if (dueInMs <= 0) return this.renew();
+    this.renewal = later(dueInMs, () => void this.renewWatched());
+    return undefined;
+  }
+
+  private async renewWatched(): Promise<void> {
+    // Apart from the renewal, which may hang just when it matters.
+    clearTimeout(this.watchdog);
+    this.watch();
+    await this.renew();
+  }
+
+  private watch(): void {
+    const leftMs = this.confirmedUntil - now();
+    if (leftMs > 0) this.watchdog = later(leftMs, () => this.watch());
+    else this.lose();
+  }
+
+  private async renew(): Promise<void> {
+    const [askedAt, key, thirdMs] = [
+      now(),
+      this.rl.link.prefixed(this.key),
+      this.leaseMs / RENEWALS_PER_LEASE,
+    ];
+    let nextInMs = retryPauseMs(this.leaseMs);
+    try {
+      const words = ["RL.EXTEND", key, this.owner, `${this.leaseMs}ms`];
+      const leftMs = Number(await this.rl.link.renew(key, words, thirdMs));
+      if (this.isOver) return;
+      if (leftMs === 0) return this.lose();
+      const isCutByWindow = leftMs < this.leaseMs && this.windowEndsAt < Infinity;
+      this.confirmedUntil = Math.max(askedAt + leftMs, isCutByWindow ? this.windowEndsAt : 0);
+      nextInMs = askedAt + thirdMs - now();
+    } catch {
+      // No error ends the renewing. The watchdog reports a lease that has run out.
+    }
+    if (!this.isOver) this.renewal = later(nextInMs, () => void this.renewWatched());
+  }
+
+  lose(): void {
+    if (this.loss || now() >= this.windowEndsAt) return;
+    this.loss = new LeaseLost(`the lease on ${JSON.stringify(this.key)} ended before the work did`);
+    this.onLoss?.(this.loss);
+  }
+
+  /** Looks at the clock too, since no timer fires while the event loop is blocked. */
+  findLoss(): LeaseLost | undefined {
+    if (!this.isOver && now() >= this.confirmedUntil) this.lose();
+    return this.loss;
+  }
+
+  stop(): void {
+    this.isOver = true;
+    clearTimeout(this.renewal);
+    clearTimeout(this.watchdog);
+  }
+
+  /** An answer of 0 is a loss, unless the call was resent while the lease was still confirmed. */
+  private judge(wasHeld: boolean, isCertain: boolean, askedAt: number): void {
+    if (!wasHeld && (isCertain || askedAt >= this.confirmedUntil)) this.lose();
+  }
+
+  async release(): Promise<void> {
+    this.stop();
+    const [askedAt, key] = [now(), this.rl.link.prefixed(this.key)];
+    const words = ["RL.RELEASE", key, this.owner, ...option("ID", this.id, text)];
+    const call = { key, words, sends: 0, isAbandoned: false };
+    try {
+      this.judge(Number(await this.rl.link.sendCall(call)) === 1, call.sends <= 1, askedAt);
+    } catch (error) {
+      this.judge(false, false, askedAt);
+      this.rl.warn(`${JSON.stringify(this.key)} is not released yet: ${messageOf(error)}`);
+      if (isPassing(error)) void this.rl.cleanup.retry(this.leaseMs, () => this.giveBack());
+    }
+  }
+
+  giveBack(): Promise<boolean> {
+    return this.rl.release(this.key, this.owner, this.id);
+  }
+
+  /** The work is done, so this outlasts a restart or a failover for as long as the lease. */
+  async commit(outcome: { result?: string | Uint8Array; rows?: number }): Promise<boolean> {
+    this.stop();
+    const askedAt = now();
+    for (let isResent = false; ; isResent = true) {
+      try {
+        const wasHeld = await this.rl.commit(this.key, this.owner, outcome);
+        this.judge(wasHeld, !isResent, askedAt);
+        return wasHeld;
+      } catch (error) {
+        if (!isPassing(error) || now() >= this.confirmedUntil || this.rl.link.isClosed) throw error;
+        await pause(retryPauseMs(this.leaseMs));
+      }
+    }
+  }
+}

@@ -1,0 +1,88 @@
+/** The settings of an RL, and the options of its methods. */
+
+import type { SharingOptions } from "./rules.js";
+import type { Duration } from "./values.js";
+
+/** How an RL behaves. */
+export interface Settings {
+  /** Whether limits pass while Redis is down. Locks, slots, requests and pages never do. */
+  whenDown: "allow" | "refuse";
+  /** How long Redis may take to answer, beyond any wait, before it counts as down. The default is 5 s. */
+  timeout?: Duration;
+  /** Starts the name of each owner, so that `RL.INFO` shows who holds. The default is host and pid. */
+  label?: string;
+  /** How many replicas must confirm a grant, a claim or a commit. The default is 0. */
+  replicas?: number;
+  /** How soon they must confirm it. The default is 1 s. */
+  replicaTimeout?: Duration;
+  /** Repeats a limiter's refusal from memory for up to 1 s, so that a flood hardly reaches Redis. */
+  rememberRefusals?: boolean;
+  /** How many calls may wait on the server, each on a connection; others poll. The default is 64. */
+  maxConnections?: number;
+  /** Gets warnings, such as a result that was not stored. The default is `console.warn`. */
+  warn?: (message: string) => void;
+}
+
+/** A call that can be cancelled. */
+export interface Cancellable {
+  /** Cancels the call, which then throws the signal's reason. */
+  signal?: AbortSignal;
+}
+
+/** A call that takes a lease. */
+export interface LeaseOptions extends Cancellable {
+  /** How long the lease lasts after its holder has died. The default is 30 s. */
+  lease?: Duration;
+}
+
+/** The options of `tryLock`. */
+export interface TryLockOptions extends SharingOptions, Cancellable {
+  /** A new name for this hold, so that a resent call adds no second one. */
+  id: string;
+  /** How long to wait for the lock, in order of arrival. The default is 0. */
+  wait?: Duration;
+}
+
+/** How a request is claimed. */
+export interface RequestOptions extends LeaseOptions {
+  /** What tells this request from another under the same key, in up to 1,024 bytes. */
+  fingerprint?: string | Uint8Array;
+  /** How long to wait for a duplicate that is in flight. The default is 0. */
+  wait?: Duration;
+  /** Whether a request whose worker has died runs again. The default is true. */
+  takeover?: boolean;
+}
+
+/** What only the plain commands for requests and pages take. */
+export interface OwnerOptions {
+  /** A new random name that claims it, until `commit` or `release`. Without one it counts at once. */
+  owner?: string;
+  /** Answers as the call would, and writes nothing. */
+  peek?: boolean;
+}
+
+/** The options of `idem`. */
+export interface IdemOptions extends RequestOptions, OwnerOptions {}
+
+/** The options of `page`. */
+export interface PageOptions extends LeaseOptions {
+  /** The largest page. It is required, because the remote caller picks `limit`. */
+  maxLimit: number;
+  /** Allows any rows that have not been served, for parallel exports. */
+  anyOrder?: boolean;
+  /** Allows the last page this many more times, for a response that was lost. */
+  repeats?: number;
+}
+
+/** The options of `tryPage`. */
+export interface TryPageOptions extends PageOptions, OwnerOptions {}
+
+/** The options of `scan`. */
+export interface ScanOptions {
+  /** A pattern for the keys, as in Redis's `SCAN`. */
+  match?: string;
+  /** Only keys of this kind, such as `"lock"`. */
+  kind?: string;
+  /** Only requests with this status, such as `"unknown"`. */
+  status?: string;
+}

@@ -1,0 +1,309 @@
+/** The library's entry: the commands, and leases that last while your code runs. */
+
+import type { EventEmitter } from "node:events";
+import { hostname } from "node:os";
+import { Cleanup } from "./cleanup.js";
+import { Commands } from "./commands.js";
+import { type Driver, watchLogin } from "./driver.js";
+import * as errors from "./errors.js";
+import { type Held, keepsClaim, Lock, PageClaim, RequestClaim, Reservation } from "./held.js";
+import { ioredisDriver } from "./ioredis.js";
+import { Lease } from "./lease.js";
+import { Link } from "./link.js";
+import { cut, newOwner, newReceipt } from "./names.js";
+import { nodeRedisDriver } from "./node-redis.js";
+import type { Cancellable, LeaseOptions, PageOptions, RequestOptions, Settings } from "./options.js";
+import { Refusals } from "./refusals.js";
+import type { Decision } from "./replies.js";
+import { entriesOf, type Rules, type SharingOptions } from "./rules.js";
+import { ignore, now, within } from "./timing.js";
+import { bytes, count, type Duration, text, toMs } from "./values.js";
+
+const LEASE_MS = 30_000;
+
+/** A client of ioredis or node-redis: standalone, Sentinel or cluster. */
+export interface RedisClient {
+  /** Both packages have this, with other arguments. */
+  sendCommand: (...args: never[]) => unknown;
+}
+
+/** The options of `lock` and `withLock`. */
+export interface LockOptions extends SharingOptions, LeaseOptions {
+  /** How long to wait for the lock, in order of arrival. The default is 30 s; `Infinity` works. */
+  wait?: Duration;
+  /** A lock on the same key that you hold. The call enters it again, where it would wait for it. */
+  reenter?: Lock;
+}
+
+/** The options of `reserve` and `withReservation`. */
+export interface ReserveOptions extends Cancellable {
+  /** How long the costs can be settled. Let it cover the work. The default is 10 minutes. */
+  ttl?: Duration;
+}
+
+/** The options of `once`. */
+export interface OnceOptions<T> extends RequestOptions {
+  /** Whether the work may have happened despite this error, as after a provider's timeout. The claim then stays. */
+  keepClaimOn?: (error: unknown) => boolean;
+  /** How the result is stored. The default is JSON. */
+  serializer?: {
+    /** Gives the stored form. */
+    encode(value: T): string | Uint8Array;
+    /** Gives a duplicate's value. */
+    decode(stored: Buffer): T;
+  };
+}
+
+const AS_JSON = {
+  encode: (value: unknown) => JSON.stringify(value) ?? "",
+  decode: (stored: Buffer): unknown => (stored.length > 0 ? JSON.parse(stored.toString()) : undefined),
+};
+
+function driverOf(client: RedisClient): Driver {
+  if (typeof client === "object" && "callBuffer" in client) return ioredisDriver(client as never);
+  if (typeof client === "object" && "duplicate" in client) return nodeRedisDriver(client as never);
+  throw new TypeError("the client must be an ioredis or node-redis client, and not a pool or a promise");
+}
+
+/** The work's own error counts for more than a loss that the release finds. */
+async function using<H extends Lock | Reservation, T>(
+  held: H,
+  work: (held: H) => T | Promise<T>,
+): Promise<T> {
+  let value: T;
+  try {
+    value = await work(held);
+  } catch (error) {
+    await held.release().catch(ignore);
+    throw error;
+  }
+  await held.release();
+  return value;
+}
+
+/** Rate limits, locks, idempotency and export paging. Make one for the whole process. */
+export class RL extends Commands implements AsyncDisposable {
+  /** @internal */
+  readonly cleanup = new Cleanup();
+  private readonly label: string;
+
+  /**
+   * @param client Your ioredis or node-redis client. Its `keyPrefix` applies, and you close it.
+   * @param settings What happens during an outage, and more.
+   */
+  constructor(client: RedisClient, settings: Settings) {
+    if (!["allow", "refuse"].includes(settings?.whenDown))
+      throw new TypeError('whenDown must be "allow" or "refuse"');
+    const link = new Link(driverOf(client), watchLogin(client as unknown as EventEmitter), {
+      timeoutMs: toMs("timeout", settings.timeout ?? 5_000),
+      maxConnections: Math.max(Number(count("maxConnections", settings.maxConnections ?? 64)), 1),
+      replicas: Number(count("replicas", settings.replicas ?? 0)),
+      replicaTimeoutMs: toMs("replicaTimeout", settings.replicaTimeout ?? 1_000),
+    });
+    const warn = settings.warn ?? ((message: string) => console.warn("redis-rl:", message));
+    super(link, warn, settings.whenDown === "allow", settings.rememberRefusals ? new Refusals() : undefined);
+    this.label = cut(text("label", settings.label ?? `${cut(hostname(), 50)}:${process.pid}`), 64);
+  }
+
+  /** Asks, and starts the renewals. Whatever fails on the way, nothing stays held. */
+  private async acquire<H extends Held<Decision>>(
+    ask: () => Promise<H>,
+    giveBack: () => Promise<boolean>,
+    leaseMs: number,
+    signal: AbortSignal | undefined,
+  ): Promise<H> {
+    signal?.throwIfAborted();
+    const askedAt = now();
+    let held: H | undefined;
+    try {
+      held = await ask();
+      if (!held.reply.allowed) return held;
+      const confirming = held.leases.flatMap((lease) => lease.begin(askedAt) ?? []);
+      if (confirming.length > 0) await within(Promise.all(confirming), Infinity, signal, () => []);
+      signal?.throwIfAborted();
+      held.check();
+      return held;
+    } catch (error) {
+      for (const lease of held?.leases ?? []) lease.stop();
+      if (held || signal?.aborted || error instanceof errors.Unavailable)
+        await this.cleanup.abandon(leaseMs, giveBack);
+      throw error;
+    }
+  }
+
+  /**
+   * Takes a lock and renews it until it is released, as by `await using`. Throws `LockRefused`.
+   * @param key What is locked.
+   * @param options The wait, the lease and the like.
+   */
+  async lock(key: string, options: LockOptions = {}): Promise<Lock> {
+    const { reenter, signal, permits, shared, wait = 30_000 } = options;
+    const outer = reenter?.leases[0];
+    if (outer && outer.key !== key) throw new RangeError("reenter must be a lock on the same key");
+    const [id, leaseMs] = [newOwner(this.label), toMs("lease", options.lease ?? LEASE_MS)];
+    const lease = new Lease(this, key, outer?.owner ?? id, leaseMs, id);
+    const ask = async () =>
+      new Lock(
+        await this.tryLock(key, lease.owner, leaseMs, { id, wait, permits, shared, signal }),
+        [lease],
+        signal,
+      );
+    const lock = await this.acquire(ask, () => lease.giveBack(), leaseMs, signal);
+    if (!lock.reply.allowed) throw new errors.LockRefused(lock.reply);
+    // The outer lock had lapsed, and its renewals would now succeed again on this new hold.
+    if (reenter?.fence !== lock.fence) outer?.lose();
+    return lock;
+  }
+
+  /**
+   * Runs `work` under a lock, and gives its value. Throws `LockRefused` or `LeaseLost`.
+   * @param key What is locked.
+   * @param work What to do. It should stop when `lock.signal` aborts.
+   * @param options The wait, the lease and the like.
+   */
+  async withLock<T>(key: string, work: (lock: Lock) => T | Promise<T>, options?: LockOptions): Promise<T> {
+    return using(await this.lock(key, options), work);
+  }
+
+  /**
+   * Charges estimated costs and takes slots, all or none, until it is released. Throws `RateLimited`.
+   * @param rules Each key and its rule.
+   * @param options The receipt's time to live, and a signal.
+   */
+  async reserve(rules: Rules, options: ReserveOptions = {}): Promise<Reservation> {
+    const [entries, { signal }, ttlMs] = [entriesOf(rules), options, toMs("ttl", options.ttl ?? "10m")];
+    const receipt = newReceipt(this.link.driver.prefix, entries[0][0], newOwner(this.label));
+    const leases = entries
+      .filter(([, rule]) => rule.kind === "LOCK")
+      .map(([key, rule]) => new Lease(this, key, this.link.prefixed(receipt), rule.spanMs ?? LEASE_MS));
+    const ask = async () =>
+      new Reservation(
+        await this.tryReserve(receipt, ttlMs, rules, options),
+        leases,
+        signal,
+        this,
+        rules,
+        ttlMs,
+        receipt,
+      );
+    const held = await this.acquire(
+      ask,
+      () => this.refund(receipt, rules),
+      leases[0]?.leaseMs ?? LEASE_MS,
+      signal,
+    );
+    if (!held.reply.allowed) throw new errors.RateLimited(held.reply, rules);
+    return held;
+  }
+
+  /**
+   * Runs `work` under a reservation, and gives its value. Throws `RateLimited` or `LeaseLost`.
+   * @param rules Each key and its rule.
+   * @param work What to do. It may `report` the real costs.
+   * @param options The receipt's time to live, and a signal.
+   */
+  async withReservation<T>(
+    rules: Rules,
+    work: (reservation: Reservation) => T | Promise<T>,
+    options?: ReserveOptions,
+  ): Promise<T> {
+    return using(await this.reserve(rules, options), work);
+  }
+
+  /** @internal Gives a claim, or a reply that is `done`. */
+  async claimRequest(key: string, ttl: Duration, options: RequestOptions): Promise<RequestClaim> {
+    const { signal, fingerprint, wait, takeover } = options;
+    const lease = new Lease(this, key, newOwner(this.label), toMs("lease", options.lease ?? LEASE_MS));
+    const claiming = { signal, fingerprint, wait, takeover, owner: lease.owner, lease: lease.leaseMs };
+    const ask = async () => new RequestClaim(await this.idem(key, ttl, claiming), [lease], signal);
+    const claim = await this.acquire(ask, () => lease.giveBack(), lease.leaseMs, signal);
+    if (!claim.reply.allowed && claim.reply.status !== "done") throw new errors.RequestRefused(claim.reply);
+    return claim;
+  }
+
+  /**
+   * Runs `work` once for a key, and gives its value to duplicates too. If it throws, a retry runs.
+   * Throws `RequestRefused` or `ResultNotKept`.
+   * @param key The name of the request.
+   * @param ttl How long duplicates get the result.
+   * @param work What to do.
+   * @param options The fingerprint, the errors that keep the claim, and the like.
+   */
+  async once<T>(
+    key: string,
+    ttl: Duration,
+    work: (claim: RequestClaim) => T | Promise<T>,
+    options: OnceOptions<T> = {},
+  ): Promise<T> {
+    const serializer = options.serializer ?? AS_JSON;
+    const claim = await this.claimRequest(key, ttl, options);
+    if (!claim.reply.allowed) {
+      if (claim.reply.result) return serializer.decode(claim.reply.result) as T;
+      throw new errors.ResultNotKept(`${JSON.stringify(key)} has run, but its result was not kept`);
+    }
+    let value: T, result: string | Uint8Array | undefined;
+    try {
+      value = await work(claim);
+    } catch (error) {
+      await claim.fail(keepsClaim(options.keepClaimOn, error));
+      throw error;
+    }
+    try {
+      result = bytes("the encoded result", serializer.encode(value));
+    } catch (error) {
+      // Throwing would let the work be done again.
+      this.warn(`${JSON.stringify(key)} is recorded without its result: ${errors.messageOf(error)}`);
+    }
+    await claim.commit(this, result);
+    return value;
+  }
+
+  /**
+   * Runs `work` for one page of an export, which counts as served unless it throws. Throws `PageRefused`.
+   * @param key Whose export this is.
+   * @param limit How many rows the caller asks for.
+   * @param offset The first of those rows, from 0.
+   * @param window How long until rows may be fetched again.
+   * @param work Fetches the rows.
+   * @param options The largest page, and the like.
+   */
+  async page<T>(
+    key: string,
+    limit: number,
+    offset: number,
+    window: Duration,
+    work: (claim: PageClaim) => T | Promise<T>,
+    options: PageOptions,
+  ): Promise<T> {
+    const lease = new Lease(this, key, newOwner(this.label), toMs("lease", options.lease ?? LEASE_MS));
+    const ask = async () => {
+      const askedAt = now();
+      const reply = await this.tryPage(key, limit, offset, window, { ...options, owner: lease.owner });
+      lease.windowEndsAt = askedAt + reply.resetAfterMs - 1;
+      return new PageClaim(reply, [lease], options.signal);
+    };
+    const claim = await this.acquire(ask, () => lease.giveBack(), lease.leaseMs, options.signal);
+    if (!claim.reply.allowed) throw new errors.PageRefused(claim.reply);
+    let value: T, isCommitted: boolean;
+    try {
+      value = await work(claim);
+      isCommitted = await lease.commit({ rows: claim.rows });
+    } catch (error) {
+      await lease.release();
+      throw error;
+    }
+    if (!isCommitted) claim.check();
+    return value;
+  }
+
+  /** Closes the connections that the library has opened, and ends their waits. Your client stays open. */
+  close(): void {
+    this.cleanup.isStopped = true;
+    this.link.close();
+  }
+
+  /** The same as `close`. */
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.close();
+  }
+}

@@ -1,0 +1,152 @@
+/** Rules, built from values so that a request's text can never become an option. */
+
+import { inspect } from "node:util";
+import { count, type Duration, duration, flag, option, text, toMs, toWaitMs } from "./values.js";
+
+/** What all three limiters take. */
+export interface LimitOptions {
+  /** What the call is charged. The default is 1, and 0 only looks. */
+  cost?: number;
+  /** Answers as the call would, and charges nothing. */
+  peek?: boolean;
+  /** Charges even past the limit, for usage that you learn of afterwards. */
+  force?: boolean;
+  /** A refusal shuts the key for this long. */
+  ban?: Duration;
+  /** How long to wait for room, in order of arrival. The default is 0; `Infinity` works. */
+  wait?: Duration;
+  /** Never refuses. `retryAfterMs` is above 0 where it would have. Give it a key of its own. */
+  shadow?: boolean;
+}
+
+/** The options of a fixed window. */
+export interface FixedOptions extends LimitOptions {
+  /** Windows follow the calendar of this zone, such as `"UTC"`. The window may then be `"1mo"`. */
+  align?: string;
+}
+
+/** The options of a sliding window. */
+export interface SlideOptions extends LimitOptions {
+  /** Hits leave in steps of this length, which saves memory and can only refuse more. */
+  grain?: Duration;
+}
+
+/** The options of a token bucket. */
+export interface BucketOptions extends LimitOptions {
+  /** How many tokens the bucket holds. The default is its limit. */
+  burst?: number;
+  /** Allows a call that fits within this time; sleep for `retryAfterMs` first. Not in a combined call. */
+  maxDelay?: Duration;
+}
+
+/** How many may hold a lock. */
+export interface SharingOptions {
+  /** Lets in this many holders at once. The default is 1. */
+  permits?: number;
+  /** Takes a read lock, which any number of readers share. */
+  shared?: boolean;
+}
+
+/** The options of a lock that is taken together with other rules. */
+export interface SlotOptions extends SharingOptions {
+  /** How long to wait for the lock, in order of arrival. The default is 0. */
+  wait?: Duration;
+}
+
+/** One limit or lock. Make it with {@link fixed}, {@link slide}, {@link bucket} or {@link slot}. */
+export class Rule {
+  /** @internal */
+  constructor(
+    /** @internal */ readonly kind: "FIXED" | "SLIDE" | "BUCKET" | "LOCK",
+    /** @internal What follows the key, but for `WAIT`. */ readonly words: string[],
+    /** @internal The window or the lease. A month has no fixed length. */ readonly spanMs:
+      number | undefined,
+    /** @internal */ readonly waitMs: number,
+  ) {}
+
+  /** @internal */
+  wordsAfter(waitedMs: number): string[] {
+    const leftMs = Math.ceil(this.waitMs - waitedMs);
+    return leftMs > 0 ? [...this.words, "WAIT", `${leftMs}ms`] : this.words;
+  }
+
+  /** The rule as the module reads it, such as `SLIDE 100 60000ms`. */
+  toString(): string {
+    return [this.kind, ...this.wordsAfter(0)].join(" ");
+  }
+}
+
+/** Each key and its rule. In a cluster, give the keys one hash tag. */
+export type Rules = Readonly<Record<string, Rule>>;
+
+export function entriesOf(rules: Rules): [[string, Rule], ...[string, Rule][]] {
+  const [first, ...rest] = Object.entries(rules);
+  if (!first) throw new RangeError("at least one rule is needed");
+  for (const [key, rule] of [first, ...rest]) {
+    if (rule instanceof Rule) continue;
+    throw new TypeError(`the rule of ${inspect(key)} must come from fixed, slide, bucket or slot`);
+  }
+  return [first, ...rest];
+}
+
+export function sharing(options: SharingOptions): string[] {
+  return [...option("PERMITS", options.permits, count), ...flag("SHARED", options.shared)];
+}
+
+function zone(name: string, value: string): string {
+  if (/^[\w/+:-]+$/.test(text(name, value))) return value;
+  throw new RangeError(`${name} must be a zone such as "UTC" or "Europe/Berlin", not ${inspect(value)}`);
+}
+
+function limiter(kind: Rule["kind"], limit: number, window: Duration, options: LimitOptions, own: string[]) {
+  const isMonth = typeof window === "string" && /^1 ?mo(nth)?$/i.test(window) && own[0] === "ALIGN";
+  const windowMs = isMonth ? undefined : toMs("window", window);
+  const words = [count("limit", limit), windowMs ? `${windowMs}ms` : "1mo", ...own];
+  if (options.cost !== undefined) words.push("COST", count("cost", options.cost));
+  if (options.ban !== undefined) words.push("BAN", duration("ban", options.ban));
+  if (options.peek) words.push("PEEK");
+  if (options.force) words.push("FORCE");
+  if (options.shadow) words.push("SHADOW");
+  return new Rule(kind, words, windowMs, toWaitMs(options.wait));
+}
+
+/**
+ * A fixed window, which starts with its first call or follows the calendar.
+ * @param limit How much may be used in one window.
+ * @param window The length of the window.
+ * @param options The cost, the wait and the like.
+ */
+export function fixed(limit: number, window: Duration, options: FixedOptions = {}): Rule {
+  return limiter("FIXED", limit, window, options, option("ALIGN", options.align, zone));
+}
+
+/**
+ * A sliding window: a strict bound on every span of time.
+ * @param limit How much may be used in any span of `window`.
+ * @param window The length of the span.
+ * @param options The cost, the wait and the like.
+ */
+export function slide(limit: number, window: Duration, options: SlideOptions = {}): Rule {
+  return limiter("SLIDE", limit, window, options, option("GRAIN", options.grain, duration));
+}
+
+/**
+ * A token bucket: a steady rate that allows bursts.
+ * @param limit How many tokens come back in each `window`.
+ * @param window The time in which `limit` tokens come back.
+ * @param options The cost, the burst, the wait and the like.
+ */
+export function bucket(limit: number, window: Duration, options: BucketOptions = {}): Rule {
+  const maxDelay = option("MAXDELAY", options.maxDelay, (_, span) => duration("maxDelay", span, 0));
+  return limiter("BUCKET", limit, window, options, [...option("BURST", options.burst, count), ...maxDelay]);
+}
+
+/**
+ * A `LOCK` rule: a lock or a concurrency slot, held for as long as its reservation.
+ * @param lease How long the slot stays taken after its holder has died.
+ * @param options How many may hold it, and the wait.
+ */
+export function slot(lease: Duration = "30s", options: SlotOptions = {}): Rule {
+  const leaseMs = toMs("lease", lease);
+  return new Rule("LOCK", [`${leaseMs}ms`, ...sharing(options)], leaseMs, toWaitMs(options.wait));
+}
