@@ -3,7 +3,7 @@
 use super::arguments::key_and_words;
 use super::{reply, stats};
 use crate::core::error::Result;
-use crate::decide::claim::idem::Outcome;
+use crate::decide::claim::idem::Standing;
 use crate::decide::claim::idem_request::{IdemAnswer, IdemRequest};
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
@@ -49,7 +49,7 @@ impl Command for Idem {
 
 #[inline]
 fn reply(Replying { ctx, attachment, .. }: Replying, answer: &IdemAnswer) {
-    let IdemAnswer { outcome: Outcome { status, attempt }, took_over } = *answer;
+    let IdemAnswer { outcome: Standing { status, attempt }, took_over } = *answer;
     stats::count_idem(status, took_over);
     ctx.reply_array(5);
     ctx.reply_integer(status.proceeds().into());

@@ -3,7 +3,7 @@
 use super::arguments::key_and_words;
 use super::{refusals, stats};
 use crate::core::error::Result;
-use crate::decide::claim::lock::{LastFence, Outcome};
+use crate::decide::claim::lock::{LastFence, LockAnswer};
 use crate::decide::claim::lock_request::LockRequest;
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
@@ -50,13 +50,13 @@ impl Command for Lock {
 }
 
 #[inline]
-fn reply(to: Replying, outcome: &Outcome) {
+fn reply(to: Replying, outcome: &LockAnswer) {
     let elements = match *outcome {
-        Outcome::Granted { fence, holds, lease_left } => [1, fence, holds as u64, lease_left.0],
-        Outcome::Refused { retry_after } => [0, 0, 0, retry_after.0],
+        LockAnswer::Granted { fence, holds, lease_left } => [1, fence, holds as u64, lease_left.0],
+        LockAnswer::Refused { retry_after } => [0, 0, 0, retry_after.0],
     };
     stats::LOCK.count(elements[0] == 1);
-    if let (Outcome::Refused { .. }, [key]) = (outcome, to.keys) {
+    if let (LockAnswer::Refused { .. }, [key]) = (outcome, to.keys) {
         refusals::ENFORCED.count(to.ctx, *key, to.now);
     }
     to.ctx.reply_array(elements.len());

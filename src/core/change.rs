@@ -35,6 +35,10 @@ pub enum Change {
         value: Vec<u8>,
         expires_at: UnixMs,
     },
+    /// Gives back a counter that came without a TTL.
+    PutWithoutTtl {
+        value: Vec<u8>,
+    },
     /// Overwrites a live value, whose TTL stays.
     Replace {
         value: Vec<u8>,
@@ -66,6 +70,7 @@ impl Change {
             Self::Delete => None,
             Self::Expire(expires_at) => Some((stored?.value.to_vec(), Some(*expires_at))),
             Self::Put { value, expires_at } => Some((value.clone(), Some(*expires_at))),
+            Self::PutWithoutTtl { value } => Some((value.clone(), None)),
             Self::Replace { value } => Some((value.clone(), old_expiry)),
             Self::Patch { offset, bytes, expires_at } => {
                 let mut value = stored?.value.to_vec();

@@ -218,6 +218,12 @@ impl<'a> Key<'a> {
                 return Ok(Some(Event::Expire));
             }
             Change::Put { ref value, expires_at } => self.put(value, tail, expires_at, old_length)?,
+            Change::PutWithoutTtl { ref value } => {
+                self.resize(value.len(), old_length, false)?.copy_from_slice(value);
+                // SAFETY: the handle is open, and nothing refers to the value, which this may move.
+                unsafe { api!(RedisModule_SetAbsExpire)(self.raw, raw::REDISMODULE_NO_EXPIRE.into()) };
+                replica.set_without_ttl(value);
+            }
             Change::Replace { ref value } => {
                 self.resize(value.len(), old_length, value.len() > ROOMY_VALUE_BYTES)?.copy_from_slice(value);
                 replica.set(value, None);

@@ -114,6 +114,11 @@ impl<'a> Replica<'a> {
         };
     }
 
+    pub fn set_without_ttl(self, value: &[u8]) {
+        // SAFETY: the arguments are live and match the format.
+        unsafe { send!(self, c"SET", c"sb", value.as_ptr(), value.len()) };
+    }
+
     pub fn set_range(self, offset: usize, bytes: &[u8]) {
         let mut buffer = Buffer::new();
         let offset = buffer.format(offset);

@@ -25,6 +25,12 @@ impl<'a> Arg<'a> {
         }
     }
 
+    /// # Safety
+    /// `raw` must be a string that lives for `'a`.
+    pub(super) unsafe fn of(raw: *mut RedisModuleString) -> Self {
+        Self { raw, lifetime: PhantomData }
+    }
+
     #[inline]
     pub fn bytes(self) -> &'a [u8] {
         let mut length = 0;

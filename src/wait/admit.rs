@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::driver::{self, Reply, Replying};
 use super::waiter::{Call, KeyName};
 use crate::core::error::Result;
-use crate::core::time::Now;
+use crate::core::time::{Millis, Now};
 use crate::decide::request::{Decision, Mapped, Outcome, Request, Situation};
 use crate::server::{Arg, Context, OpenKeys, OwnedArg};
 
@@ -85,11 +85,14 @@ where
             reply(Replying { ctx, keys: &keys, now: ctx.now(), attachment }, &answer);
         })
     };
+    let may_wait = ctx.may_block() && (0..keys.len()).any(|key| request.wait(key) > Millis::ZERO);
+    let user_name = may_wait.then(|| ctx.user_name()).flatten();
     let call = Call {
         db: ctx.db(),
         keys: names,
         request: Box::new(Mapped { request, map }),
         client_id: ctx.client_id(),
+        user_name,
     };
     driver::arrive(ctx, keys, call, now)
 }

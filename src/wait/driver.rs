@@ -10,14 +10,14 @@ use super::scheduler::Scheduler;
 use super::service::{Answered, Arrival, Host, Service, Timer};
 use super::waiter::{Call, KeyName, Place};
 use crate::core::change::Stored;
-use crate::core::error::Result;
+use crate::core::error::{Error, Result};
 use crate::core::sync::exclusive;
 use crate::core::time::Now;
 use crate::decide::describe::{MAX_LISTED, WaiterView, Waiters};
 use crate::decide::request::{Changes, Outcome};
 use crate::server::park::{self, Departure};
 use crate::server::timer::{self, Purpose};
-use crate::server::{Arg, Context, OpenKeys, OwnedArg};
+use crate::server::{Arg, Context, OpenKeys, OwnedArg, Rights};
 
 /// `Replying` has what a command needs, beside its answer, to write its reply.
 #[derive(Clone, Copy)]
@@ -52,6 +52,12 @@ pub(super) fn owned_names(keys: &[KeyName]) -> Vec<OwnedArg> {
     keys.iter().map(|key| OwnedArg::new(key)).collect()
 }
 
+fn has_rights(call: &Call<Reply>) -> bool {
+    call.user_name.as_deref().map(Rights::of_user).is_none_or(|rights| {
+        rights.are_unknown() || owned_names(&call.keys).iter().all(|key| rights.may_read_and_write(key.arg()))
+    })
+}
+
 impl Host for Server<'_> {
     type Answer = Reply;
 
@@ -70,9 +76,13 @@ impl Host for Server<'_> {
 
     fn has_checked(&self, call: &Call<Reply>) -> bool {
         call.keys.iter().all(|key| self.command_keys.iter().any(|checked| checked.bytes() == &**key))
+            && has_rights(call)
     }
 
     fn check_writable(&mut self, call: &Call<Reply>) -> Result<()> {
+        if !has_rights(call) {
+            return Err(Error::Unavailable("NOPERM this user has lost its right to one of the keys".into()));
+        }
         self.ctx.select_db(call.db);
         self.ctx.check_writable(&call.keys.iter().map(|key| &**key).collect::<Vec<_>>())
     }

@@ -16,6 +16,8 @@ pub struct Call<A> {
     pub keys: Arc<[KeyName]>,
     pub request: Box<dyn Request<Answer = A, Changes = Changes> + Send + Sync>,
     pub client_id: u64,
+    /// The user's rights are checked again before a grant, since they can change during the wait.
+    pub user_name: Option<Vec<u8>>,
 }
 
 impl<A> Call<A> {

@@ -98,3 +98,17 @@ fn another_module_sees_every_key() {
         client.script("MEDDLE.CALL RL.TOP => [ secret 1 ]\n AUTH app any => OK");
     }
 }
+
+#[test]
+fn a_waiter_whose_user_has_lost_one_of_its_keys_is_not_granted() {
+    let (server, mut admin) = start();
+    admin.script("ACL SETUSER api on nopass ~a ~b +@all => OK\n RL.FIXED a 1 1h => 1 ...");
+    let [mut loser, mut keeper] = ["RL.ALL a 'FIXED 1 1h WAIT 2h' b 'FIXED 1 1h'", "RL.FIXED a 1 1h WAIT 2h"]
+        .map(|call| {
+            let mut waiter = server.client();
+            waiter.expect("AUTH api any", "OK");
+            admin.park(waiter, call)
+        });
+    admin.script("ACL SETUSER api resetkeys ~a => OK\n RL.OVERRIDE a 9 1h => 1\n EXISTS b => 0");
+    assert!(loser.receive().is("-NOPERM") && keeper.receive().is("1 9 7 ..."));
+}

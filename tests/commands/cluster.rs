@@ -24,8 +24,11 @@ fn combined_commands_need_one_slot_and_waiters_follow_a_slot_that_moves() {
         let waiters = queue_up(old_home, ["RL.LOCK {t}lock a 1h WAIT 1h", "RL.LOCK {t}lock b 1h WAIT 1h"]);
         cluster.move_slot("{t}", atomically);
         for mut waiter in waiters {
-            let reply = waiter.receive();
-            assert!(reply.is("-MOVED") || reply.is("-TRYAGAIN"), "{reply}");
+            // The module closes the connection if the server's redirection meets its own answer.
+            match waiter.try_receive() {
+                Ok(reply) => assert!(reply.is("-MOVED") || reply.is("-TRYAGAIN"), "{reply}"),
+                Err(error) => assert!(error.is_connection_dropped(), "{error}"),
+            }
         }
         old_home.client().until("DBSIZE", "0");
         cluster.nodes[cluster.home_of("{t}")].client().expect("RL.LOCK {t}lock a 1h", "0 0 0 *");

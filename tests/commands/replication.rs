@@ -86,3 +86,12 @@ fn a_waiter_hears_of_a_scripts_grant_only_once_the_aof_has_it() {
     let aof = fs::read(server.path("appendonlydir/appendonly.aof.1.incr.aof")).unwrap();
     assert!(String::from_utf8_lossy(&aof).contains("next-owner"));
 }
+
+#[test]
+fn a_counter_without_a_ttl_does_not_keep_that_of_a_lifted_ban() {
+    let (primary, mut client) = start();
+    let replica = primary.replica(Server::without_module);
+    client.script("SET k 5 => OK\n RL.BAN k 1000d => *\n RL.UNBAN k => 1\n PTTL k => -1");
+    primary.assert_copied_to(&replica);
+    client.expect("RL.FIXED k 5 1h", "0 5 0 3600000 3600000");
+}

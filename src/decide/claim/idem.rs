@@ -54,9 +54,9 @@ impl Status {
     }
 }
 
-/// An outcome is the status that a call gets, with the number of the present attempt.
+/// A standing is the status that a call gets, with the number of the present attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outcome {
+pub struct Standing {
     pub status: Status,
     pub attempt: u64,
 }
@@ -183,10 +183,10 @@ impl<'a> Idem<'a> {
         self.changed = true;
     }
 
-    pub fn peek(&self, fingerprint: &[u8]) -> Outcome {
+    pub fn peek(&self, fingerprint: &[u8]) -> Standing {
         match &self.record {
-            None => Outcome { status: Status::New, attempt: 1 },
-            Some(record) => Outcome {
+            None => Standing { status: Status::New, attempt: 1 },
+            Some(record) => Standing {
                 status: if record.fingerprint == fingerprint {
                     record.status(self.now)
                 } else {
@@ -198,7 +198,7 @@ impl<'a> Idem<'a> {
     }
 
     /// Marks a new request as done in one call, so that its duplicates are filtered out.
-    pub fn filter(&mut self, fingerprint: &'a [u8], ttl: Millis) -> Outcome {
+    pub fn filter(&mut self, fingerprint: &'a [u8], ttl: Millis) -> Standing {
         let outcome = self.peek(fingerprint);
         if outcome.status == Status::New {
             let phase = Phase::Done { ends_at: self.now.plus(ttl), result_bytes: None };
@@ -208,7 +208,7 @@ impl<'a> Idem<'a> {
     }
 
     #[inline]
-    pub fn claim(&mut self, owner: &'a [u8], fingerprint: &'a [u8], terms: Terms) -> Outcome {
+    pub fn claim(&mut self, owner: &'a [u8], fingerprint: &'a [u8], terms: Terms) -> Standing {
         let seen = self.peek(fingerprint);
         let Terms { ttl, lease, allows_takeover } = terms;
         let asked = Claim { lease_ends_at: self.now.plus(lease), ttl, allows_takeover };
@@ -227,7 +227,7 @@ impl<'a> Idem<'a> {
             Some(_) => return seen,
         };
         self.store(Some(Record { owner, attempt, fingerprint, phase: Phase::Open(claim) }));
-        Outcome { status: if attempt == 1 { Status::New } else { Status::Recovered }, attempt }
+        Standing { status: if attempt == 1 { Status::New } else { Status::Recovered }, attempt }
     }
 
     pub fn record_of(&self, owner: &[u8]) -> Option<Record<'a>> {

@@ -39,7 +39,7 @@ pub struct IdemRequest<'a> {
 /// An `IdemAnswer` is the answer to `RL.IDEM`. A stored result goes with it as the decision's attachment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IdemAnswer {
-    pub outcome: idem::Outcome,
+    pub outcome: idem::Standing,
     pub took_over: bool,
 }
 

@@ -101,7 +101,7 @@ impl<'a> LockRequest<'a> {
 }
 
 impl Request for LockRequest<'_> {
-    type Answer = lock::Outcome;
+    type Answer = lock::LockAnswer;
     type Changes = [Change; 1];
 
     #[inline(always)]
@@ -109,11 +109,15 @@ impl Request for LockRequest<'_> {
         &self,
         stored: &[Option<Stored<'v>>],
         situation: &Situation,
-    ) -> Result<OneKeyDecision<'v, lock::Outcome>> {
+    ) -> Result<OneKeyDecision<'v, lock::LockAnswer>> {
         let mut lock = Lock::read(stored.first().copied().flatten(), &self.owner, situation.now)?;
         if let Some((obstacle, retry_after)) = self.rule.obstacle(&lock, 0, situation)? {
             let outcome = situation.wait_or_refuse(&[obstacle], KeyMask::of(0));
-            return Ok(Decision::of_one_key(lock::Outcome::Refused { retry_after }, outcome, Change::Keep));
+            return Ok(Decision::of_one_key(
+                lock::LockAnswer::Refused { retry_after },
+                outcome,
+                Change::Keep,
+            ));
         }
         let answer = lock.acquire(&self.id, self.rule.terms, self.last_fence)?;
         Ok(Decision::of_one_key(answer, Outcome::Granted, lock.change()?))

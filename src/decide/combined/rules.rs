@@ -185,7 +185,7 @@ fn decide_lock(
     let (mut fence, mut lease) = (0, Millis::ZERO);
     if obstacle.is_none()
         && charges
-        && let lock::Outcome::Granted { fence: granted, lease_left, .. } =
+        && let lock::LockAnswer::Granted { fence: granted, lease_left, .. } =
             lock.acquire(owner.name, rule.terms, owner.last_fence)?
     {
         (fence, lease) = (granted, lease_left);

@@ -165,8 +165,8 @@ fn write(controls: Controls, usage: Option<(Vec<u8>, Option<UnixMs>)>, now: Unix
     if controls.ends_at() <= now {
         return match usage_ends_at {
             Some(expires_at) => Change::Put { value: usage, expires_at },
-            // A counter that had no TTL keeps the key's, since no call has said how long its window is.
-            None if !usage.is_empty() => Change::Replace { value: usage },
+            // A counter that had no TTL gets one from the next call, which knows how long its window is.
+            None if !usage.is_empty() => Change::PutWithoutTtl { value: usage },
             None => Change::Delete,
         };
     }

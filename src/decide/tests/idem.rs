@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::decide::claim::finish;
-use crate::decide::claim::idem::{Idem, Outcome, Status, Terms};
+use crate::decide::claim::idem::{Idem, Standing, Status, Terms};
 
 const TTL_MS: u64 = 25;
 
@@ -18,10 +18,10 @@ struct Record {
     result: Option<Vec<u8>>,
 }
 
-fn ask(model: &mut Option<Record>, asked: Record, peek: bool, ms: u64) -> Outcome {
+fn ask(model: &mut Option<Record>, asked: Record, peek: bool, ms: u64) -> Standing {
     let Some(record) = model else {
         *model = (!peek).then_some(Record { attempt: 1, ..asked });
-        return Outcome { status: Status::New, attempt: 1 };
+        return Standing { status: Status::New, attempt: 1 };
     };
     let status = if record.fingerprint != asked.fingerprint {
         Status::Mismatch
@@ -39,7 +39,7 @@ fn ask(model: &mut Option<Record>, asked: Record, peek: bool, ms: u64) -> Outcom
         *record = Record { attempt: record.attempt + 1, ..asked };
         Status::Recovered
     };
-    Outcome { status, attempt: record.attempt }
+    Standing { status, attempt: record.attempt }
 }
 
 proptest! {

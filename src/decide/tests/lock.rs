@@ -4,7 +4,7 @@ use super::*;
 use crate::core::MAX_COUNT;
 use crate::core::error::Result;
 use crate::decide::claim::finish;
-use crate::decide::claim::lock::{LastFence, Lock, MAX_PERMITS, Outcome, Terms};
+use crate::decide::claim::lock::{LastFence, Lock, LockAnswer, MAX_PERMITS, Terms};
 
 pub fn acquire(
     key: &mut FakeKey,
@@ -13,11 +13,11 @@ pub fn acquire(
     terms: Terms,
     last: &LastFence,
     now: Now,
-) -> Result<Outcome> {
+) -> Result<LockAnswer> {
     let mut lock = Lock::read(key.get(now), owner, now)?;
     let (outcome, change) = (lock.acquire(id, terms, last)?, lock.change()?);
     drop(lock);
-    assert_eq!(change == Change::Keep, matches!(outcome, Outcome::Refused { .. }));
+    assert_eq!(change == Change::Keep, matches!(outcome, LockAnswer::Refused { .. }));
     key.apply(change);
     Ok(outcome)
 }
@@ -54,7 +54,7 @@ proptest! {
                         holders.push(Holder { owner, ids: vec![], permits, until: 0, fence: last_fence });
                     }
                     match holders.iter_mut().find(|holder| holder.owner == owner) {
-                        None => prop_assert_eq!(outcome, Ok(Outcome::Refused { retry_after: Millis(wait) })),
+                        None => prop_assert_eq!(outcome, Ok(LockAnswer::Refused { retry_after: Millis(wait) })),
                         Some(holder) if holder.permits != permits => prop_assert!(outcome.is_err()),
                         Some(holder) => {
                             if id.is_empty() || !holder.ids.contains(&id) {
@@ -62,7 +62,7 @@ proptest! {
                             }
                             holder.until = holder.until.max(ms + span);
                             let lease_left = Millis(holder.until - ms);
-                            prop_assert_eq!(outcome, Ok(Outcome::Granted { fence: holder.fence, holds: holder.ids.len(), lease_left }));
+                            prop_assert_eq!(outcome, Ok(LockAnswer::Granted { fence: holder.fence, holds: holder.ids.len(), lease_left }));
                         }
                     }
                 }
@@ -109,7 +109,7 @@ fn a_fence_rises_above_those_in_the_key_on_a_server_whose_clock_is_behind() {
     let mut key = FakeKey::default();
     acquire(&mut key, b"a", b"", SHARED, &LastFence::new(at(9_000).us), at(0)).unwrap();
     let outcome = acquire(&mut key, b"b", b"", SHARED, &LastFence::new(0), at(0));
-    assert!(matches!(outcome, Ok(Outcome::Granted { fence, .. }) if fence == at(9_000).us + 2));
+    assert!(matches!(outcome, Ok(LockAnswer::Granted { fence, .. }) if fence == at(9_000).us + 2));
     assert!(acquire(&mut key, b"c", b"", SHARED, &LastFence::new(MAX_COUNT - 1), at(0)).is_ok());
     assert!(acquire(&mut key, b"d", b"", SHARED, &LastFence::new(0), at(0)).is_err());
 }

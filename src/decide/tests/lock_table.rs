@@ -9,7 +9,7 @@ use super::*;
 use crate::core::codec::{Kind, Writer};
 use crate::core::error::Error;
 use crate::decide::claim::finish;
-use crate::decide::claim::lock::{LastFence, Lock, MAX_PERMITS, Outcome, Terms};
+use crate::decide::claim::lock::{LastFence, Lock, LockAnswer, MAX_PERMITS, Terms};
 use crate::decide::describe::describe;
 
 /// Each owner has its ids, its permits, the end of its lease and its fence.
@@ -82,7 +82,7 @@ fn it_matches_the_model_as_it_grows_shrinks_and_lapses() {
                     let wait =
                         if holders.contains_key(&owner) { 0 } else { wait_by_trying(&holders, permits, ms) };
                     if wait > 0 {
-                        assert_eq!(outcome, Outcome::Refused { retry_after: Millis(wait) });
+                        assert_eq!(outcome, LockAnswer::Refused { retry_after: Millis(wait) });
                         continue;
                     }
                     let holder = holders.entry(owner).or_insert_with(|| {
@@ -93,7 +93,7 @@ fn it_matches_the_model_as_it_grows_shrinks_and_lapses() {
                     holder.2 = holder.2.max(ms + lease);
                     assert_eq!(
                         outcome,
-                        Outcome::Granted {
+                        LockAnswer::Granted {
                             fence: holder.3,
                             holds: holder.0.len(),
                             lease_left: Millis(holder.2 - ms)

@@ -120,6 +120,7 @@ impl FakeKey {
                     change.applied_to(Some(Stored { value: &self.value, expires_at: None })).unwrap().0;
                 self.expires_at = expires_at.or(self.expires_at);
             }
+            Change::PutWithoutTtl { value } => (self.value, self.expires_at) = (value, None),
             Change::Replace { value } => {
                 assert!(self.expires_at.is_some(), "a key without a TTL would be made");
                 self.value = value;

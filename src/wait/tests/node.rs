@@ -22,8 +22,8 @@ use crate::wait::waiter::{Call, Place};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
-    Lock(lock::Outcome),
-    Idem(idem::Outcome, Option<Arc<[u8]>>),
+    Lock(lock::LockAnswer),
+    Idem(idem::Standing, Option<Arc<[u8]>>),
     Rules(Vec<RuleAnswer>),
     Failed(Error),
 }
@@ -47,7 +47,7 @@ impl Answer {
 
     pub fn grants(&self) -> bool {
         match self {
-            Self::Lock(outcome) => matches!(outcome, lock::Outcome::Granted { .. }),
+            Self::Lock(outcome) => matches!(outcome, lock::LockAnswer::Granted { .. }),
             Self::Idem(outcome, _) => outcome.status.proceeds(),
             Self::Rules(answers) => answers.iter().all(|answer| answer.verdict.allowed),
             Self::Failed(_) => false,
@@ -198,7 +198,8 @@ impl Node {
         now: Now,
     ) -> Reply {
         let keys = keys.iter().map(|key| key.as_bytes().into()).collect();
-        let call = Call { db: 0, keys, request: Box::new(Mapped { request, map }), client_id: 0 };
+        let call =
+            Call { db: 0, keys, request: Box::new(Mapped { request, map }), client_id: 0, user_name: None };
         match self.service(now).arrive(Arc::new(call), true) {
             Ok(Arrival::Waits(place)) => Reply::Parked(place),
             Ok(Arrival::Answered(answered)) => Reply::Now(Answer::of(Ok(answered))),

@@ -38,8 +38,8 @@ fn readers_wait_behind_a_writer_until_it_gives_up() {
 
 #[test]
 fn a_time_out_says_what_is_in_the_way() {
-    let busy = idem::Outcome { status: idem::Status::Busy { lease_left: Millis(43) }, attempt: 1 };
-    let refused = lock::Outcome::Refused { retry_after: Millis(4_993) };
+    let busy = idem::Standing { status: idem::Status::Busy { lease_left: Millis(43) }, attempt: 1 };
+    let refused = lock::LockAnswer::Refused { retry_after: Millis(4_993) };
     for (terms, refusal) in [(WRITER, Answer::Lock(refused)), (CLAIM, Answer::Idem(busy, None))] {
         let mut node = Node::held(terms);
         node.park("first", "", terms, 9_000, 0);
@@ -124,7 +124,7 @@ fn each_waiting_call_of_an_owner_adds_one_hold() {
     let Reply::Now(Answer::Lock(third)) = node.ask(b"a", b"", WRITER, Millis::ZERO, at(5_000)) else {
         panic!("it is not answered")
     };
-    assert!(matches!(third, lock::Outcome::Granted { holds: 3, .. }), "{third:?}");
+    assert!(matches!(third, lock::LockAnswer::Granted { holds: 3, .. }), "{third:?}");
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn while_writes_are_paused_time_outs_still_come_and_grants_come_after() {
     let [brief, patient] =
         [("a", 6_000), ("b", 9_000)].map(|(owner, wait_ms)| node.park(owner, "", WRITER, wait_ms, 0));
     node.host.is_paused = true;
-    let refusal = Answer::Lock(lock::Outcome::Refused { retry_after: Millis(5) });
+    let refusal = Answer::Lock(lock::LockAnswer::Refused { retry_after: Millis(5) });
     assert_eq!(node.run_to_answers(), (6_000, vec![(brief, refusal)]));
     node.host.is_paused = false;
     assert_eq!(node.next_answers(), (6_005, vec![(patient, true)]));

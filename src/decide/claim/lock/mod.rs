@@ -12,4 +12,4 @@ mod table;
 
 pub use fence::LastFence;
 pub use holder::MAX_PERMITS;
-pub use state::{Lock, Outcome, Terms};
+pub use state::{Lock, LockAnswer, Terms};

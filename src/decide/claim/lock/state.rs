@@ -23,9 +23,9 @@ pub struct Terms {
     pub permits: u16,
 }
 
-/// The outcome says whether a caller got the lock, or else when to ask again.
+/// The answer says whether a caller got the lock, or else when to ask again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum LockAnswer {
     Granted { fence: u64, holds: usize, lease_left: Millis },
     Refused { retry_after: Millis },
 }
@@ -175,9 +175,9 @@ impl<'a> Lock<'a> {
 
     /// Takes the lock or enters it again. With an empty `id`, every call adds a hold.
     #[inline(always)]
-    pub fn acquire(&mut self, id: &'a [u8], terms: Terms, last: &LastFence) -> Result<Outcome> {
+    pub fn acquire(&mut self, id: &'a [u8], terms: Terms, last: &LastFence) -> Result<LockAnswer> {
         if let retry_after @ Millis(1..) = self.time_to_admit(terms.permits)? {
-            return Ok(Outcome::Refused { retry_after });
+            return Ok(LockAnswer::Refused { retry_after });
         }
         let (all_holds, ends_at) = (self.totals().holds, self.clock.plus(terms.lease));
         let own = match &mut self.own {
@@ -207,7 +207,7 @@ impl<'a> Lock<'a> {
             }
         };
         self.changed = true;
-        Ok(Outcome::Granted {
+        Ok(LockAnswer::Granted {
             fence: own.fence,
             holds: own.ids.len(),
             lease_left: self.now.ms.until(own.ends_at),

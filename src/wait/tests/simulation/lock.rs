@@ -4,7 +4,7 @@ use super::super::node::{Answer, Node, Reply, Terms};
 use super::{Scene, World};
 use crate::core::time::{Millis, UnixMs};
 use crate::decide::claim::finish;
-use crate::decide::claim::lock::{self, Outcome};
+use crate::decide::claim::lock::{self, LockAnswer};
 use crate::wait::waiter::Place;
 
 /// Each client always asks for the same number.
@@ -38,7 +38,7 @@ impl Contention {
     fn hear(&mut self, index: usize, answer: Answer, world: &mut World) {
         let (now, client) = (world.now.ms, self.clients[index]);
         let Answer::Lock(outcome) = answer else { panic!("{answer:?}") };
-        if let Outcome::Granted { fence, lease_left, .. } = outcome {
+        if let LockAnswer::Granted { fence, lease_left, .. } = outcome {
             let others: Vec<usize> =
                 (0..8).filter(|other| *other != index && self.clients[*other].lease_ends_at > now).collect();
             assert!(

@@ -5,7 +5,7 @@ use super::{Scene, World};
 use crate::core::change::Change;
 use crate::core::time::{Millis, UnixMs};
 use crate::decide::claim::finish;
-use crate::decide::claim::idem::{self, Outcome, Status};
+use crate::decide::claim::idem::{self, Standing, Status};
 use crate::wait::waiter::Place;
 
 const LEASE: Millis = Millis(20);
@@ -33,7 +33,7 @@ pub struct Requests {
 
 impl Requests {
     fn hear(&mut self, client: usize, answer: Answer, world: &mut World) {
-        let Answer::Idem(Outcome { status, .. }, result) = answer else { panic!("{answer:?}") };
+        let Answer::Idem(Standing { status, .. }, result) = answer else { panic!("{answer:?}") };
         let owner = self.clients[client].0;
         assert_eq!(status == Status::Done, self.result.is_some(), "{status:?}");
         assert_eq!(result.as_deref(), self.result.as_ref().map(|result| &result[..]));
