@@ -64,6 +64,7 @@ type Client struct {
 	rdb      redis.UniversalClient
 	options  Options
 	gates    sync.Map
+	workers  workers
 	lines    linePool
 	refusals refusalMemory
 	doubts   chan struct{}
@@ -93,7 +94,7 @@ func New(rdb redis.UniversalClient, options Options) (*Client, error) {
 	options.ReplicaTimeout = cmp.Or(options.ReplicaTimeout, time.Second)
 	options.MaxWaiting = cmp.Or(options.MaxWaiting, 128)
 	options.Logger = cmp.Or(options.Logger, slog.Default())
-	c := &Client{rdb: rdb, options: options, doubts: make(chan struct{}, maxDoubtfulReleases)}
+	c := &Client{rdb: rdb, options: options, workers: make(workers), doubts: make(chan struct{}, maxDoubtfulReleases)}
 	c.lines.most = options.MaxWaiting
 	c.open, c.close = context.WithCancel(context.Background())
 	return c, nil

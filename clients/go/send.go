@@ -79,7 +79,7 @@ func (c *Client) call(ctx context.Context, r request) (any, error) {
 		err   error
 	}
 	answers := make(chan answer)
-	go func() {
+	c.workers.run(c.open, func() {
 		if !r.isUpkeep {
 			defer c.cleanups.Done()
 		}
@@ -99,7 +99,7 @@ func (c *Client) call(ctx context.Context, r request) (any, error) {
 		if isInDoubt {
 			c.undo(r, wasCancelled)
 		}
-	}()
+	})
 	select {
 	case got := <-answers:
 		// A client with ContextTimeoutEnabled can time out just before its context does.

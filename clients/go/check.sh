@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# `lint` checks all Go code of the repository. `test` tests the library on real servers, which needs
+# the built module; RL_SERVER names another server program.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+case ${1:-} in
+  lint)
+    scripts/setup.sh go
+    for module in clients/go examples/go examples/orders/go benches/clients/go; do
+      # This is the gofmt of the Go version that the module asks for.
+      changes=$("$(go env -C "$module" GOROOT)/bin/gofmt" -d "$module" || true)
+      [ -z "$changes" ] || { echo "$changes" >&2; exit 1; }
+      go vet -C "$module" ./...
+      go mod tidy -C "$module" -diff
+    done ;;
+  test)
+    scripts/setup.sh go server
+    [ -e target/release/libredis_rl.so ] || make build
+    go test -C clients/go -race -count=1 -parallel=4 -timeout=8m "${@:2}" ./... ;;
+  *) echo "usage: check.sh lint|test" >&2; exit 2 ;;
+esac

@@ -1,0 +1,228 @@
+package redisrl_test
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"redis-rl.invalid/redisrl"
+)
+
+type answer struct {
+	status int
+	header http.Header
+	body   string
+}
+
+// serve gives a function that posts to a real web server. A broken response has the status 0.
+func serve(t *testing.T, handler http.Handler) func(path, body string, headers ...string) answer {
+	site := httptest.NewUnstartedServer(handler)
+	site.Config.ErrorLog = log.New(io.Discard, "", 0)
+	// On a reused connection, Go's client would itself resend a request with an Idempotency-Key.
+	site.Config.SetKeepAlivesEnabled(false)
+	site.Start()
+	t.Cleanup(site.Close)
+	return func(path, body string, headers ...string) answer {
+		request := must(http.NewRequest(http.MethodPost, site.URL+path, strings.NewReader(body)))
+		request.Header.Set("Idempotency-Key", "t1")
+		for index := 0; index < len(headers); index += 2 {
+			request.Header.Set(headers[index], headers[index+1])
+		}
+		response, err := site.Client().Do(request)
+		if err != nil {
+			return answer{}
+		}
+		defer response.Body.Close()
+		text, err := io.ReadAll(response.Body)
+		if err != nil {
+			return answer{}
+		}
+		return answer{response.StatusCode, response.Header, string(text)}
+	}
+}
+
+func ann(*http.Request) string { return "ann" }
+
+var empty = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+
+func limitedBy(rl *redisrl.Client, rules ...redisrl.Rule) func(http.Handler) http.Handler {
+	return rl.RateLimit(func(*http.Request) []redisrl.Rule { return rules }, redisrl.RateLimitOptions{DraftFields: true})
+}
+
+func (a answer) fields(names ...string) string {
+	shown := fmt.Sprint(a.status)
+	for _, name := range names {
+		shown += " | " + strings.Join(a.header.Values(name), " & ")
+	}
+	return shown
+}
+
+func TestTheFieldsShowTheChosenRules(t *testing.T) {
+	_, s, rl := setUp(t)
+	post := serve(t, limitedBy(rl,
+		redisrl.Slide("minute", 5, time.Minute).Named("a \"b\"\n"), redisrl.Bucket("bucket", 1, hour).Burst(3),
+		redisrl.Fixed("secret", 1, hour).Hidden(), redisrl.Fixed("trial", 0, hour).Shadow(), redisrl.Slots("slot", 1, hour),
+	)(empty))
+	equal(t, post("/", "").fields("X-RateLimit-Limit", "X-RateLimit-Remaining", "RateLimit", "RateLimit-Policy"),
+		`200 | 3 | 2 | "a%20%22b%22%0A";r=4;t=60, "rule2";r=2;t=3600 | "a%20%22b%22%0A";q=5;w=60, "rule2";q=3`)
+	hidden := post("/", "")
+	equal(t, hidden.fields("X-RateLimit-Limit"), "429 | 3")
+	equal(t, len(hidden.header.Get("Retry-After")), len("3600"))
+
+	s.run("DEL", "secret")
+	s.run("RL.LOCK", "slot", "other", "1h")
+	equal(t, post("/", "").fields("Retry-After", "X-RateLimit-Limit", "RateLimit", "RateLimit-Policy"),
+		`429 | 1 | 1 | "a%20%22b%22%0A";r=4;t=1, "rule2";r=2;t=1, "rule5";r=0;t=1 | `+
+			`"a%20%22b%22%0A";q=5;w=60, "rule2";q=3, "rule5";q=1;qu="concurrent-requests"`)
+}
+
+func TestStackedLimitsSendTheStrictestFields(t *testing.T) {
+	_, _, rl := setUp(t)
+	for name, limits := range map[string][2]int64{"inner": {9, 2}, "outer": {2, 9}} {
+		outer, inner := limitedBy(rl, redisrl.Fixed(name+"1", limits[0], hour)), limitedBy(rl, redisrl.Fixed(name+"2", limits[1], hour))
+		post := serve(t, outer(rl.Idempotency(ann, redisrl.IdempotencyOptions{})(inner(empty))))
+		for index, want := range []string{"200 | 2 | 1", "200 | 2 | 0", "429 | 2 | 0"} {
+			equal(t, post(fmt.Sprint("/", name, index), "").fields("X-RateLimit-Limit", "X-RateLimit-Remaining"), want)
+		}
+	}
+}
+
+func TestASlotIsFreeBeforeTheResponseEnds(t *testing.T) {
+	_, s, _ := setUp(t)
+	var hasEnded atomic.Bool
+	m := &meddler{command: "RL.RELEASE"}
+	site := httptest.NewRecorder()
+	m.beforeSend = func() { hasEnded.Store(site.Body.Len() == 4) }
+	limitedBy(m.client(s, redisrl.Options{}), redisrl.Slots("slot", 1, hour))(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		equal(t, s.field("slot", "kind"), "lock")
+		w.Header().Set("Content-Length", "4")
+		io.WriteString(w, "ab")
+		w.(http.Flusher).Flush()
+		io.WriteString(w, "cd")
+	})).ServeHTTP(site, httptest.NewRequest(http.MethodGet, "/", nil))
+	equal(t, fmt.Sprint(m.hasActed.Load(), hasEnded.Load(), site.Flushed, site.Body), "true false true abcd")
+}
+
+func TestAClientThatGoesAwayFreesItsSlot(t *testing.T) {
+	ctx, s, rl := setUp(t)
+	ctx, leave := context.WithCancel(ctx)
+	site := httptest.NewServer(limitedBy(rl, redisrl.Slots("slot", 1, hour))(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		leave()
+		<-r.Context().Done()
+	})))
+	defer site.Close()
+	isError(t, errorOf(site.Client().Do(must(http.NewRequestWithContext(ctx, http.MethodGet, site.URL, nil)))), context.Canceled)
+	s.awaitGone("slot")
+}
+
+func TestWhatADuplicateGets(t *testing.T) {
+	_, _, rl := setUp(t)
+	large := strings.Repeat("x", 101)
+	for name, c := range map[string]struct {
+		handler http.HandlerFunc
+		want    string
+	}{
+		"nothing":  {empty, "200 0, 200 0, runs 1"},
+		"an error": {func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "no", 500) }, "500 3, 500 3, runs 1"},
+		"a retry":  {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(503) }, "503 0, 503 0, runs 2"},
+		"large":    {func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, large) }, "200 101, 410 79, runs 1"},
+		"early hints and a flush": {func(w http.ResponseWriter, r *http.Request) {
+			w.WriteHeader(103)
+			w.WriteHeader(201)
+			w.(http.Flusher).Flush()
+			io.Copy(w, r.Body)
+		}, "201 4, 201 4, runs 1"},
+		"a panic": {func(w http.ResponseWriter, _ *http.Request) {
+			io.WriteString(w, "half")
+			panic(errWork)
+		}, "0 0, 0 0, runs 2"},
+		"a panic after a large part": {func(w http.ResponseWriter, _ *http.Request) {
+			io.WriteString(w, large)
+			panic(errWork)
+		}, "0 0, 410 79, runs 1"},
+		"a panic with a timeout": {func(http.ResponseWriter, *http.Request) { panic(context.DeadlineExceeded) }, "0 0, 409 65, runs 1"},
+		"a kept claim": {func(w http.ResponseWriter, r *http.Request) {
+			redisrl.KeepClaim(r)
+			w.WriteHeader(503)
+		}, "503 0, 409 65, runs 1"},
+	} {
+		var runs atomic.Int64
+		post := serve(t, rl.Idempotency(ann, redisrl.IdempotencyOptions{Prefix: name, MaxResponseBytes: 100, Lease: hour})(
+			http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				runs.Add(1)
+				c.handler(w, r)
+			})))
+		first, again := post("/", "body"), post("/", "body")
+		got := fmt.Sprintf("%d %d, %d %d, runs %d", first.status, len(first.body), again.status, len(again.body), runs.Load())
+		equal(t, name+": "+got, name+": "+c.want)
+	}
+}
+
+func TestTheKeyIsAsInEveryLanguage(t *testing.T) {
+	_, s, rl := setUp(t)
+	caller := func(r *http.Request) string { return r.Header.Get("X-User") }
+	post := serve(t, http.StripPrefix("/v1", rl.Idempotency(caller, redisrl.IdempotencyOptions{})(empty)))
+	for _, c := range [][3]string{
+		{"ann", "/v1/pay?x", `["ann", "POST", "/v1/pay", "t1"]`},
+		{"é😀<", "/v1/a%2Fb%7F%08%E2%82x%FF%C3%A9", `["\u00e9\ud83d\ude00<", "POST", "/v1/a/b\u007f\b\ufffdx\ufffd\u00e9", "t1"]`},
+		{"\xe9", "/v1/", `["\udce9", "POST", "/v1/", "t1"]`},
+	} {
+		post(c[1], "", "X-User", c[0])
+		equal(t, s.field(fmt.Sprintf("idem:%x", sha256.Sum256([]byte(c[2]))), "status"), "done")
+	}
+}
+
+func TestAResponseOfTheFirstReleaseIsReplayed(t *testing.T) {
+	_, s, rl := setUp(t)
+	const key, upload = "idem:917148fa7fb45d26cff48fc2ce8673b4e38518a7505b42a9428bd35b37801eb7", "--b\r\n\r\nx\r\n--b--"
+	post := serve(t, rl.Idempotency(ann, redisrl.IdempotencyOptions{})(nil))
+	value := string(must(os.ReadFile("../../tests/fixtures/response-1.bin")))
+	s.run("SET", key, value)
+	// That handler answered with the request's body.
+	_, body, _ := strings.Cut(value, "}\n")
+	replay := post("/pay?x=1", body)
+	equal(t, replay.fields("Idempotent-Replayed", "Set-Cookie"), "201 | true | a=1; Path=/; SameSite=lax & b=2; Path=/; SameSite=lax")
+	equal(t, replay.body, body)
+
+	// An upload was stored under the hash of its plain bytes. A newer format is an error.
+	for version, status := range map[int]int{1: 202, 2: 500} {
+		s.run("DEL", key)
+		s.run("RL.IDEM", key, "1h", "OWNER", "o", "FINGERPRINT", fmt.Sprintf("%s%s", sha256.Sum256(nil), sha256.Sum256([]byte(upload))))
+		s.run("RL.COMMIT", key, "o", "RESULT", fmt.Sprintf(`{"version": %d, "status": 202, "headers": []}`+"\n", version))
+		equal(t, post("/pay", upload, "Content-Type", "multipart/form-data; boundary=b").status, status)
+	}
+}
+
+func TestTheSettingsOfIdempotency(t *testing.T) {
+	_, s, rl := setUp(t)
+	mayEnd := make(chan struct{})
+	post := serve(t, rl.Idempotency(ann, redisrl.IdempotencyOptions{
+		Wait: hour, MaxRequestBytes: 5,
+		Fingerprint: func(_ *http.Request, body []byte) []byte { return []byte(strings.ToLower(string(body))) },
+	})(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		<-mayEnd
+		w.Header().Add("Set-Cookie", "a=1")
+		w.Header().Add("Set-Cookie", "b=2")
+		io.WriteString(w, "<html>")
+	})))
+	const key = "idem:917148fa7fb45d26cff48fc2ce8673b4e38518a7505b42a9428bd35b37801eb7"
+	first := inBackground(func() answer { return post("/pay", "abc") })
+	eventually(t, "the first runs", func() bool { return s.field(key, "status") == "busy" })
+	again := inBackground(func() answer { return post("/pay", "ABC") })
+	s.awaitWaiters(key, 1)
+	close(mayEnd)
+	for _, got := range []answer{receive(t, first), receive(t, again)} {
+		equal(t, got.fields("Set-Cookie", "Content-Type"), "200 | a=1 & b=2 | text/html; charset=utf-8")
+	}
+	equal(t, post("/pay", "other").status, 422)
+	equal(t, post("/pay", "longer").body, `{"detail": "The request's body must be at most 5 bytes."}`)
+}

@@ -1,0 +1,233 @@
+package redisrl_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"redis-rl.invalid/redisrl"
+)
+
+func (s *server) awaitRenewals(count int) {
+	s.t.Helper()
+	renewals := func() int { return s.calls("rl.extend") }
+	before := renewals()
+	eventually(s.t, "the lease has been renewed", func() bool { return renewals() >= before+count })
+}
+
+func TestALeaseIsRenewedAndKeepsOthersOut(t *testing.T) {
+	forEachBlock(t, func(t *testing.T, command string, run block) {
+		ctx, s, rl := setUp(t)
+		noError(t, run(ctx, rl, shortLease, func(held context.Context) error {
+			s.awaitRenewals(4)
+			equal(t, statusOf(run(ctx, rl, hour, nil)), redisrl.StatusBusy)
+			return held.Err()
+		}))
+		s.awaitFinished(command)
+	})
+}
+
+func TestAnErrorOrAPanicReleases(t *testing.T) {
+	forEachBlock(t, func(t *testing.T, _ string, run block) {
+		ctx, s, rl := setUp(t)
+		equal(t, run(ctx, rl, hour, func(context.Context) error { return errWork }), errWork)
+		equal(t, s.isFree(), true)
+		defer func() {
+			equal[any](t, recover(), errWork)
+			equal(t, s.isFree(), true)
+		}()
+		run(ctx, rl, hour, func(context.Context) error { panic(errWork) })
+	})
+}
+
+func TestALostLeaseEndsTheContext(t *testing.T) {
+	forEachBlock(t, func(t *testing.T, _ string, run block) {
+		ctx, s, rl := setUp(t)
+		isError(t, run(ctx, rl, shortLease, func(held context.Context) error {
+			s.run("DEL", key)
+			receive(t, held.Done())
+			isError(t, context.Cause(held), redisrl.ErrLeaseLost)
+			return held.Err()
+		}), redisrl.ErrLeaseLost)
+	})
+}
+
+func TestALossThatOnlyTheEndFindsIsReported(t *testing.T) {
+	forEachBlock(t, func(t *testing.T, command string, run block) {
+		ctx, s, _ := setUp(t)
+		var log logbook
+		err := run(ctx, s.client(redisrl.Options{Logger: log.logger()}), hour, func(context.Context) error {
+			return s.Del(ctx, key).Err()
+		})
+		if command == "RL.IDEM" {
+			noError(t, err)
+			equal(t, log.has("done but not recorded"), true)
+		} else {
+			isError(t, err, redisrl.ErrLeaseLost)
+		}
+	})
+}
+
+func TestOnceReplaysAndRefuses(t *testing.T) {
+	ctx, s, rl := setUp(t)
+	options := redisrl.IdemOptions{Fingerprint: "9.99"}
+	equal(t, must(rl.Once(ctx, "k", hour, options, charge)), redisrl.Outcome{Result: []byte("charged"), Recorded: true})
+	equal(t, must(rl.Once(ctx, "k", hour, options, nil)), redisrl.Outcome{Result: []byte("charged"), Replayed: true, Recorded: true})
+	equal(t, statusOf(errorOf(rl.Once(ctx, "k", hour, redisrl.IdemOptions{}, nil))), redisrl.StatusMismatch)
+
+	s.run("CONFIG", "SET", "rl.max-result-bytes", 1024)
+	large := func(context.Context, redisrl.IdemReply) ([]byte, error) { return make([]byte, 2048), nil }
+	equal(t, len(must(rl.Once(ctx, "large", hour, options, large)).Result), 2048)
+	equal(t, must(rl.Once(ctx, "large", hour, options, nil)), redisrl.Outcome{Replayed: true, Recorded: true})
+}
+
+func TestAnUnknownOutcomeKeepsTheClaim(t *testing.T) {
+	ctx, s, rl := setUp(t)
+	causes := []error{redisrl.ErrOutcomeUnknown, context.DeadlineExceeded, context.Canceled, os.ErrDeadlineExceeded}
+	for _, cause := range causes {
+		isError(t, errorOf(rl.Once(ctx, cause.Error(), hour, redisrl.IdemOptions{Lease: shortLease},
+			func(context.Context, redisrl.IdemReply) ([]byte, error) {
+				return nil, fmt.Errorf("provider: %w", cause)
+			})), cause)
+	}
+	for _, cause := range causes {
+		eventually(t, "the lease has lapsed", func() bool { return s.field(cause.Error(), "status") == "unknown" })
+		equal(t, statusOf(errorOf(rl.Once(ctx, cause.Error(), hour, redisrl.IdemOptions{NoTakeover: true}, nil))), redisrl.StatusUnknown)
+		equal(t, string(must(rl.Once(ctx, cause.Error(), hour, redisrl.IdemOptions{},
+			func(_ context.Context, claim redisrl.IdemReply) ([]byte, error) { return []byte(claim.Status), nil })).Result), "recovered")
+	}
+}
+
+func TestAShortPageAndTheEndOfAWindow(t *testing.T) {
+	ctx, s, rl := setUp(t)
+	noError(t, rl.Page(ctx, "short", firstPage, func(context.Context, redisrl.PageReply) (int64, error) { return 3, nil }))
+	equal[any](t, s.field("short", "next_offset"), int64(3))
+	page := redisrl.PageRequest{Limit: 1, MaxLimit: 1, Window: shortLease / 2, Lease: shortLease}
+	noError(t, rl.Page(ctx, "brief", page, func(held context.Context, _ redisrl.PageReply) (int64, error) {
+		s.awaitRenewals(2)
+		return 1, held.Err()
+	}))
+}
+
+func TestAReservationIsSettledAlsoAfterAnError(t *testing.T) {
+	ctx, s, rl := setUp(t)
+	rules := []redisrl.Rule{redisrl.Slots("slot", 1, hour), redisrl.Slide("tokens", 100, hour).Cost(80)}
+	isError(t, rl.Reserve(ctx, hour, rules, func(_ context.Context, reservation *redisrl.Reservation) error {
+		equal(t, reservation.Report("slot", 1) != nil && reservation.Report("tokens", -1) != nil, true)
+		noError(t, reservation.Report("tokens", 30))
+		return errWork
+	}), errWork)
+	equal(t, []any{s.field("tokens", "used"), s.field("slot", "kind")}, []any{int64(30), nil})
+	refusal := rl.Reserve(ctx, hour, rules, nil).(*redisrl.RefusedError)
+	equal(t, fmt.Sprint(refusal.Key, " ", refusal.Status), "tokens limited")
+}
+
+func TestRenewalsDoNotQueueBehindNewCalls(t *testing.T) {
+	ctx, s, _ := setUp(t)
+	// With a replica that never comes, each claim keeps its connection.
+	rdb := redis.NewClient(&redis.Options{Addr: s.address, PoolSize: 4, PipelinePoolSize: -1, PoolTimeout: patience})
+	rl := clientOn(t, rdb, redisrl.Options{Replicas: 1, ReplicaTimeout: patience, WhenDown: redisrl.Allow})
+	s.run("RL.LOCK", "held", "ann", "1h")
+	var calls sync.WaitGroup
+	flood, cancel := context.WithCancel(ctx)
+	for index := range 20 {
+		calls.Go(func() { rl.Idem(flood, fmt.Sprint(index), "o", hour, redisrl.IdemOptions{}) })
+	}
+	eventually(t, "new calls have taken their share", func() bool { return s.info("blocked_clients") == "3" })
+	equal(t, must(rl.Extend(ctx, "held", "ann", 2*hour)), 2*hour)
+	equal(t, s.info("blocked_clients"), "3")
+	cancel()
+	calls.Wait()
+	s.kill()
+}
+
+func TestTooFewReplicasGiveTheGrantBack(t *testing.T) {
+	forEachBlock(t, func(t *testing.T, command string, run block) {
+		t.Parallel()
+		primary, replica := startPair(t)
+		err := run(t.Context(), primary.client(redisrl.Options{Replicas: 2, ReplicaTimeout: 10 * time.Millisecond}), hour, nil)
+		isError(t, err, redisrl.ErrNotReplicated)
+		isError(t, err, redisrl.ErrUnavailable)
+		equal(t, primary.isFree(), true)
+
+		rl := primary.client(redisrl.Options{Replicas: 1, ReplicaTimeout: patience})
+		noError(t, run(t.Context(), rl, hour, func(context.Context) error {
+			equal(t, replica.isFree(), false)
+			return nil
+		}))
+		replica.awaitFinished(command)
+	})
+}
+
+func TestACommitStandsWithoutItsReplicas(t *testing.T) {
+	ctx, s, _ := setUp(t)
+	var log logbook
+	rl := s.client(redisrl.Options{Replicas: 1, ReplicaTimeout: time.Millisecond, Logger: log.logger()})
+	s.run("RL.IDEM", "k", "1h", "OWNER", "ann")
+	equal(t, must(rl.Commit(ctx, "k", "ann", nil)), true)
+	equal(t, log.has("could lose this commit"), true)
+}
+
+func TestWaitersHoldUpNobodyAndAreServedInOrder(t *testing.T) {
+	ctx, s, _ := setUp(t)
+	// The waits outlast this client's read timeout, and outnumber its pool.
+	rdb := redis.NewClient(&redis.Options{Addr: s.address, PoolSize: 2, ReadTimeout: time.Second})
+	rl := clientOn(t, rdb, redisrl.Options{})
+	order := make(chan int64, 5)
+	var waiters []<-chan error
+	noError(t, rl.Lock(ctx, "k", redisrl.LockOptions{Lease: shortLease}, func(context.Context, int64) error {
+		for index := range int64(5) {
+			waiters = append(waiters, inBackground(func() error {
+				return rl.Lock(ctx, "k", redisrl.LockOptions{Wait: hour}, func(context.Context, int64) error {
+					order <- index
+					return nil
+				})
+			}))
+			s.awaitWaiters("k", index+1)
+		}
+		s.awaitRenewals(3)
+		return errorOf(rl.Limit(ctx, redisrl.Fixed("f", 1, hour)))
+	}))
+	for index, waiter := range waiters {
+		noError(t, receive(t, waiter))
+		equal(t, <-order, int64(index))
+	}
+
+	before := s.info("total_connections_received")
+	for range 20 {
+		noError(t, rl.Lock(ctx, "k", redisrl.LockOptions{Wait: hour}, nothing))
+	}
+	equal(t, s.info("total_connections_received"), before)
+	rl.Close()
+	rdb.Close()
+	eventually(t, "only the observer is connected", func() bool { return !strings.Contains(s.ClientList(ctx).Val(), "name= ") })
+}
+
+func TestWaitersBeyondTheBoundPoll(t *testing.T) {
+	ctx, s, _ := setUp(t)
+	rl := s.client(redisrl.Options{MaxWaiting: 1})
+	s.run("RL.LOCK", "k", "other", "1h")
+	s.run("RL.FIXED", "spent", 1, "1m")
+	s.run("RL.FIXED", "banning", 1, "1m")
+	queued := inBackground(func() error { return rl.Lock(ctx, "k", redisrl.LockOptions{Wait: hour}, nothing) })
+	s.awaitWaiters("k", 1)
+	spent := redisrl.Fixed("spent", 1, time.Minute)
+	polling := inBackground(func() bool { return must(rl.Limit(ctx, spent.Wait(hour))).Allowed })
+	eventually(t, "it has polled twice", func() bool { return s.calls("rl.fixed") >= 4 })
+	equal(t, s.info("blocked_clients"), "1")
+
+	// A call that cannot fit in its time ends at once, and that refusal bans.
+	equal(t, must(rl.All(ctx, spent.Wait(hour), redisrl.Fixed("banning", 1, time.Minute).Ban(hour))).Allowed, false)
+	equal(t, s.field("banning", "kind"), "ban")
+	equal(t, statusOf(rl.Lock(ctx, "k", redisrl.LockOptions{Wait: time.Millisecond}, nil)), redisrl.StatusBusy)
+	s.run("DEL", "spent")
+	equal(t, receive(t, polling), true)
+	rl.Close()
+	isError(t, receive(t, queued), redis.ErrClosed)
+	s.awaitWaiters("k", 0)
+}
