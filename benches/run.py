@@ -10,6 +10,7 @@ from pathlib import Path
 import chart
 import grain
 import largest
+import libraries
 import locks
 import memory
 import per_call
@@ -58,6 +59,7 @@ def main() -> None:
         "instructions": instructions,
         "baseline": per_call.baseline_table,
         "rivals": rivals.rival_table,
+        "clients": libraries.library_table,
         "memory": memory.memory_table,
         "grain": grain.grain_table,
         "workers": workers.worker_table,
