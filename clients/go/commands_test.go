@@ -55,7 +55,7 @@ func TestMistakesAreNamedAndNeverPass(t *testing.T) {
 		"must come from":  errorOf(rl.Limit(ctx, redisrl.Rule{})),
 		"WRONGTYPE":       errorOf(rl.Limit(ctx, redisrl.Fixed("list", 1, hour))),
 		"MaxLimit":        errorOf(rl.TryPage(ctx, "k", "", redisrl.PageRequest{Limit: 1, Window: hour})),
-		"WhenDown":        errorOf(redisrl.New(s.Client, redisrl.Options{})),
+		"WhenDown":        errorOf(redisrl.New(s.rdb, redisrl.Options{})),
 		"*redis.Client":   errorOf(redisrl.New(nil, redisrl.Options{WhenDown: redisrl.Allow})),
 	} {
 		if err == nil || !strings.Contains(err.Error(), cause) || errors.Is(err, redisrl.ErrUnavailable) {

@@ -88,7 +88,7 @@ func (m *idempotency) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		writeDetail(w, http.StatusRequestEntityTooLarge, fmt.Sprintf("The request's body must be at most %d bytes.", tooLarge.Limit))
 	} else if err != nil {
-		writeDetail(w, http.StatusBadRequest, "The request's body could not be read.")
+		writeDetail(w, http.StatusBadRequest, "The request's body is incomplete.")
 	} else if err := m.serveOnce(w, r, requestKey(m.Prefix, m.caller(r), token, r), body); err != nil {
 		m.client.writeFailure(w, r, err)
 	}

@@ -62,7 +62,7 @@ func TestALossThatOnlyTheEndFindsIsReported(t *testing.T) {
 		ctx, s, _ := setUp(t)
 		var log logbook
 		err := run(ctx, s.client(redisrl.Options{Logger: log.logger()}), hour, func(context.Context) error {
-			return s.Del(ctx, key).Err()
+			return s.rdb.Del(ctx, key).Err()
 		})
 		if command == "RL.IDEM" {
 			noError(t, err)
@@ -205,7 +205,7 @@ func TestWaitersHoldUpNobodyAndAreServedInOrder(t *testing.T) {
 	equal(t, s.info("total_connections_received"), before)
 	rl.Close()
 	rdb.Close()
-	eventually(t, "only the observer is connected", func() bool { return !strings.Contains(s.ClientList(ctx).Val(), "name= ") })
+	eventually(t, "only the observer is connected", func() bool { return !strings.Contains(s.rdb.ClientList(ctx).Val(), "name= ") })
 }
 
 func TestWaitersBeyondTheBoundPoll(t *testing.T) {

@@ -13,7 +13,8 @@ const sentinelAddress = "FailoverClient"
 
 // line is a client with one connection. Unlike a pooled connection, it can be closed in mid-call.
 type line struct {
-	*redis.Client
+	// Embedding it would compile a wrapper for each of its many methods, in every user's build.
+	client *redis.Client
 	// This is empty if the server is not known, and the line is then used only once.
 	server string
 }
@@ -42,7 +43,7 @@ func (p *linePool) take(ctx context.Context, node *redis.Client) (line, error) {
 		}
 	}
 	if p.lent+len(p.idle) > p.most {
-		_ = p.idle[0].Close()
+		_ = p.idle[0].client.Close()
 		p.idle = slices.Delete(p.idle, 0, 1)
 	}
 	return line{newLineClient(node.Options()), server}, nil
@@ -55,7 +56,7 @@ func (p *linePool) giveBack(used line, isSound bool) {
 	if isSound && used.server != "" && !p.isClosed {
 		p.idle = append(p.idle, used)
 	} else {
-		_ = used.Close()
+		_ = used.client.Close()
 	}
 }
 
@@ -63,7 +64,7 @@ func (p *linePool) close() {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	for _, unused := range p.idle {
-		_ = unused.Close()
+		_ = unused.client.Close()
 	}
 	p.idle, p.isClosed = nil, true
 }

@@ -19,7 +19,7 @@ import (
 
 // server is a real server on loopback, which ends with its test.
 type server struct {
-	*redis.Client
+	rdb       *redis.Client
 	t         *testing.T
 	port      int
 	address   string
@@ -52,9 +52,9 @@ func startBare(t *testing.T, flags []string, config ...string) *server {
 	s.address = fmt.Sprint("127.0.0.1:", s.port)
 	lines := append([]string{"bind 127.0.0.1", fmt.Sprint("port ", s.port), "logfile log"}, config...)
 	noError(t, os.WriteFile(filepath.Join(s.directory, "redis.conf"), []byte(strings.Join(lines, "\n")+"\n"), 0o600))
-	s.Client = redis.NewClient(&redis.Options{Addr: s.address, ClientName: "observer", ReadTimeout: patience})
+	s.rdb = redis.NewClient(&redis.Options{Addr: s.address, ClientName: "observer", ReadTimeout: patience})
 	t.Cleanup(func() {
-		s.Close()
+		s.rdb.Close()
 		s.kill()
 	})
 	s.start()
@@ -74,7 +74,7 @@ func (s *server) start() {
 		guard.Wait()
 		program.Wait()
 	})
-	eventually(s.t, "the server answers", func() bool { return s.Ping(context.Background()).Err() == nil })
+	eventually(s.t, "the server answers", func() bool { return s.rdb.Ping(context.Background()).Err() == nil })
 }
 
 func (s *server) hang() { noError(s.t, s.process.Signal(syscall.SIGSTOP)) }
@@ -83,7 +83,7 @@ func (s *server) resume() { noError(s.t, s.process.Signal(syscall.SIGCONT)) }
 
 func (s *server) run(words ...any) any {
 	s.t.Helper()
-	reply, err := s.Do(context.Background(), words...).Result()
+	reply, err := s.rdb.Do(context.Background(), words...).Result()
 	if err != redis.Nil {
 		noError(s.t, err)
 	}
@@ -97,7 +97,7 @@ func (s *server) field(key, name string) any {
 }
 
 func (s *server) info(name string) string {
-	_, rest, _ := strings.Cut(must(s.Info(context.Background(), "everything").Result()), "\n"+name+":")
+	_, rest, _ := strings.Cut(must(s.rdb.Info(context.Background(), "everything").Result()), "\n"+name+":")
 	value, _, _ := strings.Cut(rest, "\r")
 	return value
 }
@@ -122,7 +122,7 @@ func startPair(t *testing.T) (primary, replica *server) {
 	primary = startServer(t, "repl-diskless-sync-delay 0")
 	replica = startServer(t, fmt.Sprint("replicaof 127.0.0.1 ", primary.port))
 	eventually(t, "the replica confirms writes", func() bool {
-		pipe := primary.Pipeline()
+		pipe := primary.rdb.Pipeline()
 		pipe.Publish(t.Context(), "probe", "")
 		confirmed := pipe.Do(t.Context(), "WAIT", 1, 100)
 		must(pipe.Exec(t.Context()))
@@ -144,7 +144,7 @@ func startCluster(t *testing.T) ([]*server, *redis.ClusterClient) {
 	nodes[1].run("CLUSTER", "MEET", "127.0.0.1", nodes[0].port, busPorts[0])
 	for _, node := range nodes {
 		eventually(t, "the cluster is up", func() bool {
-			return strings.Contains(node.ClusterInfo(t.Context()).Val(), "cluster_state:ok")
+			return strings.Contains(node.rdb.ClusterInfo(t.Context()).Val(), "cluster_state:ok")
 		})
 	}
 	return nodes, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[0].address}})

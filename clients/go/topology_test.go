@@ -122,7 +122,7 @@ func TestAReplacedPrimaryStartsNoWork(t *testing.T) {
 	// This leaves an idle connection for waiting at the old primary.
 	noError(t, rl.Lock(ctx, "idle", redisrl.LockOptions{Wait: hour}, nothing))
 
-	eventually(t, "the failover starts", func() bool { return sentinel.Do(ctx, "SENTINEL", "FAILOVER", "main").Err() == nil })
+	eventually(t, "the failover starts", func() bool { return sentinel.rdb.Do(ctx, "SENTINEL", "FAILOVER", "main").Err() == nil })
 	eventually(t, "the client has switched", func() bool {
 		rl.Limit(ctx, redisrl.Fixed("probe", 1<<40, hour))
 		return replica.info("role") == "master" && replica.calls("rl.fixed") > 0

@@ -114,8 +114,8 @@ func (c *Client) block(ctx context.Context, node *redis.Client, r request, isAsk
 		return nil, err
 	}
 	// Closing the connection is what takes a waiter out of the server's queue.
-	stop := context.AfterFunc(ctx, func() { _ = line.Close() })
-	reply, err := c.exchange(ctx, line.Client, r, isAsking)
+	stop := context.AfterFunc(ctx, func() { _ = line.client.Close() })
+	reply, err := c.exchange(ctx, line.client, r, isAsking)
 	c.lines.giveBack(line, stop() && err == nil)
 	if errors.Is(err, errClosed) {
 		return nil, errNoAnswer
