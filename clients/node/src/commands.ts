@@ -1,11 +1,12 @@
-/** A method for each command of the module. */
+/** A method for each command that decides, or that finishes a lease. */
 
+import { Controls } from "./controls.js";
 import { NotReplicated, QueueFull, Unavailable } from "./errors.js";
 import type { Link } from "./link.js";
-import type { Cancellable, IdemOptions, ScanOptions, TryLockOptions, TryPageOptions } from "./options.js";
+import type { Cancellable, IdemOptions, TryLockOptions, TryPageOptions } from "./options.js";
 import type { Refusals } from "./refusals.js";
 import * as replies from "./replies.js";
-import type { IdemReply, Info, LimitReply, LockReply, PageReply } from "./replies.js";
+import type { IdemReply, LimitReply, LockReply, PageReply } from "./replies.js";
 import { bucket, entriesOf, fixed, type Rule, type Rules, sharing, slide } from "./rules.js";
 import type { BucketOptions, FixedOptions, SlideOptions } from "./rules.js";
 import { ignore, now } from "./timing.js";
@@ -22,20 +23,17 @@ function isHeldUp(reply: LimitReply, rules: Rule[], waitedMs: number): boolean {
 }
 
 /** The module's commands, one call each. A refusal is a reply here, and not an error. */
-export class Commands {
+export class Commands extends Controls {
   private warnedAt = -Infinity;
 
   /** @internal */
   constructor(
-    /** @internal */ readonly link: Link,
+    link: Link,
     /** @internal */ readonly warn: (message: string) => void,
     private readonly allowsWhenDown: boolean,
-    private readonly refusals: Refusals | undefined,
-  ) {}
-
-  private call(command: string, key: string, ...rest: Word[]): Promise<unknown> {
-    const prefixed = this.link.prefixed(key);
-    return this.link.send(prefixed, [command, prefixed, ...rest]);
+    refusals: Refusals | undefined,
+  ) {
+    super(link, refusals);
   }
 
   private unchecked(error: unknown): LimitReply {
@@ -47,19 +45,28 @@ export class Commands {
     return replies.UNCHECKED;
   }
 
-  private async limit(
+  /** `name` stands for the keys and rules of a call whose refusal may be remembered. */
+  private limit(
     key: string,
     rules: Rule[],
     words: (waitedMs: number) => string[],
-    signal?: AbortSignal,
+    signal: AbortSignal | undefined,
+    name: string | undefined,
   ) {
     signal?.throwIfAborted();
+    if (name && rules.some((rule) => rule.waitMs > 0 || rule.words.includes("PEEK"))) name = undefined;
+    return (name ? this.refusals?.recall(name) : undefined) ?? this.ask(key, rules, words, signal, name);
+  }
+
+  private async ask(
+    key: string,
+    rules: Rule[],
+    words: (waitedMs: number) => string[],
+    signal: AbortSignal | undefined,
+    name: string | undefined,
+  ) {
     const waitMs = Math.max(...rules.map((rule) => rule.waitMs));
     const hasLock = rules.some((rule) => rule.kind === "LOCK");
-    const plain = this.refusals && waitMs === 0 && !rules[0]?.words.includes("PEEK") && words(0);
-    const name = plain && plain[0] !== "RL.RESERVE" && JSON.stringify(plain);
-    const remembered = name && this.refusals?.recall(name);
-    if (remembered) return remembered;
     const askedAt = name ? now() : 0;
     try {
       const reply = replies.limitReply(
@@ -80,17 +87,20 @@ export class Commands {
     }
   }
 
-  private single(key: string, rule: Rule, { signal }: Cancellable): Promise<LimitReply> {
+  private single(key: string, rule: Rule, { signal }: Cancellable) {
     const prefixed = this.link.prefixed(key);
+    const words = (waitedMs: number) => [`RL.${rule.kind}`, prefixed, ...rule.wordsAfter(waitedMs)];
+    // No rule has a line feed, so two calls cannot share a name.
     return this.limit(
       prefixed,
       [rule],
-      (ms) => [`RL.${rule.kind}`, prefixed, ...rule.wordsAfter(ms)],
+      words,
       signal,
+      this.refusals && `${rule.kind} ${rule.words.join(" ")}\n${key}`,
     );
   }
 
-  private combined(head: string[], rules: Rules, { signal }: Cancellable): Promise<LimitReply> {
+  private combined(head: string[], rules: Rules, { signal }: Cancellable) {
     const entries = entriesOf(rules);
     const words = (waitedMs: number) => [
       ...head,
@@ -99,7 +109,14 @@ export class Commands {
         [rule.kind, ...rule.wordsAfter(waitedMs)].join(" "),
       ]),
     ];
-    return this.limit(head[1] ?? this.link.prefixed(entries[0][0]), Object.values(rules), words, signal);
+    const name = this.refusals && head[0] === "RL.ALL" ? JSON.stringify(words(0)) : undefined;
+    return this.limit(
+      head[1] ?? this.link.prefixed(entries[0][0]),
+      Object.values(rules),
+      words,
+      signal,
+      name,
+    );
   }
 
   private async claim(words: Word[], { wait, signal }: TryLockOptions | IdemOptions, isOwned: boolean) {
@@ -116,7 +133,7 @@ export class Commands {
   }
 
   /** Gives back a grant that too few replicas have. If that fails too, its lease ends it. */
-  private async confirmed<T>(asking: Promise<T>, giveBack: () => Promise<unknown>): Promise<T> {
+  private async confirmed<T>(asking: T | Promise<T>, giveBack: () => Promise<unknown>): Promise<T> {
     try {
       return await asking;
     } catch (error) {
@@ -138,7 +155,7 @@ export class Commands {
     window: Duration,
     options: FixedOptions & Cancellable = {},
   ): Promise<LimitReply> {
-    return await this.single(key, fixed(limit, window, options), options);
+    return this.single(key, fixed(limit, window, options), options);
   }
 
   /**
@@ -154,7 +171,7 @@ export class Commands {
     window: Duration,
     options: SlideOptions & Cancellable = {},
   ): Promise<LimitReply> {
-    return await this.single(key, slide(limit, window, options), options);
+    return this.single(key, slide(limit, window, options), options);
   }
 
   /**
@@ -170,7 +187,7 @@ export class Commands {
     window: Duration,
     options: BucketOptions & Cancellable = {},
   ): Promise<LimitReply> {
-    return await this.single(key, bucket(limit, window, options), options);
+    return this.single(key, bucket(limit, window, options), options);
   }
 
   /**
@@ -179,7 +196,7 @@ export class Commands {
    * @param options A signal that cancels the call.
    */
   async all(rules: Rules, options: Cancellable = {}): Promise<LimitReply> {
-    return await this.combined(["RL.ALL"], rules, options);
+    return this.combined(["RL.ALL"], rules, options);
   }
 
   /**
@@ -350,107 +367,6 @@ export class Commands {
       if (!(error instanceof NotReplicated)) throw error;
       this.warn(`a failover could lose the commit of ${JSON.stringify(key)}: ${error.message}`);
       return true;
-    }
-  }
-
-  /**
-   * `RL.BAN`: refuses every call on a limiter's key. Gives the ban's time left in ms.
-   * @param key The limiter's key.
-   * @param span How long the ban lasts. A longer ban stays.
-   */
-  async ban(key: string, span: Duration): Promise<number> {
-    return Number(await this.call("RL.BAN", key, duration("span", span)));
-  }
-
-  /**
-   * `RL.UNBAN`. False if there was no ban.
-   * @param key The limiter's key.
-   */
-  async unban(key: string): Promise<boolean> {
-    this.refusals?.clear();
-    return Number(await this.call("RL.UNBAN", key)) === 1;
-  }
-
-  /**
-   * `RL.OVERRIDE`: makes every call on a key use another limit.
-   * @param key The limiter's key.
-   * @param limit The limit in place of the callers' own.
-   * @param span How long it stands.
-   */
-  async override(key: string, limit: number, span: Duration): Promise<void> {
-    this.refusals?.clear();
-    await this.call("RL.OVERRIDE", key, count("limit", limit), duration("span", span));
-  }
-
-  /**
-   * `RL.OVERRIDE key OFF`. False if there was no override.
-   * @param key The limiter's key.
-   */
-  async removeOverride(key: string): Promise<boolean> {
-    this.refusals?.clear();
-    return Number(await this.call("RL.OVERRIDE", key, "OFF")) === 1;
-  }
-
-  /**
-   * `RL.INFO`: what a key holds, for people, or null.
-   * @param key Any key of the module.
-   */
-  async info(key: string): Promise<Info | null> {
-    const raw = await this.call("RL.INFO", key);
-    return raw === null ? null : replies.infoReply(raw);
-  }
-
-  /** The entries under the client's prefix, without it. */
-  private *own(entries: unknown): Generator<[string, unknown]> {
-    const { prefix } = this.link.driver;
-    for (const [key, value] of entries as [Buffer, unknown][]) {
-      if (String(key).startsWith(prefix)) yield [String(key).slice(prefix.length), value];
-    }
-  }
-
-  /**
-   * `RL.TOP`: the keys that were refused most in the last minute or two, on all primaries.
-   * @param options What is listed.
-   * @param options.count How many keys at most, up to 100. The default is 10.
-   * @param options.shadow Lists what `shadow` rules would have refused instead.
-   */
-  async top(
-    options: { count?: number; shadow?: boolean } = {},
-  ): Promise<{ key: string; refusals: number }[]> {
-    const most = count("count", options.count ?? 10);
-    const words = [
-      "RL.TOP",
-      "COUNT",
-      this.link.driver.prefix ? "100" : most,
-      ...flag("SHADOW", options.shadow),
-    ];
-    const lists = await Promise.all((await this.link.eachPrimary()).map((send) => send(words)));
-    const found = [...this.own(lists.flat())].map(([key, refusals]) => ({ key, refusals: Number(refusals) }));
-    return found.sort((one, other) => other.refusals - one.refusals).slice(0, Number(most));
-  }
-
-  /**
-   * `RL.SCAN`: walks the module's keys on all primaries. A key may come twice.
-   * @param options Which keys to give.
-   */
-  async *scan(options: ScanOptions = {}): AsyncGenerator<{ key: string; info: Info }> {
-    const match = this.link.driver.prefix.replace(/[\\*?[\]]/g, "\\$&") + text("match", options.match ?? "*");
-    const filters = [...option("KIND", options.kind, text), ...option("STATUS", options.status, text)];
-    for (const send of await this.link.eachPrimary()) {
-      let cursor = "0";
-      do {
-        const [next, found] = (await send([
-          "RL.SCAN",
-          cursor,
-          "MATCH",
-          match,
-          "COUNT",
-          "200",
-          ...filters,
-        ])) as unknown[];
-        for (const [key, raw] of this.own(found)) yield { key, info: replies.infoReply(raw) };
-        cursor = String(next);
-      } while (cursor !== "0");
     }
   }
 }

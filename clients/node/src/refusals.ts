@@ -9,10 +9,13 @@ const LONGEST_NAME = 1_024;
 
 function aged(reply: LimitReply, ageMs: number): LimitReply {
   return {
-    ...reply,
+    allowed: reply.allowed,
+    limit: reply.limit,
+    remaining: reply.remaining,
     retryAfterMs: reply.retryAfterMs > 0 ? Math.max(reply.retryAfterMs - ageMs, 1) : reply.retryAfterMs,
     resetAfterMs: Math.max(reply.resetAfterMs - ageMs, 0),
     rules: reply.rules.map((rule) => aged(rule, ageMs)),
+    unchecked: false,
   };
 }
 

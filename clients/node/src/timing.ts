@@ -1,5 +1,7 @@
 /** Timers that an AbortSignal can end. */
 
+import { performance } from "node:perf_hooks";
+
 // Node fires a longer timer at once.
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 

@@ -78,9 +78,8 @@ app.post("/chat", async (request, response) => {
 
 /** @type {express.ErrorRequestHandler} */
 const answerBadInput = (error, _request, response, next) => {
-  if (error instanceof BadInput || error.type === "entity.parse.failed")
-    response.status(422).json({ detail: error.message });
-  else next(error);
+  if (!(error instanceof BadInput) && error.type !== "entity.parse.failed") return next(error);
+  return response.status(422).json({ detail: error.message });
 };
 app.use(answerErrors(), answerBadInput);
 

@@ -1,0 +1,153 @@
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import {
+  fixed,
+  LeaseLost,
+  LockRefused,
+  PageRefused,
+  RateLimited,
+  type RequestRefused,
+  ResultNotKept,
+  slot,
+} from "redis-rl";
+import {
+  eventually,
+  ignore,
+  MODULE,
+  open,
+  openAlone,
+  startServer,
+  testEach,
+  untilWaiting,
+} from "./servers.js";
+
+const failure = new Error("the work failed");
+const fail = () => Promise.reject(failure);
+const refusedAs = (status: string) => (error: RequestRefused) => error.reply.status === status;
+
+testEach("a lock is renewed, entered again on request, and leaves nothing", async (t, kind) => {
+  const { rl, server } = await openAlone(t, kind, { label: "web-1" });
+  {
+    await using lock = await rl.lock("k", { lease: 900 });
+    const holder = async () => ((await rl.info("k"))?.holders as { owner: string; held_ms: number }[])[0];
+    assert.match(String((await holder())?.owner), /^web-1:[0-9a-f]{32}$/);
+    await assert.rejects(rl.lock("k", { wait: 20 }), LockRefused);
+    await eventually("it has outlived its lease", async () => Number((await holder())?.held_ms) > 1_000);
+    assert.equal(await rl.withLock("k", (inner) => inner.fence, { reenter: lock }), lock.fence);
+  }
+  await assert.rejects(rl.withLock("k", fail), failure);
+  assert.equal(await server.run("DBSIZE"), 0);
+});
+
+testEach("a loss is told by the signal, or by the release that finds it", async (t, kind) => {
+  const { rl, server } = await openAlone(t, kind);
+  const lock = await rl.lock("k", { lease: 600 });
+  await Promise.all([once(lock.signal, "abort"), server.run("DEL", "k")]);
+  assert.ok(lock.signal.reason instanceof LeaseLost);
+  await assert.rejects(lock.release(), LeaseLost);
+  const remove = () => server.run("DEL", "k");
+  await assert.rejects(rl.withLock("k", remove), LeaseLost);
+  await assert.rejects(rl.withReservation({ k: slot() }, remove), LeaseLost);
+  await assert.rejects(rl.page("k", 1, 0, "1h", remove, { maxLimit: 1 }), LeaseLost);
+});
+
+testEach("a reservation renews its slot under a prefix, and settles also after an error", async (t, kind) => {
+  const { rl, server } = await openAlone(t, kind, { keyPrefix: "p:" });
+  const rules = { running: slot(900), tokens: fixed(1_000, "1h", { cost: 800 }) };
+  const working = rl.withReservation(rules, async (reservation) => {
+    await assert.rejects(rl.reserve(rules), RateLimited);
+    await eventually(
+      "it was renewed",
+      async () => (await server.stat("cmdstat_(?:rl.extend|RL.EXTEND):calls=")) > 1,
+    );
+    reservation.check();
+    reservation.report("tokens", 30);
+    throw failure;
+  });
+  await assert.rejects(working, failure);
+  assert.deepEqual([await server.run("GET", "p:tokens"), await rl.info("running")], ["30", null]);
+});
+
+testEach(
+  "once runs once, releases on an error, and keeps a claim whose outcome is unknown",
+  async (t, kind) => {
+    const rl = await open(t, kind, await startServer(t, [`${MODULE} max-result-bytes 1024`]));
+    await assert.rejects(rl.once("k", "1h", fail), failure);
+    let runs = 0;
+    const pay = () => rl.once("k", "1h", () => ({ run: ++runs }), { wait: "1m", fingerprint: "a" });
+    assert.deepEqual(await Promise.all([pay(), pay(), pay()]), Array(3).fill({ run: 1 }));
+    await assert.rejects(rl.once("k", "1h", fail, { fingerprint: "b" }), refusedAs("mismatch"));
+
+    await assert.rejects(
+      rl.once("u", "1h", fail, { lease: 600, keepClaimOn: (error) => error === failure }),
+      failure,
+    );
+    await assert.rejects(rl.once("u", "1h", fail, { wait: "1m", takeover: false }), refusedAs("unknown"));
+    assert.equal(await rl.once("u", "1h", (claim) => claim.reply.status), "recovered");
+
+    for (const [key, value] of Object.entries({ large: "x".repeat(2_000), bigint: 1n })) {
+      assert.equal(await rl.once(key, "1h", () => value), value);
+      await assert.rejects(rl.once(key, "1h", fail), ResultNotKept);
+    }
+    await rl.once("void", "1h", ignore);
+    assert.equal(await rl.once("void", "1h", fail), undefined);
+  },
+);
+
+testEach("a page counts only if its work succeeds, and may outlast its window", async (t, kind) => {
+  const { rl } = await openAlone(t, kind);
+  const options = { maxLimit: 10 };
+  await assert.rejects(rl.page("k", 10, 0, "1h", fail, options), failure);
+  await rl.page("k", 10, 0, "1h", (claim) => (claim.rows = 4), options);
+  await assert.rejects(rl.page("k", 10, 0, "1h", fail, options), PageRefused);
+  assert.equal((await rl.info("k"))?.next_offset, 4);
+  const outlast = () => eventually("the window has ended", async () => !(await rl.info("short")));
+  await rl.page("short", 1, 0, 400, outlast, { ...options, lease: 900 });
+});
+
+testEach("cancelling at each step leaves nothing behind", async (t, kind) => {
+  const { rl, server } = await openAlone(t, kind, { maxConnections: 1 });
+  const takers: ((signal: AbortSignal, wait: number) => Promise<unknown>)[] = [
+    (signal, wait) => rl.withLock("k", fail, { signal, wait }),
+    (signal, wait) => rl.withReservation({ k: slot("1h", { wait }), n: fixed(9, "1h") }, fail, { signal }),
+    (signal, wait) => rl.once("request", "1h", fail, { signal, wait }),
+    (signal) => rl.page("page", 1, 0, "1h", fail, { signal, maxLimit: 1 }),
+  ];
+  const isClean = async () =>
+    !(await server.run("EXISTS", "k", "request")) &&
+    !(await rl.info("page"))?.claim_count &&
+    !(await rl.info("n"))?.used;
+  const cancel = async (take: (typeof takers)[number], wait: number, when: () => unknown) => {
+    const cancelling = new AbortController();
+    const taking = assert.rejects(take(cancelling.signal, wait), { name: "AbortError" });
+    await when();
+    cancelling.abort();
+    await taking;
+  };
+  for (const take of takers) {
+    await assert.rejects(take(AbortSignal.abort(), 0), { name: "AbortError" });
+    for (const wait of [0, 60_000]) {
+      // The call is on its way, and is granted after its caller has left.
+      await server.run("CLIENT", "PAUSE", 60_000, "WRITE");
+      await cancel(take, wait, () => eventually("it has arrived", () => server.stat("blocked_clients:")));
+      await server.run("CLIENT", "UNPAUSE");
+      await eventually("nothing is held", isClean);
+    }
+  }
+  for (const take of takers.slice(0, 2)) {
+    const held = await rl.lock("k", { wait: 0 });
+    // The inner call finds no connection, and polls.
+    await cancel(take, 60_000, () =>
+      untilWaiting(rl, "k").then(() => cancel(take, 60_000, () => rl.info("k"))),
+    );
+    await held.release();
+    await eventually("nothing is held", isClean);
+  }
+  const cancelling = new AbortController();
+  const stop = ({ signal }: { signal: AbortSignal }) => (cancelling.abort(), signal.throwIfAborted());
+  await assert.rejects(
+    rl.withLock("k", () => rl.once("request", "1h", stop, cancelling), cancelling),
+    { name: "AbortError" },
+  );
+  assert.deepEqual([await rl.info("k"), (await rl.info("request"))?.status], [null, "busy"]);
+});
