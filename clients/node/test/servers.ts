@@ -21,7 +21,12 @@ export type Kind = (typeof KINDS)[number];
 export const PATIENCE_MS = 1_000 * Number(process.env.RL_PATIENCE_S ?? 60);
 
 const children = new Set<ChildProcess>();
-process.on("exit", () => children.forEach((child) => child.kill("SIGKILL")));
+const directories = new Set<string>();
+// An interrupted run leaves nothing either.
+process.on("exit", () => {
+  for (const child of children) child.kill("SIGKILL");
+  for (const directory of directories) rmSync(directory, { recursive: true, force: true, maxRetries: 5 });
+});
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 export const ignore = () => {};
 
@@ -49,6 +54,7 @@ export async function freePort(): Promise<number> {
 
 export function scratch(t: TestContext): string {
   const directory = mkdtempSync(join(tmpdir(), "redis-rl-"));
+  directories.add(directory);
   t.after(() => rmSync(directory, { recursive: true, force: true, maxRetries: 5 }));
   return directory;
 }
