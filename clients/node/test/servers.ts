@@ -158,7 +158,13 @@ export async function open(t: TestContext, kind: Kind, { port }: { port: number 
     const own =
       topology === "cluster"
         ? new Cluster([node], { keyPrefix, enableAutoPipelining: true })
-        : new Redis({ ...place, keyPrefix, retryStrategy: () => 10, disconnectTimeout: 0 });
+        : new Redis({
+            ...place,
+            keyPrefix,
+            retryStrategy: () => 10,
+            maxRetriesPerRequest: null,
+            disconnectTimeout: 0,
+          });
     t.after(() => own.disconnect());
     await once(own.on("error", ignore), "ready");
     client = own;
