@@ -20,7 +20,7 @@ const MAX_REDIRECTS: usize = 5;
 pub struct Link {
     server: Server,
     connection: Option<MultiplexedConnection>,
-    /// The cluster's other nodes, which are asked in turn when `server` fails.
+    /// All nodes of the cluster, which are asked in turn when `server` fails.
     spares: VecDeque<Server>,
 }
 
@@ -28,6 +28,8 @@ pub struct Link {
 pub struct Nodes {
     pub primaries: Vec<Server>,
     pub is_cluster: bool,
+    /// The address is a replica outside a cluster, so nothing leads to its primary.
+    pub is_read_only: bool,
 }
 
 impl Link {
@@ -39,9 +41,14 @@ impl Link {
     pub async fn discover(&mut self) -> Result<Nodes> {
         // Unlike INFO, HELLO is open to every user.
         let hello: HashMap<String, Value> = self.call(&cmd("HELLO"), REPLY_TIMEOUT).await?;
-        let is_cluster = matches!(hello.get("mode"), Some(Value::BulkString(mode)) if mode == b"cluster");
+        let says = |field: &str, word: &str| hello.get(field) == Some(&Value::BulkString(word.into()));
+        let is_cluster = says("mode", "cluster");
         if !is_cluster {
-            return Ok(Nodes { primaries: vec![self.server.clone()], is_cluster });
+            return Ok(Nodes {
+                primaries: vec![self.server.clone()],
+                is_cluster,
+                is_read_only: says("role", "replica"),
+            });
         }
         let ranges: Vec<Value> = self.call(cmd("CLUSTER").arg("SLOTS"), REPLY_TIMEOUT).await?;
         let shards: Vec<Vec<Server>> = ranges.iter().map(|range| self.nodes_of(range)).collect();
@@ -50,7 +57,7 @@ impl Link {
             return Err(Failure::outage(format_args!("the cluster of {} serves no slots", self.server)));
         }
         self.spares = distinct(shards.iter().flatten()).into();
-        Ok(Nodes { primaries, is_cluster })
+        Ok(Nodes { primaries, is_cluster, is_read_only: false })
     }
 
     /// A range of `CLUSTER SLOTS` is its first and last slot, its primary, and then its replicas.
@@ -68,9 +75,11 @@ impl Link {
         let reply = tokio::time::timeout(timeout, self.follow(command)).await;
         reply.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into())).map_err(|error| {
             let failure = self.server.explain(&error);
-            if failure.may_pass {
-                self.spares.push_back(self.server.clone());
-                self.server = self.spares.pop_front().unwrap_or_else(|| self.server.clone());
+            if failure.may_pass
+                && let Some(spare) = self.spares.pop_front()
+            {
+                self.spares.push_back(spare.clone());
+                self.server = spare;
             }
             failure
         })

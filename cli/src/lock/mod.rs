@@ -34,9 +34,15 @@ pub use watchdog::watch;
 
 pub async fn run(server: Server, options: LockOptions) -> Result<ExitCode> {
     let limits = Limit::read_all(&options.limit)?;
-    let mut link = Link::new(server);
-    let is_cluster = link.discover().await?.is_cluster;
-    let mut lease = Lease { link, request: Request::new(&options, limits, is_cluster) };
+    let mut link = Link::new(server.clone());
+    let nodes = link.discover().await?;
+    if nodes.is_read_only {
+        return Err(Failure::new(
+            Status::Unavailable,
+            format_args!("{server} is a replica; a lock needs its primary"),
+        ));
+    }
+    let mut lease = Lease { link, request: Request::new(&options, limits, nodes.is_cluster) };
     let mut signals = Signals::catch()?;
 
     let grant = tokio::select! {

@@ -34,11 +34,17 @@ fn locks_work_through_any_node_and_follow_their_slot() {
 fn a_lock_follows_a_failover_after_its_node_has_died() {
     let mut cluster = Cluster::start(true);
     let home = cluster.home_of("job");
-    let mut run = start(&cluster.nodes[home], &format!("lock job --lease 6s -- {HOLD}"));
+    let mut run = start(&cluster.nodes[home], &format!("lock job --lease 9s -- {HOLD}"));
     run.printed_pid();
     cluster.nodes[home].await_replica(&cluster.nodes[home + 3]);
     cluster.nodes[home].kill();
     let mut heir = cluster.nodes[home + 3].client();
+    // Until the failover, every node sends the program back to the dead one.
+    let mut bystander = cluster.nodes[(home + 1) % 3].client();
+    eventually("another node has been asked twice", || {
+        let calls = bystander.info("cmdstat_rl.extend");
+        calls.split(',').any(|field| field.strip_prefix("rejected_calls=").is_some_and(|count| count != "1"))
+    });
     heir.expect("CLUSTER FAILOVER TAKEOVER", "OK");
     eventually("the lease is renewed there", || heir.info("cmdstat_rl.extend").starts_with("calls=1"));
     run.finish().exits(0);

@@ -55,6 +55,13 @@ fn a_server_without_the_module_gives_one_line() {
 }
 
 #[test]
+fn a_replica_gives_one_line_instead_of_a_long_wait() {
+    let primary = Server::with_module("");
+    let replica = primary.replica(Server::with_module);
+    start(&replica, "lock job --wait 1h -- true").fails(69, "is a replica");
+}
+
+#[test]
 fn a_password_is_used_and_never_shown() {
     let server = Server::with_module(
         "requirepass s3cret/1\nuser cron on >pw ~jobs:* +rl.reserve +rl.extend +rl.release",
