@@ -23,7 +23,7 @@ FUZZ_SECONDS ?= 120
 .NOTPARALLEL:
 .PHONY: help build install dist server run demo orders test test-module test-python test-servers lint \
 	bench simulate mutants faults fuzz valgrind
-.PHONY: program test-program
+.PHONY: program test-program test-arm64
 
 help: ## This list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -45,7 +45,7 @@ $(PROGRAM): Cargo.toml Cargo.lock cli/Cargo.toml $(shell find cli/src src/core -
 	cargo build --release --locked --target-dir target --package redis-rl-cli
 	@touch $@
 
-install: $(MODULE) ## Install the module, a config snippet and the docs; PREFIX=, DESTDIR=
+install: $(MODULE) ## Install the module, the docs, and the program if it is built; PREFIX=, DESTDIR=
 	install -d '$(ROOT)/lib/redis-rl' '$(ROOT)/share/redis-rl' '$(ROOT)/share/doc/redis-rl/docs'
 	install -m 755 $(MODULE) '$(ROOT)/lib/redis-rl/'
 	sed 's|@PREFIX@|$(PREFIX)|' packaging/redis-rl.conf >'$(ROOT)/share/redis-rl/redis-rl.conf'
@@ -53,10 +53,16 @@ install: $(MODULE) ## Install the module, a config snippet and the docs; PREFIX=
 	install -m 644 packaging/exporter.lua '$(ROOT)/share/redis-rl/'
 	install -m 644 README.md '$(ROOT)/share/doc/redis-rl/'
 	install -m 644 docs/* '$(ROOT)/share/doc/redis-rl/docs/'
+ifneq ($(wildcard $(PROGRAM))$(filter program,$(MAKECMDGOALS)),)
+	install -d '$(ROOT)/bin'
+	install -m 755 $(PROGRAM) '$(ROOT)/bin/'
+else
+	@echo 'To install the program redis-rl too, run `make program` first.'
+endif
 	@echo 'Now add to redis.conf: loadmodule $(PREFIX)/lib/redis-rl/libredis_rl.so'
 
-dist: $(MODULE) ## Make a tarball and a .deb, with checksums, in target/dist
-	@scripts/dist.sh
+dist: ## Make a tarball and a .deb, with checksums, in target/dist; ARCH=x86_64 or aarch64
+	@scripts/dist.sh $(ARCH)
 
 server:
 	@scripts/setup.sh build server
@@ -105,6 +111,9 @@ test-servers: server build $(VENV)/ready ## Test on other versions of Redis, and
 	RL_REFUSED_SERVERS=$$(for package in $(REFUSED_SERVERS); do scripts/conda-server.sh $$package; done) \
 	  RL_WARNED_SERVER=$$(scripts/conda-server.sh $(WARNED_SERVER)) cargo test --locked --test commands -- --ignored
 	RL_RELEASED_MODULE=$$(scripts/released-module.sh $(RELEASED)) cargo test --locked --test faults -- --ignored
+
+test-arm64: server build ## Run the command tests on the arm64 module, in Debian's arm64 Redis under qemu
+	@scripts/test-arm64.sh
 
 lint: $(VENV)/ready ## Check formatting, lints and types
 	@scripts/setup.sh build

@@ -1,5 +1,8 @@
 """Installs what a user would get, outside the checkout. The git URL gives what is committed."""
 
+import filecmp
+import functools
+import platform
 import re
 import shutil
 import subprocess
@@ -11,6 +14,10 @@ import servers
 from servers import ROOT
 
 GIT_URL = ROOT.as_uri()
+VERSION = re.search(r'^version = "(.*)"', (ROOT / "Cargo.toml").read_text(), re.MULTILINE)[1]
+NATIVE = platform.machine().replace("arm64", "aarch64")
+DEB_ARCH = {"x86_64": "amd64", "aarch64": "arm64"}
+BINARIES = ["lib/redis-rl/libredis_rl.so", "bin/redis-rl"]
 FIVE_COMMANDS = [
     "RL.FIXED a 1 1h",
     "RL.SLIDE b 1 1h",
@@ -19,14 +26,16 @@ FIVE_COMMANDS = [
     "RL.LOCK e ann 1h ID 1",
 ]
 
+needs_dpkg = pytest.mark.skipif(not shutil.which("dpkg"), reason="this system has no dpkg")
+
 
 def run(*command, cwd):
     return subprocess.check_output(command, cwd=cwd, text=True)
 
 
-@pytest.fixture(scope="module")
-def dist():
-    run("make", "dist", cwd=ROOT)
+@functools.cache
+def dist(arch):
+    run("make", "dist", *([] if arch == NATIVE else [f"ARCH={arch}"]), cwd=ROOT)
     return ROOT / "target/dist"
 
 
@@ -50,29 +59,101 @@ def check_installation(directory, prefix):
     assert (docs / "README.md").exists() and (docs / "docs/operations.md").exists()
 
 
-def test_the_tarball(dist, tmp_path):
-    [tarball] = dist.glob("*.tar.gz")
-    assert run("shasum", "--check", f"{tarball.name}.sha256", cwd=dist) == f"{tarball.name}: OK\n"
-    run("tar", "-xzf", tarball, "--strip-components=1", cwd=tmp_path)
+def check_program(*program):
+    """`program` is the words that start it."""
+    assert run(*program, "--version", cwd=ROOT) == f"redis-rl {VERSION}\n"
+    with servers.server() as server:
+        assert '"waiters":0' in run(*program, "--url", server.url, "top", "--once", "--json", cwd=ROOT)
+
+
+def unpack_tarball(arch, directory):
+    tarball = dist(arch) / f"redis-rl-{VERSION}-{platform.system().lower()}-{arch}.tar.gz"
+    assert run("shasum", "--check", f"{tarball.name}.sha256", cwd=tarball.parent) == f"{tarball.name}: OK\n"
+    run("tar", "-xzf", tarball, "--strip-components=1", cwd=directory)
+
+
+def test_the_tarball(server, tmp_path):
+    unpack_tarball(NATIVE, tmp_path)
     check_installation(tmp_path, "/usr/local")
+    check_program(tmp_path / "bin/redis-rl")
+    lock = ["bin/redis-rl", "--url", server.url, "lock", "job", "--"]
+    assert int(run(*lock, "printenv", "RL_FENCE", cwd=tmp_path)) > 0
 
 
-@pytest.mark.skipif(not shutil.which("dpkg"), reason="this system has no dpkg")
-def test_the_deb(dist, tmp_path):
-    [deb] = dist.glob("*.deb")
+@needs_dpkg
+def test_the_deb(tmp_path):
+    deb = dist(NATIVE) / f"redis-rl_{VERSION}-1_{DEB_ARCH[NATIVE]}.deb"
     (tmp_path / "var/lib/dpkg").mkdir(parents=True)
     forces = "--force-not-root,depends,bad-path"
     run("dpkg", f"--root={tmp_path}", f"--log={tmp_path}/log", forces, "--install", deb, cwd=tmp_path)
     check_installation(tmp_path / "usr", "/usr")
-    assert re.search(r"libc6 \(>= 2\.\d+\)", run("dpkg-deb", "--field", deb, "Depends", cwd=tmp_path))
+    check_program(tmp_path / "usr/bin/redis-rl")
+
+
+@needs_dpkg
+@pytest.mark.parametrize("arch", DEB_ARCH)
+def test_the_deb_has_the_tarballs_binaries_and_says_what_they_need(arch, tmp_path):
+    deb = dist(arch) / f"redis-rl_{VERSION}-1_{DEB_ARCH[arch]}.deb"
+    assert run("shasum", "--check", f"{deb.name}.sha256", cwd=deb.parent) == f"{deb.name}: OK\n"
+    fields = run("dpkg-deb", "--field", deb, "Architecture", "Depends", cwd=tmp_path)
+    assert fields == f"Architecture: {DEB_ARCH[arch]}\nDepends: libc6 (>= 2.17)\n"
+    run("dpkg-deb", "--extract", deb, "deb", cwd=tmp_path)
+    unpack_tarball(arch, tmp_path)
+    for binary in BINARIES:
+        assert filecmp.cmp(tmp_path / binary, tmp_path / "deb/usr" / binary, shallow=False)
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="only Linux has glibc")
+@pytest.mark.parametrize("binary", BINARIES)
+@pytest.mark.parametrize(("arch", "machine"), [("x86_64", "X86-64"), ("aarch64", "AArch64")])
+def test_a_binary_needs_only_glibc_2_17(arch, machine, binary, tmp_path):
+    unpack_tarball(arch, tmp_path)
+    elf = run("readelf", "--wide", "--file-header", "--dynamic", "--dyn-syms", "-V", binary, cwd=tmp_path)
+    assert machine in re.search(r"Machine:.*", elf)[0]
+    assert max((int(major), int(minor)) for major, minor in re.findall(r"GLIBC_(\d+)\.(\d+)", elf)) <= (2, 17)
+    for library in re.findall(r"Shared library: \[(.*)\]", elf):
+        assert re.match(r"(libc|libm|libdl|libpthread|librt|libutil|ld-linux.*)\.so", library)
+    # A library may link with a newer function left unresolved, and that has no version.
+    needed = re.findall(r"GLOBAL +DEFAULT +UND (\S+)", elf)
+    assert needed and [symbol for symbol in needed if "@GLIBC_2." not in symbol] == []
+
+
+@needs_dpkg
+def test_the_arm64_program_runs(tmp_path):
+    unpack_tarball("aarch64", tmp_path)
+    emulator = Path(run("scripts/arm64-server.sh", cwd=ROOT).strip()).with_name("run")
+    check_program(emulator, tmp_path / "bin/redis-rl")
+
+
+def test_an_unknown_architecture_is_named():
+    made = subprocess.run(["make", "dist", "ARCH=z80"], cwd=ROOT, capture_output=True, text=True, check=False)
+    assert made.returncode != 0 and "ARCH must be x86_64 or aarch64, not 'z80'" in made.stderr
 
 
 def test_make_install_in_a_clone(tmp_path):
     run("git", "clone", "--quiet", GIT_URL, "clone", cwd=tmp_path)
-    run("make", "install", f"DESTDIR={tmp_path}/a root", "PREFIX=/opt/rl", cwd=tmp_path / "clone")
-    shutil.rmtree(tmp_path / "clone")
+    clone = tmp_path / "clone"
+    run("make", "install", f"DESTDIR={tmp_path}/a root", "PREFIX=/opt/rl", cwd=clone)
+    assert (
+        not list(clone.glob("target/release/deps/*clap*")) and not (tmp_path / "a root/opt/rl/bin").exists()
+    )
+
+    # Once the program is there it is installed too, and root needs no Rust for that.
+    unpack_tarball(NATIVE, tmp_path)
+    shutil.copy(tmp_path / "bin/redis-rl", clone / "target/release")
+    run(
+        "env",
+        "PATH=/usr/bin:/bin",
+        "make",
+        "install",
+        f"DESTDIR={tmp_path}/a root",
+        "PREFIX=/opt/rl",
+        cwd=clone,
+    )
+    shutil.rmtree(clone)
     (tmp_path / "a root").rename(tmp_path / "root")
     check_installation(tmp_path / "root/opt/rl", "/opt/rl")
+    check_program(tmp_path / "root/opt/rl/bin/redis-rl")
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -25,11 +25,8 @@ pub fn module_path() -> String {
     path
 }
 
-/// Builds `meddler.rs`, another module, and gives its path. `RL_MEDDLER` names one that is built.
+/// Builds `meddler.rs`, another module, and gives its path.
 pub fn meddler_path() -> String {
-    if let Ok(path) = env::var("RL_MEDDLER") {
-        return path;
-    }
     let root = workspace_root();
     let build = ["build", "--quiet", "--locked", "--example", "meddler", "--target-dir", "target"];
     assert!(Command::new(env!("CARGO")).args(build).current_dir(root).status().unwrap().success());
