@@ -60,6 +60,17 @@ def test_a_block_made_before_a_fork_has_another_owner_in_each_process(rl):
         assert rl.info("r")["used"] == 2
 
 
+def test_a_child_renews_its_own_lease_while_its_parent_awaits_a_first_renewal(rl):
+    def hold():
+        with rl.lock("child", lease=0.9) as lock:
+            first_end = lock._confirmed_until
+            eventually("it is renewed", lambda: lock._confirmed_until > first_end)
+            return lock.lost
+
+    with rl.lock("parent", lease=600):
+        assert in_child(hold) == "False"
+
+
 def test_a_decorated_async_function_works_in_a_child_after_the_parent_has_called_it(rl):
     @rl.limit("k", "FIXED 9 1h")
     async def work():

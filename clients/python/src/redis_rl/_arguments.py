@@ -3,6 +3,7 @@
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
+from types import NoneType
 from typing import Any
 
 Name = str | bytes
@@ -19,7 +20,7 @@ def as_sent(name: Name) -> bytes:
 
 def whole(number: Count | None) -> Any:
     """The word to send. What is not a count is left for the module to name in its error."""
-    if isinstance(number, bool) or not isinstance(number, Real | Decimal):
+    if type(number) in (int, bool, NoneType) or not isinstance(number, Real | Decimal):
         return number
     # A Decimal that is huge or infinite raises here.
     with suppress(ArithmeticError):

@@ -22,6 +22,9 @@ class PerProcess(Generic[T]):
         pid = os.getpid()
         return self._by_pid[pid] if pid in self._by_pid else self._by_pid.setdefault(pid, self._make())
 
+    def forget(self) -> None:
+        self._by_pid.clear()
+
 
 _clients: WeakSet[Any] = WeakSet()
 # Closing one of these, as the garbage collector would, takes its socket out of the parent's event loop.

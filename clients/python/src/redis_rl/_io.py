@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from ._fork import PerProcess
+from ._timer import timer
 
 T = TypeVar("T")
 Job = Coroutine[Any, Any, T]
@@ -42,6 +43,10 @@ class Blocking:
 
     def spawn(self, job: Job[None]) -> None:
         threading.Thread(target=finish, args=(job,), name="redis-rl", daemon=True).start()
+
+    def spawn_by(self, due_at: float, make_job: Callable[[], Job[None]], cancelled: Any) -> None:
+        """For a job with nothing to do before `due_at`, or after the Signal `cancelled`."""
+        timer.get().start_at(due_at, lambda: finish(make_job()), cancelled)
 
     async def despite_cancellation(self, job: Job[T]) -> T:
         return await job
@@ -73,6 +78,10 @@ class Asyncio:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+    def spawn_by(self, due_at: float, make_job: Callable[[], Job[None]], cancelled: Any) -> None:
+        """A task is cheap enough to start at once."""
+        self.spawn(make_job())
 
     async def despite_cancellation(self, job: Job[T]) -> T:
         return await asyncio.shield(self.spawn(job))

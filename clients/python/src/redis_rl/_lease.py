@@ -33,7 +33,7 @@ class Lease(Block):
         if isinstance(self._io, Blocking) and inspect.iscoroutinefunction(on_lost):
             raise TypeError("on_lost may be async only with AsyncRL")
         self._on_lost = on_lost
-        self._reports_left = threading.Semaphore(1)
+        self._reports_left = threading.Lock()
         self.key = key
         self._take_new_names()
         self._hold_id: str | None = None
@@ -79,7 +79,8 @@ class Lease(Block):
         except BaseException:
             await self._io.despite_cancellation(self._abandon())
             raise
-        self._io.spawn(self._keep_renewing())
+        due_at = time.monotonic() + self._lease_s / RENEWALS_PER_LEASE
+        self._io.spawn_by(due_at, lambda: self._keep_renewing(due_at), self._over)
         if self._on_lost:
             self._io.spawn(self._watch())
 
@@ -140,14 +141,14 @@ class Lease(Block):
     async def _pause(self) -> None:
         await self._io.sleep(min(self._lease_s / RETRIES_PER_LEASE, LONGEST_PAUSE_S))
 
-    async def _keep_renewing(self) -> None:
-        parts = RENEWALS_PER_LEASE
-        while not await self._over.comes_within(self._lease_s / parts) and not self._is_inherited:
-            parts = RETRIES_PER_LEASE
+    async def _keep_renewing(self, first_at: float) -> None:
+        pause_s = max(first_at - time.monotonic(), 0)
+        while not await self._over.comes_within(pause_s) and not self._is_inherited:
+            pause_s = self._lease_s / RETRIES_PER_LEASE
             # A cluster client also raises errors that are not redis-py's, and none may end the renewing.
             with suppress(Exception):
                 await self._renew()
-                parts = RENEWALS_PER_LEASE
+                pause_s = self._lease_s / RENEWALS_PER_LEASE
 
     async def _release(self) -> bool | None:
         """Whether the lease was still held, or None if that is not known."""

@@ -20,7 +20,7 @@ def _limit_reply(reply: list[Any] | None) -> LimitReply:
     allowed, limit, remaining, retry_after_ms, reset_after_ms, *rest = reply
     # The sixth value is the fence of a LOCK rule, or the rules of a combined call.
     fence = rest.pop() if rest and isinstance(rest[0], int) else None
-    rules = tuple(map(_limit_reply, chain(*rest)))
+    rules = tuple(map(_limit_reply, chain(*rest))) if rest else ()
     return LimitReply(allowed == 1, limit, remaining, retry_after_ms, reset_after_ms, rules, fence=fence)
 
 

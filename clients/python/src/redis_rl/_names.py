@@ -4,8 +4,8 @@ import functools
 import itertools
 import os
 import re
+import secrets
 import socket
-import uuid
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
@@ -24,7 +24,7 @@ def _cut(name: Name, most_bytes: int) -> str:
 
 def new_owner(label: str | None) -> str:
     label = label or f"{_cut(socket.gethostname(), MAX_HOST_BYTES)}:{os.getpid()}"
-    return f"{_cut(label, MAX_LABEL_BYTES)}:{uuid.uuid4().hex}"
+    return f"{_cut(label, MAX_LABEL_BYTES)}:{secrets.token_hex(16)}"
 
 
 def new_receipt(key: Name, label: str | None) -> str:
