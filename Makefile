@@ -21,9 +21,8 @@ FUZZ_SECONDS ?= 120
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help build install dist server run demo orders test test-module test-python test-servers lint \
-	bench simulate mutants faults fuzz valgrind
-.PHONY: program test-program test-arm64
+.PHONY: help build program install dist server run demo orders test test-all test-module test-program test-python \
+	test-node test-go test-servers test-arm64 lint bench simulate mutants faults fuzz valgrind
 
 help: ## This list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -83,7 +82,9 @@ demo: server build ## Tour the commands on a throw-away server
 orders: server build $(if $(filter node go,$(CLIENT)),,$(VENV)/ready) ## Serve the example API; CLIENT=python|node|go, PORT=, REDIS_URL=
 	@CLIENT='$(CLIENT)' PORT='$(PORT)' examples/orders/serve.sh
 
-test: test-module test-python ## Run all tests
+test: test-module test-program ## Test the module and the program
+
+test-all: lint test test-python test-node test-go test-servers test-arm64 ## Also the libraries, packages and other servers
 
 test-module: server build ## Test the module alone
 	cargo test --locked
@@ -94,9 +95,16 @@ test-program: server build ## Test the program redis-rl
 	cargo test --locked --package redis-rl-cli -- --test-threads 6
 
 test-python: server build $(VENV)/ready ## Test the Python library, the examples and the packages
-	@scripts/setup.sh node go curl
+	@scripts/setup.sh node go java curl
 	npm install --prefix examples/node --no-package-lock --no-audit --no-fund
 	$(BIN)/pytest
+
+test-node: server build ## Test the Node library
+	@scripts/setup.sh node
+	clients/node/check.sh test
+
+test-go: server build ## Test the Go library
+	clients/go/check.sh test
 
 test-servers: server build $(VENV)/ready ## Test on other versions of Redis, and on Valkey
 	set -e; for package in $(NEWER_SERVERS); do \
@@ -116,16 +124,19 @@ test-arm64: server build ## Run the command tests on the arm64 module, in Debian
 	@scripts/test-arm64.sh
 
 lint: $(VENV)/ready ## Check formatting, lints and types
-	@scripts/setup.sh build
-	cargo fmt --check
+	@scripts/setup.sh build node
+	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/targets/*.rs
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	clients/node/check.sh lint
+	clients/go/check.sh lint
+	examples/java/check.sh lint
 
 bench: server build $(VENV)/ready ## Measure on Redis and Valkey; BENCH=--help lists the options
-	@scripts/setup.sh valgrind node
+	@scripts/setup.sh valgrind node go
 	npm install --prefix benches --no-package-lock --no-audit --no-fund
 	PYTHONPATH=tests/support $(BIN)/python benches/run.py $(BENCH) \
 	  redis-server $$(for package in $(NEWER_SERVERS); do scripts/conda-server.sh $$package; done)
