@@ -118,7 +118,10 @@ test-servers: server build $(VENV)/ready ## Test on other versions of Redis, and
 	done
 	RL_REFUSED_SERVERS=$$(for package in $(REFUSED_SERVERS); do scripts/conda-server.sh $$package; done) \
 	  RL_WARNED_SERVER=$$(scripts/conda-server.sh $(WARNED_SERVER)) cargo test --locked --test commands -- --ignored
-	RL_RELEASED_MODULE=$$(scripts/released-module.sh $(RELEASED)) cargo test --locked --test faults -- --ignored
+	set -e; if git cat-file -e $(RELEASED) 2>/dev/null; then \
+	  module=$$(scripts/released-module.sh $(RELEASED)); \
+	  RL_RELEASED_MODULE=$$module cargo test --locked --test faults -- --ignored; \
+	else echo 'The upgrade from 0.1.0 is NOT tested, since this copy lacks the history with commit $(RELEASED).'; fi
 
 test-arm64: server build ## Run the command tests on the arm64 module, in Debian's arm64 Redis under qemu
 	@scripts/test-arm64.sh
