@@ -91,7 +91,7 @@ pub struct Key<'a> {
     /// bytes.
     value: Option<NonNull<[u8]>>,
     expires_at: Option<UnixMs>,
-    now: UnixMs,
+    pub(super) now: UnixMs,
 }
 
 impl Context {

@@ -61,6 +61,12 @@ impl Context {
 }
 
 impl KeySet<'_> {
+    /// Judges by `now` from here on whose time is up.
+    pub fn advance_to(&mut self, now: Now) {
+        self.now = now;
+        self.members.iter_mut().filter_map(|member| member.key.as_mut()).for_each(|key| key.now = now.ms);
+    }
+
     /// Looks the keys up while none is open, until no lookup misses: each miss may have deleted others.
     #[cold]
     fn find_missing(&mut self) {

@@ -64,12 +64,18 @@ impl Host for Server<'_> {
     fn with_keys<T>(
         &mut self,
         call: &Call<Reply>,
-        decide: impl FnOnce(&[Option<Stored>]) -> Result<(T, Changes)>,
+        decide: impl FnOnce(&[Option<Stored>], Now) -> Result<(T, Changes)>,
     ) -> Result<T> {
         self.ctx.select_db(call.db);
         let names = owned_names(&call.keys);
-        let keys = self.ctx.open_all(names.iter().map(OwnedArg::arg), self.now)?;
-        let (result, changes) = keys.with_stored(decide)?;
+        let mut keys = self.ctx.open_all(names.iter().map(OwnedArg::arg), self.now)?;
+        if self.command_keys.is_empty() {
+            // Outside a command, Redis 7.0 expires each key by a new reading of the clock. By our earlier
+            // reading, the next window would begin before the last one had ended.
+            self.now = keys.ctx().now();
+            keys.advance_to(self.now);
+        }
+        let (result, changes) = keys.with_stored(|stored| decide(stored, self.now))?;
         keys.apply_all(&changes)?;
         Ok(result)
     }

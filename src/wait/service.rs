@@ -52,11 +52,12 @@ pub enum Arrival<A> {
 pub trait Host {
     type Answer;
 
-    /// Gives the values of the call's keys to `decide`, and writes the changes that it returns.
+    /// Gives `decide` the values of the call's keys and the time at which it has them, and writes the changes
+    /// that it returns. Within a command, that time is the event's.
     fn with_keys<T>(
         &mut self,
         call: &Call<Self::Answer>,
-        decide: impl FnOnce(&[Option<Stored>]) -> Result<(T, Changes)>,
+        decide: impl FnOnce(&[Option<Stored>], Now) -> Result<(T, Changes)>,
     ) -> Result<T>;
 
     /// Says whether the running command has passed the server's checks for all of the call's keys.
@@ -125,7 +126,7 @@ impl<'a, H: Host> Service<'a, H> {
         let ticket = self.with_scheduler(|scheduler| scheduler.ticket_for(&call, now.ms));
         self.serve_keys(call.db, call.keys.iter().map(|key| &**key), false);
         let may_wait = may_block && call.waits().any(|wait| wait > Millis::ZERO);
-        let decided = self.host.with_keys(&call, |stored| {
+        let decided = self.host.with_keys(&call, |stored, now| {
             let conditions = Conditions { now, may_wait, is_read_only: false };
             let decision = exclusive(scheduler).decide(&call, &ticket, stored, conditions)?;
             let digest = digest_at(&decision, stored);
@@ -286,9 +287,11 @@ impl<'a, H: Host> Service<'a, H> {
         is_checked: bool,
     ) -> Result<Step<H::Answer>> {
         let Some(call) = self.call_at(place) else { return Ok(Step::HasLeft) };
-        let (scheduler, last_attachment, now) = (self.scheduler, &mut self.last_attachment, self.now.ms);
+        let (scheduler, last_attachment) = (self.scheduler, &mut self.last_attachment);
         let mut edited = Vec::new();
-        let step = self.host.with_keys(&call, |stored| {
+        let step = self.host.with_keys(&call, |stored, read_at| {
+            self.now = read_at;
+            let (conditions, now) = (Conditions { now: read_at, ..conditions }, read_at.ms);
             let mut scheduler = exclusive(scheduler);
             let Some(waiter) = scheduler.waiter(place) else { return Ok((Step::HasLeft, Changes::new())) };
             let mut decision = scheduler.decide(&call, &waiter.ticket, stored, conditions)?;

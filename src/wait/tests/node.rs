@@ -78,6 +78,8 @@ pub struct FakeHost {
     pub write_error: Option<Error>,
     /// This counts how often a call's keys were read, as a measure of the work done.
     pub reads: usize,
+    /// The clock jumps to this while the next keys are opened.
+    pub stalls_until: Option<Now>,
     now: Option<Now>,
 }
 
@@ -87,12 +89,14 @@ impl Host for FakeHost {
     fn with_keys<T>(
         &mut self,
         call: &Call<Answer>,
-        decide: impl FnOnce(&[Option<Stored>]) -> Result<(T, Changes)>,
+        decide: impl FnOnce(&[Option<Stored>], Now) -> Result<(T, Changes)>,
     ) -> Result<T> {
         self.reads += 1;
         let mut keys: Vec<FakeKey> =
             call.keys.iter().map(|name| self.keys.remove(&**name).unwrap_or_default()).collect();
-        let decided = decide(&keys.iter_mut().map(|key| key.get(self.now.unwrap())).collect::<Vec<_>>());
+        self.now = self.stalls_until.take().or(self.now);
+        let now = self.now.unwrap();
+        let decided = decide(&keys.iter_mut().map(|key| key.get(now)).collect::<Vec<_>>(), now);
         let result = decided.map(|(result, changes)| {
             assert!(!self.is_paused || changes.is_empty(), "a write during a pause");
             keys.iter_mut().zip(changes).for_each(|(key, change)| key.apply(change));

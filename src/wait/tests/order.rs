@@ -172,3 +172,41 @@ fn a_grant_reads_as_few_keys_with_a_long_backlog_as_with_a_short_one() {
     };
     assert_eq!(reads_for_20_grants(1_000), reads_for_20_grants(20));
 }
+
+#[test]
+fn a_window_that_ends_during_a_timer_is_not_followed_by_one_that_began_earlier() {
+    let mut node = Node::default();
+    assert!(node.all(0, &[("a", "FIXED 1 50ms"), ("b", "FIXED 2 60ms")]).grants());
+    let waiter = node.all(0, &[("a", "FIXED 1 50ms WAIT 1s"), ("b", "FIXED 2 60ms")]).place();
+    node.host.stalls_until = Some(at(70));
+    assert_eq!(node.next_answers(), (70, vec![(waiter, true)]));
+    assert_eq!(retry_of(node.all(70, &[("b", "FIXED 1 60ms")])), Retry::After(Millis(60)));
+}
+
+#[test]
+fn new_terms_end_a_hopeless_wait_at_once_unless_writes_are_paused() {
+    for (has_new_terms, is_paused, refused) in [(true, false, 2), (false, false, 0), (true, true, 0)] {
+        let mut node = Node::default();
+        assert!(node.all(0, &[("a", "BUCKET 1 100ms")]).grants());
+        node.all(0, &[("a", "BUCKET 1 100ms WAIT 1s")]).place();
+        node.all(0, &[("a", "BUCKET 1 100ms WAIT 2s")]).place();
+        assert!(node.all(10, &[("a", "BUCKET 1 100ms COST 50 FORCE")]).grants());
+        node.host.is_paused = is_paused;
+        node.service(at(10)).wake(0, [&b"a"[..]].into_iter(), has_new_terms);
+        assert_eq!(node.host.outbox.len(), refused, "{has_new_terms} {is_paused}");
+        assert_eq!(node.granted(), []);
+    }
+}
+
+#[test]
+fn calls_that_wait_for_different_keys_without_taking_from_them_do_not_stand_behind_each_other() {
+    let mut node = Node::default();
+    let mut wait_for_ban = |key, ban| {
+        assert!(node.all(0, &[(key, ban)]).grants() && !node.all(0, &[(key, ban)]).grants());
+        node.all(0, &[("shared", "FIXED 9 1s"), (key, "FIXED 1 1s COST 0 WAIT 1s")]).place()
+    };
+    let long = wait_for_ban("a", "FIXED 1 50ms BAN 500ms");
+    let short = wait_for_ban("b", "FIXED 1 50ms BAN 100ms");
+    assert_eq!(node.next_answers(), (100, vec![(short, true)]));
+    assert_eq!(node.next_answers(), (500, vec![(long, true)]));
+}
