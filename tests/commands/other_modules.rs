@@ -47,3 +47,16 @@ fn another_module_may_call_this_one_in_the_event_of_a_grant() {
     assert!(first.receive().assert("1 ...").number(1) < second.receive().assert("1 ...").number(1));
     client.expect("RL.RELEASE k second", "1");
 }
+
+#[test]
+fn a_window_that_ends_during_a_slow_event_is_not_overlapped_by_the_next() {
+    let (server, mut client) = beside_the_meddler();
+    client.expect("RL.ALL a 'FIXED 2 1h COST 2' b 'FIXED 2 1h'", "1 ...");
+    let _first = client.park(server.client(), "RL.FIXED a 2 1h WAIT 2h");
+    let mut second = client.park(server.client(), "RL.ALL a 'FIXED 2 1h WAIT 2h' b 'FIXED 2 1h'");
+    let end_ms = client.now_ms() + 200;
+    client.script(&format!("MEDDLE set a DEBUG SLEEP 0.3 => OK\n PEXPIREAT b {end_ms} => 1\n DEL a => 1"));
+    second.receive().assert("1 ...");
+    client.expect("MEDDLE.LEFT", "0");
+    assert!(client.run("PEXPIRETIME b").number(0) >= end_ms + 3_600_000);
+}
