@@ -15,12 +15,16 @@ use crate::core::error::{Error, Result};
 use crate::core::time::Now;
 
 impl Context {
-    /// Runs one `SCAN` for strings, and gives the next cursor with the keys.
+    /// Runs one `SCAN`, and gives the next cursor with the keys that may be strings.
     ///
     /// The module API's own cursor cannot be made from a number, so it could not go to a client and back.
     pub fn scan(&mut self, cursor: &[u8], pattern: &[u8], count: u64) -> Result<(Vec<u8>, Vec<OwnedArg>)> {
         let count = count.to_string();
-        let args = [cursor, b"MATCH", pattern, b"COUNT", count.as_bytes(), b"TYPE", b"string"];
+        let mut args = vec![cursor, b"MATCH", pattern, b"COUNT", count.as_bytes()];
+        // For `TYPE`, Redis 7.4 looks each key up, and leaves out those that the caller cannot reach.
+        if !self.may_be_tied_to_a_slot() {
+            args.extend([&b"TYPE"[..], b"string"]);
+        }
         let reply = self
             .call(c"SCAN", &args, Checks::None)
             .map_err(|text| Error::invalid(format_args!("SCAN failed: {}", text.escape_default())))?;
@@ -37,10 +41,13 @@ impl Context {
     }
 
     /// A transaction or a script that has keys is tied to their slot, and the server looks for any key there.
+    fn may_be_tied_to_a_slot(&self) -> bool {
+        self.has_flag(raw::REDISMODULE_CTX_FLAGS_CLUSTER) && self.is_in_transaction()
+    }
+
     fn check_reach(&self, name: Arg) -> Result<()> {
-        let is_tied = self.has_flag(raw::REDISMODULE_CTX_FLAGS_CLUSTER) && self.is_in_transaction();
         // SAFETY: the context and the name are live.
-        if is_tied && unsafe { api!(RedisModule_KeyExists)(self.raw, name.raw) } == 0 {
+        if self.may_be_tied_to_a_slot() && unsafe { api!(RedisModule_KeyExists)(self.raw, name.raw) } == 0 {
             return Err(Error::invalid(
                 "in a cluster, RL.SCAN cannot run in a transaction or a script that has keys",
             ));
