@@ -29,8 +29,9 @@ fn no_key_is_open_while_another_is_expired_or_created() {
     let left_after_expiry = if client.info("redis_version").starts_with("7.0") { "3" } else { "1" };
     for (event, left) in [("expired", left_after_expiry), ("new", "1")] {
         client.script(&format!("FLUSHALL => OK\n {call} => 1 ..."));
-        client.expect(if event == "expired" { "PEXPIRE b 1" } else { "DEL b" }, "1");
-        let expires_at_ms = client.now_ms() + 2;
+        // A TTL that ends while PEXPIRE still runs deletes the key, with no `expired` event.
+        client.expect(if event == "expired" { "PEXPIRE b 200" } else { "DEL b" }, "1");
+        let expires_at_ms = client.now_ms() + 200;
         eventually("b has ended", || client.now_ms() > expires_at_ms);
         client.script(&format!("MEDDLE {event} b DEL a c => OK\n {call} => 1 5 4 ..."));
         client.script(&format!("MEDDLE.LEFT => 0\n DBSIZE => {left}"));
