@@ -20,10 +20,9 @@ const MAX_KEPT_TICKETS: usize = 10_000;
 /// While nothing may be written, a waiter is decided again this often.
 pub const RETRY_WHILE_PAUSED: Millis = Millis(5);
 
-/// The conditions say when a call is decided, and whether it may wait or write.
+/// The conditions say whether a call may wait or write.
 #[derive(Clone, Copy)]
 pub struct Conditions {
-    pub now: Now,
     pub may_wait: bool,
     /// Nothing may be written, so the key that a waiter stands at counts as held up.
     pub is_read_only: bool,
@@ -152,7 +151,8 @@ impl<A> Scheduler<A> {
         call: &Call<A>,
         ticket: &Ticket,
         stored: &[Option<Stored<'v>>],
-        Conditions { now, may_wait, is_read_only }: Conditions,
+        Conditions { may_wait, is_read_only }: Conditions,
+        now: Now,
     ) -> Result<Decision<'v, A>> {
         let queues: Vec<_> = call.keys.iter().map(|key| self.queues.at(call.db, key)).collect();
         let mut ahead: Vec<_> = queues.iter().map(|queue| (*queue)?.ahead_of(ticket.place, now.ms)).collect();

@@ -127,8 +127,8 @@ impl<'a, H: Host> Service<'a, H> {
         self.serve_keys(call.db, call.keys.iter().map(|key| &**key), false);
         let may_wait = may_block && call.waits().any(|wait| wait > Millis::ZERO);
         let decided = self.host.with_keys(&call, |stored, now| {
-            let conditions = Conditions { now, may_wait, is_read_only: false };
-            let decision = exclusive(scheduler).decide(&call, &ticket, stored, conditions)?;
+            let conditions = Conditions { may_wait, is_read_only: false };
+            let decision = exclusive(scheduler).decide(&call, &ticket, stored, conditions, now)?;
             let digest = digest_at(&decision, stored);
             let (answered, changes) = split(decision, &mut None);
             Ok(((answered, digest), changes))
@@ -175,11 +175,7 @@ impl<'a, H: Host> Service<'a, H> {
 
     /// Ends a wait early, and gives the refusal that the waiter is owed.
     pub fn dismiss(mut self, place: Place) -> Result<Answered<H::Answer>> {
-        let step = self.try_deciding(
-            place,
-            Conditions { now: self.now, may_wait: false, is_read_only: true },
-            false,
-        );
+        let step = self.try_deciding(place, Conditions { may_wait: false, is_read_only: true }, false);
         self.with_scheduler(|scheduler| scheduler.remove(place));
         self.set_timers();
         match step? {
@@ -237,8 +233,7 @@ impl<'a, H: Host> Service<'a, H> {
     /// Decides one waiter and answers it if it is done. Says whether it has left its queue.
     fn serve_waiter(&mut self, place: Place) -> bool {
         let Some(call) = self.call_at(place) else { return false };
-        let conditions =
-            Conditions { now: self.now, may_wait: true, is_read_only: self.host.writes_are_paused() };
+        let conditions = Conditions { may_wait: true, is_read_only: self.host.writes_are_paused() };
         let mut step = self.try_deciding(place, conditions, self.host.has_checked(&call));
         if matches!(step, Ok(Step::NeedsCheck)) {
             step = self.host.check_writable(&call).and_then(|()| self.try_deciding(place, conditions, true));
@@ -291,10 +286,10 @@ impl<'a, H: Host> Service<'a, H> {
         let mut edited = Vec::new();
         let step = self.host.with_keys(&call, |stored, read_at| {
             self.now = read_at;
-            let (conditions, now) = (Conditions { now: read_at, ..conditions }, read_at.ms);
+            let now = read_at.ms;
             let mut scheduler = exclusive(scheduler);
             let Some(waiter) = scheduler.waiter(place) else { return Ok((Step::HasLeft, Changes::new())) };
-            let mut decision = scheduler.decide(&call, &waiter.ticket, stored, conditions)?;
+            let mut decision = scheduler.decide(&call, &waiter.ticket, stored, conditions, read_at)?;
             if conditions.is_read_only {
                 decision.changes.clear();
                 // A re-entry passes every queue, but it too must wait for the pause to end.
