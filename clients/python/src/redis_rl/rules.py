@@ -29,6 +29,30 @@ def _rule(*words: str | None, wait: Duration | None, **values: str | bool | None
     return " ".join(map(str, [*words, *options(**values, WAIT=duration(wait_s) if wait_s else None)]))
 
 
+def _limiter(
+    kind: str,
+    limit: Count,
+    window: Duration,
+    cost: Count | None,
+    peek: bool,
+    force: bool,
+    ban: Duration | None,
+    wait: Duration | None,
+    shadow: bool,
+    **own_option: str | None,
+) -> str:
+    return _rule(
+        *(kind, _count("limit", limit), _time(window)),
+        COST=_count("cost", cost),
+        PEEK=bool(peek),
+        FORCE=bool(force),
+        BAN=_time(ban),
+        **own_option,
+        SHADOW=bool(shadow),
+        wait=wait,
+    )
+
+
 def fixed(
     limit: Count,
     window: Duration,
@@ -45,16 +69,7 @@ def fixed(
 
     `cost`, `peek`, `force`, `ban`, `align`, `wait` and `shadow` are as in `RL.fixed`.
     """
-    return _rule(
-        *("FIXED", _count("limit", limit), _time(window)),
-        COST=_count("cost", cost),
-        PEEK=bool(peek),
-        FORCE=bool(force),
-        BAN=_time(ban),
-        ALIGN=_word("align", align),
-        SHADOW=bool(shadow),
-        wait=wait,
-    )
+    return _limiter("FIXED", limit, window, cost, peek, force, ban, wait, shadow, ALIGN=_word("align", align))
 
 
 def slide(
@@ -73,16 +88,7 @@ def slide(
 
     `cost`, `peek`, `force`, `ban`, `grain`, `wait` and `shadow` are as in `RL.slide`.
     """
-    return _rule(
-        *("SLIDE", _count("limit", limit), _time(window)),
-        COST=_count("cost", cost),
-        PEEK=bool(peek),
-        FORCE=bool(force),
-        BAN=_time(ban),
-        GRAIN=_time(grain),
-        SHADOW=bool(shadow),
-        wait=wait,
-    )
+    return _limiter("SLIDE", limit, window, cost, peek, force, ban, wait, shadow, GRAIN=_time(grain))
 
 
 def bucket(
@@ -101,15 +107,8 @@ def bucket(
 
     `cost`, `peek`, `force`, `ban`, `burst`, `wait` and `shadow` are as in `RL.bucket`.
     """
-    return _rule(
-        *("BUCKET", _count("limit", limit), _time(window)),
-        COST=_count("cost", cost),
-        PEEK=bool(peek),
-        FORCE=bool(force),
-        BAN=_time(ban),
-        BURST=_count("burst", burst),
-        SHADOW=bool(shadow),
-        wait=wait,
+    return _limiter(
+        "BUCKET", limit, window, cost, peek, force, ban, wait, shadow, BURST=_count("burst", burst)
     )
 
 
