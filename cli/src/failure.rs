@@ -31,11 +31,13 @@ pub struct Failure {
     pub message: String,
     /// The same call may succeed a moment later, as after a failover.
     pub may_pass: bool,
+    /// The server sent this as its reply, so the address is right.
+    pub is_reply: bool,
 }
 
 impl Failure {
     pub fn new(status: Status, message: impl Display) -> Self {
-        Self { status, message: message.to_string(), may_pass: false }
+        Self { status, message: message.to_string(), may_pass: false, is_reply: false }
     }
 
     pub fn outage(message: impl Display) -> Self {

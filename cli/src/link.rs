@@ -42,6 +42,9 @@ impl Link {
         // Unlike INFO, HELLO is open to every user.
         let hello: HashMap<String, Value> = self.call(&cmd("HELLO"), REPLY_TIMEOUT).await?;
         let says = |field: &str, word: &str| hello.get(field) == Some(&Value::BulkString(word.into()));
+        if says("mode", "sentinel") {
+            return Err(self.server.is_sentinel());
+        }
         let is_cluster = says("mode", "cluster");
         if !is_cluster {
             return Ok(Nodes {
@@ -75,14 +78,29 @@ impl Link {
         let reply = tokio::time::timeout(timeout, self.follow(command)).await;
         reply.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into())).map_err(|error| {
             let failure = self.server.explain(&error);
-            if failure.may_pass
-                && let Some(spare) = self.spares.pop_front()
-            {
-                self.spares.push_back(spare.clone());
-                self.server = spare;
+            if failure.may_pass {
+                self.turn_to_spare();
             }
             failure
         })
+    }
+
+    /// Hands over the connection. This link connects anew, and in a cluster asks another node for the way.
+    pub fn split_off(&mut self) -> Self {
+        let taken = Self {
+            server: self.server.clone(),
+            connection: self.connection.take(),
+            spares: self.spares.clone(),
+        };
+        self.turn_to_spare();
+        taken
+    }
+
+    fn turn_to_spare(&mut self) {
+        if let Some(spare) = self.spares.pop_front() {
+            self.spares.push_back(spare.clone());
+            self.server = spare;
+        }
     }
 
     async fn follow<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {

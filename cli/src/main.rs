@@ -40,7 +40,7 @@ fn run(options: Options) -> Result<ExitCode> {
         Action::Launch { wrapper_pid, program, arguments } => {
             Err(lock::launch(wrapper_pid, &program, &arguments))
         }
-        Action::Watch => Ok(lock::watch()),
+        Action::Watch { mark } => Ok(lock::watch(mark)),
     }
 }
 

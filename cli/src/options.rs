@@ -54,7 +54,7 @@ pub enum Action {
     Launch { wrapper_pid: i32, program: OsString, arguments: Vec<OsString> },
     /// `lock` runs this beside its command.
     #[command(hide = true)]
-    Watch,
+    Watch { mark: String },
 }
 
 const LOCK_HELP: &str = "\

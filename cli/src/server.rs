@@ -7,7 +7,7 @@ use std::time::Duration;
 use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, ErrorKind,
-    IntoConnectionInfo, RedisError, RedisResult, TlsCertificates,
+    IntoConnectionInfo, RedisError, RedisResult, TlsCertificates, cmd,
 };
 
 use crate::failure::{Failure, Result, Status};
@@ -69,18 +69,43 @@ impl Server {
     pub async fn connect(&self, timeout: Duration) -> RedisResult<MultiplexedConnection> {
         let config =
             AsyncConnectionConfig::new().set_connection_timeout(Some(timeout)).set_response_timeout(None);
-        Client::open(self.0.clone())?.get_multiplexed_async_connection_with_config(&config).await
+        // The crate's own SELECT would hide an error's code, such as BUSY.
+        let settings = self.0.redis_settings();
+        let client = Client::open(self.0.clone().set_redis_settings(settings.clone().set_db(0)))?;
+        let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
+        if settings.db() != 0 {
+            cmd("SELECT").arg(settings.db()).exec_async(&mut connection).await?;
+        }
+        Ok(connection)
     }
 
     pub fn explain(&self, error: &RedisError) -> Failure {
+        Failure { is_reply: error.code().is_some(), ..self.classify(error) }
+    }
+
+    pub fn is_sentinel(&self) -> Failure {
+        Failure::new(
+            Status::Unavailable,
+            format_args!("{self} is a Sentinel; give the address of its primary"),
+        )
+    }
+
+    fn classify(&self, error: &RedisError) -> Failure {
         let unavailable = |problem: &str| Failure::new(Status::Unavailable, format_args!("{self} {problem}"));
         let cause = cause(error);
+        let unknown_command =
+            cause.strip_prefix("unknown command ").map(|rest| rest.trim_start_matches(['\'', '`']));
+        let is_unknown = |start: &str| unknown_command.is_some_and(|name| name.starts_with(start));
         match error.code() {
             _ if error.kind() == ErrorKind::AuthenticationFailed => {
                 unavailable("did not accept the user name or the password")
             }
             Some("NOAUTH") => unavailable("needs a password; give it as in redis://:password@host"),
-            Some("ERR") if cause.starts_with("unknown command") => self.lacks_module(),
+            Some("ERR") if is_unknown("RL.") => self.lacks_module(),
+            Some("ERR") if is_unknown("SELECT") => self.is_sentinel(),
+            Some("ERR") if unknown_command.is_some() || cause.contains("DB index") => {
+                unavailable(&format!("answered: {cause}"))
+            }
             Some("CROSSSLOT") => Failure::new(
                 Status::Usage,
                 "in a cluster, the lock and its limits need the same hash tag, as in {job} and {job}:daily",

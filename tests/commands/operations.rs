@@ -116,19 +116,27 @@ fn changes_are_announced_everywhere_and_refusals_nowhere() {
 fn the_least_privileged_user_of_the_docs_can_do_that_and_no_more() {
     let (server, mut admin) = start();
     let docs = include_str!("../../docs/operations.md");
-    let examples: Vec<&str> = docs.lines().filter(|line| line.starts_with("ACL SETUSER")).collect();
+    let examples: Vec<&str> = docs
+        .split("```")
+        .filter_map(|block| block.strip_prefix("text\n"))
+        .filter(|block| block.starts_with("ACL SETUSER"))
+        .collect();
     let (version, is_valkey) = (admin.info("redis_version"), !admin.info("valkey_version").is_empty());
     let has_category = admin.run("ACL CAT").0.contains(&b"rl".to_vec());
     assert_eq!((examples.len(), has_category), (2, is_valkey || version.as_str() >= "7.4"));
     for example in examples.iter().filter(|example| has_category || !example.contains("@rl")) {
         admin.run("ACL DELUSER api");
-        admin.expect(example, "OK");
+        for line in example.lines() {
+            admin.expect(line, "OK");
+        }
         server.client().script(
             "AUTH api secret => OK
             RL.ALL api:a 'FIXED 9 1h' api:b 'FIXED 9 1h' => 1 ...
             RL.LOCK api:lock a 20ms => 1 ...
             RL.LOCK api:lock b 1h WAIT 1m => 1 ...
             RL.RELEASE api:lock b => 1
+            WAIT 0 0 => 0
+            SELECT 1 => OK
             DEL api:a => -NOPERM
             SET api:a 0 => -NOPERM
             RL.FIXED other 9 1h => -NOPERM

@@ -1,15 +1,18 @@
-//! The command and its process group.
+//! The command, from its start to the end of its last process.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::rc::Rc;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, killpg};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpid};
-use tokio::time::{Instant, sleep, timeout_at};
+use rustix::process::{WaitOptions, wait};
+use tokio::time::{Instant, sleep};
 
+use super::family::{self, Family};
 use super::signals::Signals;
 use super::terminal::Terminal;
 use super::{later, own_program, signal_group};
@@ -17,7 +20,7 @@ use crate::failure::{Failure, Result};
 
 /// No event tells that a process group has emptied, or that the terminal has come to the foreground.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-const STOP_POLL_INTERVAL: Duration = Duration::from_millis(5);
+const STOP_POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// This is the most time from TERM to KILL. It is short, because another holder may be running already.
 const GRACE: Duration = Duration::from_secs(5);
 /// A process that is stuck in the kernel can outlast KILL.
@@ -26,7 +29,8 @@ const DYING_TIME: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy)]
 pub enum Ending {
     Exited(i32),
-    Killed(Signal),
+    /// This is a number, because a real-time signal has no name.
+    Killed(i32),
 }
 
 impl Ending {
@@ -35,96 +39,146 @@ impl Ending {
         let status = match self {
             Self::Exited(status) => status,
             Self::Killed(signal) => {
-                if signal == Signal::SIGINT {
+                if signal == Signal::SIGINT as i32 {
                     // A shell leaves its loop after Ctrl-C only if its child really died of that signal.
-                    let _ = signal_hook::low_level::emulate_default_handler(signal as i32);
+                    let _ = signal_hook::low_level::emulate_default_handler(signal);
                 }
-                (signal as i32).saturating_add(128)
+                signal.saturating_add(128)
             }
         };
         u8::try_from(status).map_or(ExitCode::FAILURE, ExitCode::from)
     }
 }
 
+/// What an attempt to stop the command has achieved.
+pub enum Stopped {
+    Wholly,
+    /// These processes are still there, or others that this system does not show.
+    NotWholly(Vec<Pid>),
+}
+
+impl Stopped {
+    pub fn describe(&self, cause: &str) -> String {
+        match self {
+            Self::Wholly if family::IS_VISIBLE => format!("stopped the command, because {cause}"),
+            Self::Wholly => format!("stopped the command's process group, because {cause}"),
+            Self::NotWholly(survivors) => {
+                let pids: String = survivors.iter().take(10).map(|pid| format!(" {pid}")).collect();
+                format!("{cause}, and the command could not be stopped; processes still run{pids}")
+            }
+        }
+    }
+}
+
 pub struct Job {
-    /// This is also the id of the command's own process.
-    pub group: Pid,
+    /// This is the command's own process, which has given its id to the group.
+    leader: Pid,
+    /// It is `None` once the group has emptied, since the system may then give its id to another.
+    pub group: Rc<Cell<Option<Pid>>>,
+    family: Family,
     ending: Option<Ending>,
     terminal: Option<Terminal>,
     awaits_terminal: bool,
 }
 
 impl Job {
-    pub fn start(command: &[OsString], fence: i64) -> Result<Self> {
-        // A container's first process may never reap orphans, and a dead orphan would keep the group alive.
+    pub fn start(command: &[OsString], fence: i64, family: Family) -> Result<Self> {
+        // Orphans stay our descendants. A container's first process might also never reap them.
         #[cfg(target_os = "linux")]
         let _ = nix::sys::prctl::set_child_subreaper(true);
         let mut launcher = own_program("launch")?;
         launcher.arg("--").arg(getpid().to_string()).args(command).env("RL_FENCE", fence.to_string());
+        family.mark(&mut launcher);
         let child = launcher.spawn().map_err(Failure::system("start the command"))?;
-        let group = Pid::from_raw(child.id().cast_signed());
-        let terminal = Terminal::open(group);
-        let awaits_terminal = terminal.is_some() && Terminal::is_used_by_hand();
-        Ok(Self { group, ending: None, terminal, awaits_terminal })
+        let leader = Pid::from_raw(child.id().cast_signed());
+        let group = Rc::new(Cell::new(Some(leader)));
+        let terminal = Terminal::open(leader);
+        let awaits_terminal = terminal.as_ref().is_some_and(Terminal::is_used_by_hand);
+        Ok(Self { leader, group, family, ending: None, terminal, awaits_terminal })
     }
 
-    /// Passes on signals until every process of the group has ended.
+    /// Passes on signals until the command has ended, with all that it started except daemons.
     pub async fn run(&mut self, signals: &mut Signals) -> Ending {
         loop {
-            if let Some(ending) = self.poll() {
+            self.reap();
+            self.lend_terminal();
+            if let Some(ending) = self.ending
+                && self.group.get().is_none()
+                && self.family.members().iter().all(|member| member.is_daemon)
+            {
                 return ending;
             }
             match tokio::time::timeout(POLL_INTERVAL, signals.next_or_child()).await {
                 Ok(Signal::SIGCHLD) | Err(_) => {}
-                Ok(signal) => self.send(signal),
+                Ok(signal) => self.send(signal, Daemons::LeftAlone),
             }
         }
     }
 
-    /// Sends TERM, and KILL at `kill_at` or sooner.
-    pub async fn stop(&mut self, kill_at: Instant) {
-        self.send(Signal::SIGTERM);
-        if timeout_at(kill_at.min(later(Instant::now(), GRACE)), self.gone()).await.is_err() {
-            self.send(Signal::SIGKILL);
-            let _ = tokio::time::timeout(DYING_TIME, self.gone()).await;
-        }
-    }
-
-    async fn gone(&mut self) {
-        while self.poll().is_none() {
+    /// Sends TERM, and KILL at `kill_at` or sooner. Daemons get both too, since they may be doing the work.
+    pub async fn stop(&mut self, kill_at: Instant) -> Stopped {
+        self.send(Signal::SIGTERM, Daemons::Included);
+        let kill_at = kill_at.min(later(Instant::now(), GRACE));
+        let give_up_at = later(kill_at.max(Instant::now()), DYING_TIME);
+        loop {
+            self.reap();
+            let members = self.family.members();
+            let now = Instant::now();
+            if members.is_empty() && self.group.get().is_none() {
+                return Stopped::Wholly;
+            }
+            if now >= give_up_at {
+                return Stopped::NotWholly(members.iter().map(|member| member.pid).collect());
+            }
+            if now >= kill_at {
+                self.family.kill(self.group.get());
+            }
             sleep(STOP_POLL_INTERVAL).await;
         }
     }
 
     /// A stopped process acts on a signal only once it continues.
-    fn send(&self, signal: Signal) {
-        signal_group(self.group, signal);
-        signal_group(self.group, Signal::SIGCONT);
-    }
-
-    /// Gives the command's ending once its whole group has gone.
-    fn poll(&mut self) -> Option<Ending> {
-        loop {
-            match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED)) {
-                Ok(WaitStatus::Exited(pid, status)) if pid == self.group => {
-                    self.ending = Some(Ending::Exited(status));
+    fn send(&self, signal: Signal, daemons: Daemons) {
+        let members = self.family.members();
+        for signal in [signal, Signal::SIGCONT] {
+            signal_group(self.group.get(), signal);
+            for member in &members {
+                let hears_anyway = Some(member.group) == self.group.get() || member.has_inner_wrapper;
+                if !hears_anyway && (daemons == Daemons::Included || !member.is_daemon) {
+                    let _ = kill(member.pid, signal);
                 }
-                Ok(WaitStatus::Signaled(pid, signal, _)) if pid == self.group => {
-                    self.ending = Some(Ending::Killed(signal));
-                }
-                Ok(WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU)) => self.awaits_terminal = true,
-                // Ctrl-Z is undone, because a suspended job would keep everybody else from the lock.
-                Ok(WaitStatus::Stopped(_, Signal::SIGTSTP)) => signal_group(self.group, Signal::SIGCONT),
-                Ok(WaitStatus::StillAlive) | Err(_) => break,
-                Ok(_) => {}
             }
         }
-        if self.awaits_terminal && self.terminal.as_ref().is_some_and(Terminal::lend) {
-            self.awaits_terminal = false;
-            signal_group(self.group, Signal::SIGCONT);
-        }
-        // The nix crate reaps a process that a real-time signal has killed, but cannot name that signal.
-        let is_gone = killpg(self.group, None) == Err(Errno::ESRCH);
-        is_gone.then(|| self.ending.unwrap_or(Ending::Exited(128)))
     }
+
+    fn reap(&mut self) {
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            if pid.as_raw_nonzero().get() == self.leader.as_raw() {
+                let killed = status.terminating_signal().map(Ending::Killed);
+                self.ending = status.exit_status().map(Ending::Exited).or(killed);
+            }
+            match status.stopping_signal().map(Signal::try_from) {
+                Some(Ok(Signal::SIGTTIN | Signal::SIGTTOU)) => self.awaits_terminal = true,
+                // Ctrl-Z is undone, because a suspended job would keep everybody else from the lock.
+                Some(Ok(Signal::SIGTSTP)) => signal_group(self.group.get(), Signal::SIGCONT),
+                _ => {}
+            }
+        }
+        if killpg(self.leader, None) == Err(Errno::ESRCH) {
+            self.group.set(None);
+        }
+    }
+
+    fn lend_terminal(&mut self) {
+        if self.awaits_terminal && self.terminal.as_mut().is_some_and(Terminal::lend) {
+            self.awaits_terminal = false;
+            signal_group(self.group.get(), Signal::SIGCONT);
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Daemons {
+    Included,
+    LeftAlone,
 }

@@ -7,11 +7,16 @@ use redis::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::later;
-use super::request::Request;
-use crate::failure::{Failure, Result, Status};
+use super::request::{Answer, Request};
+use crate::failure::{Failure, Result, Status, warn};
 use crate::link::{Link, REPLY_TIMEOUT};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
+pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// After the wait has ended, a call that got no answer is still sent again for this long.
+const OVERTIME: Duration = Duration::from_secs(5);
+const MIN_RESEND_INTERVAL: Duration = Duration::from_secs(2);
+/// The old connection stays open while the new one is made, so that no later waiter passes in between.
+const RESEND_OVERLAP: Duration = Duration::from_millis(500);
 
 /// The moments that follow from the last confirmation of a lease.
 #[derive(Clone, Copy)]
@@ -38,27 +43,87 @@ pub struct Lease {
 
 impl Lease {
     /// Gives the fence, and a schedule with time left for the command to start.
-    pub async fn take(&mut self, wait: Duration) -> Result<(i64, Schedule)> {
-        let deadline = later(Instant::now(), wait);
-        let (mut sent_at, mut left) = (Instant::now(), wait);
-        let reply: Vec<Value> = loop {
-            match self.link.call(&self.request.take(left), left.saturating_add(REPLY_TIMEOUT)).await {
-                Err(failure) if failure.may_pass && Instant::now() < deadline => sleep(RETRY_PAUSE).await,
-                reply => break reply?,
+    ///
+    /// Only sending the call again tells what became of it, so that goes on for a while after `deadline`.
+    pub async fn take(&mut self, deadline: Instant) -> Result<(i64, Schedule)> {
+        let mut overtime_ends_at = None;
+        loop {
+            let failure = match self.try_taking(deadline).await {
+                Err(failure) if failure.may_pass => failure,
+                outcome => return outcome,
+            };
+            let now = Instant::now();
+            if now >= deadline && now >= *overtime_ends_at.get_or_insert(later(now, OVERTIME)) {
+                return Err(failure);
             }
-            sent_at = Instant::now();
-            left = deadline.saturating_duration_since(sent_at);
-        };
-        let fence = self.request.fence(&reply)?;
-        let schedule = Schedule::new(sent_at, self.request.lease);
-        if Instant::now() < schedule.renew_at {
-            return Ok((fence, schedule));
+            sleep(RETRY_PAUSE).await;
         }
-        // Nobody knows when in a long wait the lease began, so only a renewal tells when it ends.
-        let give_up_at = Schedule::new(Instant::now(), self.request.lease).give_up_at;
-        match self.renew(give_up_at).await {
-            Ok(schedule) => Ok((fence, schedule)),
-            Err(loss) => Err(Failure::outage(format_args!("did not start the command: {}", loss.message))),
+    }
+
+    async fn try_taking(&mut self, deadline: Instant) -> Result<(i64, Schedule)> {
+        // Nobody knows when in a long wait the lease began. The second sending renews it, and so tells.
+        for _ in 0..2 {
+            let schedule = Schedule::new(Instant::now(), self.request.lease);
+            let reply = self.await_turn(deadline).await?;
+            match self.request.answer(&reply)? {
+                Answer::Granted { fence } if Instant::now() < schedule.renew_at => {
+                    return Ok((fence, schedule));
+                }
+                Answer::Granted { .. } => {}
+                Answer::Lapsed => {
+                    self.refund().await?;
+                    self.request.choose_new_owner();
+                }
+            }
+        }
+        let name = self.request.name();
+        Err(Failure::outage(format_args!("did not start the command: {name} came too late for its lease")))
+    }
+
+    /// A waiting connection looks the same as one that has silently died. So the call is sent again on a new
+    /// connection from time to time, and the server gives it the same place.
+    async fn await_turn(&mut self, deadline: Instant) -> Result<Vec<Value>> {
+        let resend_every = self.request.lease.mul_f64(1.0 / 3.0).clamp(MIN_RESEND_INTERVAL, REPLY_TIMEOUT);
+        let mut send = || {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let (mut link, command) = (self.link.split_off(), self.request.take(left));
+            Box::pin(async move { (link.call(&command, left.saturating_add(REPLY_TIMEOUT)).await, link) })
+        };
+        let mut current = send();
+        let (reply, link) = loop {
+            let resend_at = later(Instant::now(), resend_every);
+            if resend_at >= deadline {
+                break current.await;
+            }
+            if let Ok(answered) = timeout_at(resend_at, &mut current).await {
+                break answered;
+            }
+            let mut next = send();
+            tokio::select! {
+                answered = &mut current => break answered,
+                answered = &mut next => break answered,
+                () = sleep(RESEND_OVERLAP) => current = next,
+            }
+        };
+        self.link = link;
+        reply
+    }
+
+    /// Gives back the lock and the limits, for a command that has not started.
+    pub async fn give_back(&mut self) {
+        // A lock ends with its lease anyway, but a limit can stay charged for long.
+        let _ = self.release().await;
+        if let Err(failure) = self.refund().await
+            && failure.status != Status::Usage
+        {
+            warn(format_args!("the limits may stay charged: {}", failure.message));
+        }
+    }
+
+    async fn refund(&mut self) -> Result<()> {
+        match self.request.refund() {
+            Some(command) => self.link.call(&command, REPLY_TIMEOUT).await,
+            None => Ok(()),
         }
     }
 

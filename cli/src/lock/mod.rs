@@ -1,8 +1,9 @@
 //! `redis-rl lock`: runs a command for as long as a lock is held.
 //!
 //! Three processes take part. This one, the wrapper, renews the lease. The command runs in a
-//! process group of its own. The watchdog kills that group if the wrapper dies or freezes.
+//! process group of its own. The watchdog kills the command and its descendants if the wrapper dies or freezes.
 
+mod family;
 mod job;
 mod launcher;
 mod lease;
@@ -12,21 +13,22 @@ mod terminal;
 mod watchdog;
 
 use std::cell::Cell;
-use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
+use std::rc::Rc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use tokio::time::Instant;
 
 use crate::failure::{Failure, Result, Status, warn};
-use crate::link::Link;
+use crate::link::{Link, Nodes};
 use crate::options::LockOptions;
 use crate::server::Server;
+use family::Family;
 use job::{Ending, Job};
 pub use launcher::launch;
-use lease::{Lease, Schedule};
+use lease::{Lease, RETRY_PAUSE, Schedule};
 use request::{Limit, Request};
 use signals::Signals;
 use watchdog::Watchdog;
@@ -34,8 +36,9 @@ pub use watchdog::watch;
 
 pub async fn run(server: Server, options: LockOptions) -> Result<ExitCode> {
     let limits = Limit::read_all(&options.limit)?;
+    let deadline = later(Instant::now(), options.wait);
     let mut link = Link::new(server.clone());
-    let nodes = link.discover().await?;
+    let nodes = discover(&mut link, deadline).await?;
     if nodes.is_read_only {
         return Err(Failure::new(
             Status::Unavailable,
@@ -46,22 +49,33 @@ pub async fn run(server: Server, options: LockOptions) -> Result<ExitCode> {
     let mut signals = Signals::catch()?;
 
     let grant = tokio::select! {
-        grant = lease.take(options.wait) => grant,
+        grant = lease.take(deadline) => grant,
         signal = signals.next() => {
             // The grant may have been on its way.
-            let _ = lease.release().await;
-            return Ok(Ending::Killed(signal).pass_on());
+            lease.give_back().await;
+            return Ok(Ending::Killed(signal as i32).pass_on());
         }
     };
-    let ending = match grant {
-        Ok((fence, schedule)) => supervise(&mut lease, schedule, fence, &options.command, &mut signals).await,
+    let started = grant.and_then(|(fence, schedule)| {
+        let family = Family::new();
+        let watchdog = Watchdog::start(&family)?;
+        let job = Job::start(&options.command, fence, family.without(watchdog.pid))?;
+        Ok((job, watchdog, schedule))
+    });
+    let (job, watchdog, schedule) = match started {
+        Ok(started) => started,
         Err(failure) if failure.status == Status::Refused && options.quiet => {
             return Ok(failure.status.into());
         }
         Err(failure) if failure.status == Status::Refused => return Err(failure),
-        Err(failure) => Err(failure.report()),
+        Err(failure) => {
+            let status = failure.report();
+            lease.give_back().await;
+            return Ok(status);
+        }
     };
-    match (ending, lease.release().await) {
+    let ending = supervise(&mut lease, schedule, job, watchdog, &mut signals).await;
+    match (ending.map_err(|loss| loss.report()), lease.release().await) {
         (Err(reported), _) => Ok(reported),
         (Ok(ending), Ok(true)) => Ok(ending.pass_on()),
         (Ok(_), Ok(false)) => {
@@ -75,18 +89,28 @@ pub async fn run(server: Server, options: LockOptions) -> Result<ExitCode> {
     }
 }
 
-/// Runs the command until nothing of it is left. A failure has been reported, and is given as its status.
+/// A server that says that it is busy is waited for. An address that gives no answer may be wrong, so it is not.
+async fn discover(link: &mut Link, deadline: Instant) -> Result<Nodes> {
+    loop {
+        match link.discover().await {
+            Err(failure) if failure.may_pass && failure.is_reply && Instant::now() < deadline => {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            nodes => return nodes,
+        }
+    }
+}
+
+/// Runs the command until it has ended, or until the lease is lost.
 async fn supervise(
     lease: &mut Lease,
     schedule: Schedule,
-    fence: i64,
-    command: &[OsString],
+    mut job: Job,
+    watchdog: Watchdog,
     signals: &mut Signals,
-) -> std::result::Result<Ending, ExitCode> {
-    let watchdog = Watchdog::start().map_err(|failure| failure.report())?;
-    let mut job = Job::start(command, fence).map_err(|failure| failure.report())?;
-    let group = job.group;
-    let arm = |schedule: Schedule| watchdog.arm(group, schedule.kill_at);
+) -> Result<Ending> {
+    let group = Rc::clone(&job.group);
+    let arm = |schedule: Schedule| watchdog.arm(group.get(), schedule.kill_at);
     arm(schedule);
     let schedule = Cell::new(schedule);
     let outcome = tokio::select! {
@@ -95,15 +119,16 @@ async fn supervise(
         loss = lease.keep(&schedule, arm) => Err(loss),
         ending = job.run(signals) => Ok(ending),
     };
-    if outcome.is_err() {
-        job.stop(schedule.get().kill_at).await;
-    }
+    // The caller reports a loss only after this, since printing can block.
+    let outcome = match outcome {
+        Ok(ending) => Ok(ending),
+        Err(loss) => {
+            let stopped = job.stop(schedule.get().kill_at).await;
+            Err(Failure::new(Status::Lost, stopped.describe(&loss.message)))
+        }
+    };
     watchdog.dismiss();
-    // The terminal comes back first, and nothing is printed before the command is gone, since printing can block.
-    drop(job);
-    outcome.map_err(|loss| {
-        Failure::new(Status::Lost, format_args!("stopped the command, because {}", loss.message)).report()
-    })
+    outcome
 }
 
 /// Durations are at most ten years, so the sum always fits.
@@ -124,6 +149,8 @@ fn own_program(subcommand: &str) -> Result<Command> {
 }
 
 /// A group that has already gone needs no signal.
-fn signal_group(group: nix::unistd::Pid, signal: Signal) {
-    let _ = nix::sys::signal::killpg(group, signal);
+fn signal_group(group: Option<nix::unistd::Pid>, signal: Signal) {
+    if let Some(group) = group {
+        let _ = nix::sys::signal::killpg(group, signal);
+    }
 }

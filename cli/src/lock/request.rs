@@ -23,6 +23,15 @@ pub struct Request {
     pub lease: Duration,
     permits: u16,
     limits: Vec<Limit>,
+    is_cluster: bool,
+}
+
+pub enum Answer {
+    Granted {
+        fence: i64,
+    },
+    /// An earlier sending was granted, and its lease has ended since. Its limits are still charged.
+    Lapsed,
 }
 
 pub struct Limit {
@@ -57,11 +66,23 @@ impl Limit {
 impl Request {
     pub fn new(options: &LockOptions, limits: Vec<Limit>, is_cluster: bool) -> Self {
         let key = options.key.as_bytes().to_vec();
+        let mut request = Self {
+            key,
+            owner: Vec::new(),
+            lease: options.lease,
+            permits: options.permits,
+            limits,
+            is_cluster,
+        };
+        request.choose_new_owner();
+        request
+    }
+
+    pub fn choose_new_owner(&mut self) {
         let host = nix::unistd::gethostname().unwrap_or_default();
         let label = format!("{:.64}:{}", host.to_string_lossy(), std::process::id());
         let name = format!("{label}:{}", uuid::Uuid::new_v4().simple()).into_bytes();
-        let owner = if limits.is_empty() { name } else { receipt(&key, &name, is_cluster) };
-        Self { key, owner, lease: options.lease, permits: options.permits, limits }
+        self.owner = if self.limits.is_empty() { name } else { receipt(&self.key, &name, self.is_cluster) };
     }
 
     pub fn name(&self) -> String {
@@ -106,15 +127,29 @@ impl Request {
         cmd("RL.RELEASE").arg(&self.key).arg(&self.owner).clone()
     }
 
+    /// Takes back what `take` charged, if there are limits.
+    pub fn refund(&self) -> Option<Cmd> {
+        if self.limits.is_empty() {
+            return None;
+        }
+        let mut settle = cmd("RL.SETTLE");
+        settle.arg(&self.owner);
+        for limit in &self.limits {
+            settle.arg(&limit.key).arg(0);
+        }
+        Some(settle)
+    }
+
     /// Reads the reply to `take`. A refusal is a failure that names its cause.
-    pub fn fence(&self, reply: &[Value]) -> Result<i64> {
+    pub fn answer(&self, reply: &[Value]) -> Result<Answer> {
         let numbers = |value: &Value| Vec::<i64>::from_redis_value_ref(value).unwrap_or_default();
         let rules: Vec<Vec<i64>> =
             reply.last().and_then(Value::as_sequence).unwrap_or_default().iter().map(numbers).collect();
         match (reply, rules.last().map(Vec::as_slice)) {
             ([Value::Int(1), ..], Some([.., fence])) | ([Value::Int(1), Value::Int(fence), ..], None) => {
-                Ok(*fence)
+                Ok(Answer::Granted { fence: *fence })
             }
+            ([Value::Int(0), ..], Some([0, _, _, -1, ..])) => Ok(Answer::Lapsed),
             ([Value::Int(0), ..], _) => Err(Failure::new(Status::Refused, self.refusal(&rules))),
             _ => {
                 Err(Failure::new(Status::Unavailable, "the server's reply is neither a grant nor a refusal"))

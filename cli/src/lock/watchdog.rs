@@ -1,34 +1,40 @@
-//! A process that kills the command's group when the wrapper dies, or fails to renew in time.
+//! A process that kills the command and its descendants when the wrapper dies, or fails to renew in time.
 //!
-//! The wrapper writes it one line for each renewal: the group, and the milliseconds until the kill.
+//! The wrapper writes it one line for each renewal: the group or 0, and the milliseconds until the kill.
 
 use std::io::{self, Write};
 use std::process::{ChildStdin, ExitCode, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::Pid;
+use nix::sys::signal::SigSet;
+use nix::unistd::{Pid, getpid, getppid};
 use tokio::time::Instant;
 
-use super::{own_program, signal_group};
+use super::family::Family;
+use super::own_program;
 use crate::failure::{Failure, Result};
 
 const DISMISSAL: &str = "done";
 
-/// The wrapper's end. Dropping it without a dismissal kills the group.
-pub struct Watchdog(ChildStdin);
+/// The wrapper's end. Dropping it without a dismissal kills the command.
+pub struct Watchdog {
+    pub pid: Pid,
+    input: ChildStdin,
+}
 
 impl Watchdog {
-    pub fn start() -> Result<Self> {
+    pub fn start(family: &Family) -> Result<Self> {
         let failure = || Failure::system("start the watchdog");
         let mut command = own_program("watch")?;
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        command.arg(&family.mark).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         let mut child = command.spawn().map_err(failure())?;
-        child.stdin.take().map(Self).ok_or(io::ErrorKind::BrokenPipe.into()).map_err(failure())
+        let input = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe.into()).map_err(failure())?;
+        Ok(Self { pid: Pid::from_raw(child.id().cast_signed()), input })
     }
 
-    pub fn arm(&self, group: Pid, kill_at: Instant) {
+    pub fn arm(&self, group: Option<Pid>, kill_at: Instant) {
+        let group = group.map_or(0, Pid::as_raw);
         self.tell(&format!("{group} {}", kill_at.saturating_duration_since(Instant::now()).as_millis()));
     }
 
@@ -38,29 +44,32 @@ impl Watchdog {
 
     /// The wrapper can do its work without a watchdog that somebody has killed.
     fn tell(&self, line: &str) {
-        let _ = (&self.0).write_all(format!("{line}\n").as_bytes());
+        let _ = (&self.input).write_all(format!("{line}\n").as_bytes());
     }
 }
 
 /// The watchdog's own main function.
-pub fn watch() -> ExitCode {
+pub fn watch(mark: String) -> ExitCode {
+    let wrapper = getppid();
     // A service manager sends TERM to every process, and the command may take long to obey.
     let _ = SigSet::all().thread_block();
     let (sender, lines) = mpsc::channel();
     std::thread::spawn(move || {
         io::stdin().lines().map_while(io::Result::ok).try_for_each(|line| sender.send(line))
     });
-    let (mut group, mut patience) = (None, Duration::MAX);
+    let mut group = None;
+    let mut patience = Duration::MAX;
     while let Ok(line) = lines.recv_timeout(patience) {
         if line == DISMISSAL {
             return ExitCode::SUCCESS;
         }
-        if let Some((Ok(id @ 2..), Ok(ms))) = line.split_once(' ').map(|(id, ms)| (id.parse(), ms.parse())) {
-            (group, patience) = (Some(Pid::from_raw(id)), Duration::from_millis(ms));
+        if let Some((Ok(id), Ok(ms))) = line.split_once(' ').map(|(id, ms)| (id.parse(), ms.parse())) {
+            group = (id > 1).then_some(Pid::from_raw(id));
+            patience = Duration::from_millis(ms);
         }
     }
-    if let Some(group) = group {
-        signal_group(group, Signal::SIGKILL);
-    }
+    // A dead wrapper's id may be another process's by now.
+    let living_wrapper = (getppid() == wrapper).then_some(wrapper);
+    Family::seen_from_outside(mark, living_wrapper).without(getpid()).kill(group);
     ExitCode::FAILURE
 }

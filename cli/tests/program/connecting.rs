@@ -106,3 +106,15 @@ fn tls_checks_both_sides() {
         start(&server, &format!("{options} {line}")).fails(2, "rediss://");
     }
 }
+
+#[test]
+fn a_sentinel_is_named_as_one() {
+    let mut sentinel = Server::stopped(&support::server_program());
+    sentinel.configure("");
+    assert!(sentinel.try_start(&["--sentinel"]));
+    for line in BOTH {
+        for database in ["", "/2"] {
+            start_at(&format!("{}{database}", url(&sentinel)), line).fails(69, "is a Sentinel");
+        }
+    }
+}

@@ -25,6 +25,8 @@ fn every_ending_is_passed_on_and_releases() {
     let (server, mut client) = support::start();
     start(&server, "lock job -- sh -c 'exit 42'").exits(42);
     start(&server, "lock job -- sh -c 'kill -KILL $$'").exits(137);
+    #[cfg(target_os = "linux")]
+    start(&server, "lock job -- sh -c 'kill -40 $$'").exits(168);
     start(&server, "lock job -- no-such-program").fails(127, "cannot run 'no-such-program'");
     start(&server, "lock job -- /dev/null").fails(126, "cannot run '/dev/null'");
     client.expect("DBSIZE", "0");
@@ -200,4 +202,21 @@ fn the_lock_is_held_until_the_last_process_of_the_group_ends() {
     start(&server, "lock job --wait 200ms -- true").fails(75, "held");
     run.finish().exits(3);
     client.expect("EXISTS job", "0");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_lock_is_held_for_a_process_in_another_group_but_not_for_a_daemon() {
+    let (server, _) = support::start();
+    let background =
+        |starter| format!(r#"lock job -- sh -c 'exec 3<&0; {starter} sh -c "echo \$\$; exec cat" <&3 &'"#);
+    let mut run = start(&server, &background("timeout 1h"));
+    run.printed_pid();
+    start(&server, "lock job --wait 300ms -- true").fails(75, "held");
+    run.finish().exits(0);
+
+    let mut run = start(&server, &background("setsid"));
+    let daemon = run.printed_pid();
+    run.exits(0);
+    assert!(is_alive(daemon));
 }

@@ -110,3 +110,50 @@ fn the_command_of_a_frozen_wrapper_is_dead_before_the_next_holder_starts() {
     signal(run.pid(), Signal::SIGCONT);
     run.fails(76, "the lock 'job'");
 }
+
+/// Each prints the id of a process that has left the command's group.
+#[cfg(target_os = "linux")]
+const STRAYS: [&str; 3] = [
+    r#"sh -c 'timeout 1h sh -c "echo \$\$; exec cat"; true'"#,
+    r#"sh -c 'setsid -w sh -c "trap \"\" TERM; echo \$\$; exec cat"; true'"#,
+    r#"sh -c 'exec 3<&0; (timeout 1h sh -c "echo \$\$; exec cat" <&3 &)'"#,
+];
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_lost_lock_stops_processes_that_have_left_the_group() {
+    let (server, mut client) = support::start();
+    for stray in STRAYS {
+        let mut run = start(&server, &format!("lock job --lease 1s -- {stray}"));
+        let worker = run.printed_pid();
+        client.expect("DEL job", "1");
+        run.fails(76, "stopped the command, because");
+        assert!(!is_alive(worker), "{stray}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn processes_that_have_left_the_group_do_not_outlive_a_killed_or_frozen_wrapper() {
+    let (server, _) = support::start();
+    for (number, stray) in STRAYS.iter().enumerate() {
+        for fault in [Signal::SIGKILL, Signal::SIGSTOP] {
+            let run = start(&server, &format!("lock {fault}{number} --lease 1s -- {stray}"));
+            let worker = run.printed_pid();
+            signal(run.pid(), fault);
+            eventually("the worker is dead", || !is_alive(worker));
+        }
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_signal_reaches_a_process_that_has_left_the_group() {
+    let (server, mut client) = support::start();
+    let mut run = start(&server, &format!("lock job -- {}", STRAYS[0]));
+    let worker = run.printed_pid();
+    signal(run.pid(), Signal::SIGTERM);
+    run.exits(143);
+    assert!(!is_alive(worker));
+    client.expect("EXISTS job", "0");
+}

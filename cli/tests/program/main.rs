@@ -7,6 +7,8 @@ mod cluster;
 mod connecting;
 mod lock;
 mod lock_disrupted;
+mod lock_taking;
+mod proxy;
 mod run;
 mod terminal;
 mod top;

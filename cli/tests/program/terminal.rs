@@ -33,11 +33,13 @@ fn the_command_reads_the_terminal_and_survives_ctrl_z_but_not_ctrl_c() {
 #[test]
 fn a_script_gets_its_terminal_back() {
     let (server, _) = support::start();
-    let script = "$0 lock job -- sh -c 'read a; echo inner-$a'; read b; echo outer-$b";
-    let mut terminal = in_terminal(&server, script);
-    for (line, answer) in [("one", "inner-one"), ("two", "outer-two")] {
-        terminal.send_line(line).unwrap();
-        terminal.exp_string(answer).unwrap();
+    for locks in ["$0 lock a --", "$0 lock a -- $0 lock b --", "$0 lock a -- $0 lock b -- $0 lock c --"] {
+        let script = format!("{locks} sh -c 'read a; echo inner-$a'; read b; echo outer-$b");
+        let mut terminal = in_terminal(&server, &script);
+        for (line, answer) in [("one", "inner-one"), ("two", "outer-two")] {
+            terminal.send_line(line).unwrap();
+            terminal.exp_string(answer).unwrap();
+        }
     }
 }
 
