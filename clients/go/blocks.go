@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net"
 	"strings"
 	"time"
 )
@@ -46,8 +45,9 @@ type Outcome struct {
 // unknown or has another fingerprint gives a [RefusedError].
 //
 // An error or a panic releases the claim, so that a retry runs. The exceptions are timeouts,
-// cancellations, and errors that wrap [ErrOutcomeUnknown] or [ErrLeaseLost]. They keep the claim, so
-// that a retry hears [StatusRecovered] or [StatusUnknown] when the lease has run out.
+// cancellations, errors that wrap [ErrOutcomeUnknown] or [ErrLeaseLost], and any failure after the
+// lease was lost or ctx has ended. They keep the claim, so that a retry hears [StatusRecovered] or
+// [StatusUnknown] when the lease has run out.
 func (c *Client) Once(ctx context.Context, key string, ttl time.Duration, options IdemOptions, work func(ctx context.Context, claim IdemReply) ([]byte, error)) (Outcome, error) {
 	l, askedAt := c.newLease(key, c.NewOwner(), options.Lease), time.Now()
 	answer, err := c.ask(ctx, l, idemRequest(key, l.owner, ttl, options))
@@ -63,20 +63,23 @@ func (c *Client) Once(ctx context.Context, key string, ttl time.Duration, option
 	}
 	ctx, end, err := hold(ctx, askedAt, l)
 	defer end()
+	if err != nil {
+		_ = l.release(ctx, "")
+		return Outcome{}, err
+	}
 	mayHaveHappened := false
 	defer func() {
 		panicked := recover()
 		cause, _ := panicked.(error)
-		if l.stop(); !mayHaveHappened && !isOutcomeUnknown(cause) {
+		// Work that was interrupted can fail with any error, which then proves nothing.
+		wasInterrupted := !l.stop() || ctx.Err() != nil
+		if !mayHaveHappened && !wasInterrupted && !isOutcomeUnknown(cause) {
 			_ = l.release(ctx, "")
 		}
 		if panicked != nil {
 			panic(panicked)
 		}
 	}()
-	if err != nil {
-		return Outcome{}, err
-	}
 	result, err := work(ctx, reply)
 	if mayHaveHappened = err == nil || isOutcomeUnknown(err); err != nil {
 		if !l.stop() {
@@ -88,13 +91,12 @@ func (c *Client) Once(ctx context.Context, key string, ttl time.Duration, option
 }
 
 func isOutcomeUnknown(err error) bool {
-	network, isNetwork := errors.AsType[net.Error](err)
-	return errors.Is(err, ErrOutcomeUnknown) || errors.Is(err, ErrLeaseLost) || errors.Is(err, context.Canceled) ||
-		errors.Is(err, context.DeadlineExceeded) || isNetwork && network.Timeout()
+	return errors.Is(err, ErrOutcomeUnknown) || errors.Is(err, ErrLeaseLost) || errors.Is(err, context.Canceled) || isTimeout(err)
 }
 
 // record only logs a failure, since an error would make a caller who has the result try again.
 func (c *Client) record(ctx context.Context, l *lease, result []byte) bool {
+	defer c.delayClose()()
 	wasHeld, _, err := l.commit(ctx, commit(l.key, l.owner, result != nil, "RESULT", result))
 	if err != nil && strings.Contains(err.Error(), "rl.max-result-bytes") {
 		c.options.Logger.Warn("redisrl: recorded without its result", "key", l.key, "error", err)

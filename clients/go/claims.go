@@ -39,9 +39,9 @@ type PageRequest struct {
 }
 
 // TryLock sends RL.LOCK. The id names this hold, so that a resent call adds no second one.
-// Nothing renews the lease; most programs want [Client.Lock].
+// If ctx ends first, the hold is given back. Nothing renews the lease; most programs want [Client.Lock].
 func (c *Client) TryLock(ctx context.Context, key, owner, id string, options LockOptions) (LockReply, error) {
-	answer, err := c.call(ctx, lockRequest(key, owner, id, options))
+	answer, err := c.call(ctx, lockRequest(key, owner, id, options).namedByCaller())
 	return parsed(lockReply, answer, err)
 }
 
@@ -54,9 +54,10 @@ func lockRequest(key, owner, id string, options LockOptions) request {
 }
 
 // Idem sends RL.IDEM. With an owner it claims the request, and with "" it is a duplicate filter.
-// The record lasts for ttl. Nothing renews the lease; most programs want [Client.Once].
+// The record lasts for ttl. If ctx ends first, the claim is given back.
+// Nothing renews the lease; most programs want [Client.Once].
 func (c *Client) Idem(ctx context.Context, key, owner string, ttl time.Duration, options IdemOptions) (IdemReply, error) {
-	answer, err := c.call(ctx, idemRequest(key, owner, ttl, options))
+	answer, err := c.call(ctx, idemRequest(key, owner, ttl, options).namedByCaller())
 	return parsed(idemReply, answer, err)
 }
 
@@ -71,12 +72,12 @@ func idemRequest(key, owner string, ttl time.Duration, options IdemOptions) requ
 }
 
 // TryPage sends RL.PAGE. With an owner it claims the page, and with "" the page counts at once.
-// Nothing renews the lease; most programs want [Client.Page].
+// If ctx ends first, the claim is given back. Nothing renews the lease; most programs want [Client.Page].
 func (c *Client) TryPage(ctx context.Context, key, owner string, page PageRequest) (PageReply, error) {
 	if page.MaxLimit <= 0 {
 		return PageReply{}, errNoMaxLimit
 	}
-	answer, err := c.call(ctx, pageRequest(key, owner, page))
+	answer, err := c.call(ctx, pageRequest(key, owner, page).namedByCaller())
 	return parsed(pageReply, answer, err)
 }
 

@@ -17,6 +17,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -37,6 +38,8 @@ const (
 	maxHostBytes  = 50
 	// This keeps an outage under load from starting a goroutine for each failed call.
 	maxDoubtfulReleases = 128
+	// A receipt can last for hours, which is too long for an outage to hold up a shutdown.
+	closeGrace = 10 * time.Second
 )
 
 // Options are the settings of a [Client]. Only WhenDown is required.
@@ -63,16 +66,24 @@ type Options struct {
 type Client struct {
 	rdb      redis.UniversalClient
 	options  Options
-	gates    sync.Map
+	nodes    sync.Map
+	turns    sync.Map
 	workers  workers
 	lines    linePool
 	refusals refusalMemory
 	doubts   chan struct{}
 
-	open     context.Context
-	close    context.CancelFunc
-	starting sync.RWMutex
-	cleanups sync.WaitGroup
+	// These are for a cluster.
+	hasSlots atomic.Bool
+	seeds    reachability
+
+	open  context.Context
+	close context.CancelFunc
+	// This outlasts open by closeGrace.
+	finishing context.Context
+	giveUp    context.CancelFunc
+	starting  sync.RWMutex
+	cleanups  sync.WaitGroup
 }
 
 // New makes a client on a server, a Sentinel group or a cluster. It sends nothing yet.
@@ -97,15 +108,19 @@ func New(rdb redis.UniversalClient, options Options) (*Client, error) {
 	c := &Client{rdb: rdb, options: options, workers: make(workers), doubts: make(chan struct{}, maxDoubtfulReleases)}
 	c.lines.most = options.MaxWaiting
 	c.open, c.close = context.WithCancel(context.Background())
+	c.finishing, c.giveUp = context.WithCancel(context.Background())
 	return c, nil
 }
 
-// Close ends waiting calls, finishes the releases that run in the background, and closes the
-// connections for waiting. Call it after your work has returned, and before you close rdb.
+// Close ends waiting calls, finishes the commits, settlements and releases that are under way, and
+// closes the connections for waiting. Call it after your work has returned, and before you close rdb.
+//
+// During an outage a commit is tried until its lease ends, and the others for 10 s more.
 func (c *Client) Close() error {
 	c.starting.Lock()
 	c.close()
 	c.starting.Unlock()
+	time.AfterFunc(closeGrace, c.giveUp)
 	c.cleanups.Wait()
 	c.lines.close()
 	return nil
@@ -120,6 +135,14 @@ func (c *Client) begin() bool {
 	}
 	c.cleanups.Add(1)
 	return true
+}
+
+// delayClose makes Close wait until done is called. Upkeep that starts after Close is sent all the same.
+func (c *Client) delayClose() (done func()) {
+	if c.begin() {
+		return c.cleanups.Done
+	}
+	return func() {}
 }
 
 // NewOwner returns a random name that starts with the label, for an owner or an id.

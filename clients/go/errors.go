@@ -1,9 +1,11 @@
 package redisrl
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -25,11 +27,15 @@ var (
 	// ErrOutcomeUnknown is for the work of [Client.Once] to wrap. Such an error keeps the claim.
 	ErrOutcomeUnknown = errors.New("redisrl: the outcome is not known")
 
-	// Neither of these lifts a limit, since neither shows that Redis is down.
+	// None of these lifts a limit, since none shows that Redis is down.
 	errPoolFull = fmt.Errorf("%w: the client has no connection to spare", ErrUnavailable)
 	errClosed   = fmt.Errorf("%w: %w", ErrUnavailable, redis.ErrClosed)
+	errSlow     = fmt.Errorf("%w: the call timed out, but the server answers others", ErrUnavailable)
 
-	errNoAnswer = fmt.Errorf("%w: no answer came in time", ErrUnavailable)
+	errNoReply = fmt.Errorf("%w: no reply came", ErrUnavailable)
+	errOverdue = fmt.Errorf("%w in time", errNoReply)
+	errNoSeat  = fmt.Errorf("%w to the calls ahead of this one", errNoReply)
+	errNotSent = errors.New("redisrl: not sent, because of an earlier failure")
 )
 
 // RefusedError says that the module did not let the work start.
@@ -59,25 +65,47 @@ var outagePrefixes = []string{
 	"MISCONF", "UNBLOCKED", "BUSY ", "OOM", "max number of clients",
 }
 
+// These are found anywhere in an error's text, since Sentinel's client and hooks put their own around it.
+var mistakeCodes = []string{"NOPERM", "WRONGPASS", "NOAUTH", "WAITFULL", "WRONGTYPE"}
+
 // translated sorts an error of go-redis. A mistake, such as a wrong password, is never an outage.
 func translated(err error) error {
-	if err == nil || errors.Is(err, redis.Nil) {
+	if err == nil {
 		return nil
 	}
 	has := func(prefix string) bool { return redis.HasErrorPrefix(err, prefix) }
+	mentions := func(text string) bool { return strings.Contains(err.Error(), text) }
 	_, isReply := errors.AsType[redis.Error](err)
 	_, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
+	case isUntrusted, slices.ContainsFunc(mistakeCodes, mentions):
+		return fmt.Errorf("redisrl: %w", err)
+	case errors.Is(err, redis.Nil) && mentions("sentinels"):
+		return fmt.Errorf("%w: Sentinel knows no primary: %v", errNoReply, err)
+	case errors.Is(err, redis.Nil):
+		return nil
 	case errors.Is(err, redis.ErrPoolTimeout), errors.Is(err, redis.ErrPoolExhausted):
 		return errPoolFull
 	case errors.Is(err, redis.ErrClosed):
 		return errClosed
-	case has("unknown command"), isReply && isUnknownWord(err.Error()):
+	case !isReply:
+		return fmt.Errorf("%w: %w", errNoReply, err)
+	case has("unknown command"), isUnknownWord(err.Error()):
 		return fmt.Errorf("%w; load this version with 'loadmodule /path/to/libredis_rl.so': %w", ErrModuleMissing, err)
-	case isUntrusted, isReply && !slices.ContainsFunc(outagePrefixes, has):
-		return fmt.Errorf("redisrl: %w", err)
+	case slices.ContainsFunc(outagePrefixes, has):
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
-	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	return fmt.Errorf("redisrl: %w", err)
+}
+
+// isOutage says whether [Allow] lets a limit pass after this error.
+func isOutage(err error) bool {
+	return errors.Is(err, ErrUnavailable) && !errors.Is(err, errPoolFull) && !errors.Is(err, errClosed) && !errors.Is(err, errSlow)
+}
+
+func isTimeout(err error) bool {
+	network, isNetwork := errors.AsType[net.Error](err)
+	return errors.Is(err, errOverdue) || errors.Is(err, context.DeadlineExceeded) || isNetwork && network.Timeout()
 }
 
 // The library sends only options that fit their command, so only an older module does not know one.

@@ -190,10 +190,7 @@ func TestAHungServer(t *testing.T) {
 func TestWorkIsFinishedAcrossARestart(t *testing.T) {
 	forEachBlock(t, func(t *testing.T, command string, run block) {
 		ctx, s, _ := setUp(t, "appendonly yes", "appendfsync always")
-		dialFailed := make(chan struct{}, 1)
-		rdb := redis.NewClient(&redis.Options{Addr: s.address, DialerRetries: 1})
-		rdb.AddHook(failureHook{dialFailed})
-		rl := clientOn(t, rdb, redisrl.Options{})
+		rl, dialFailed := s.clientWithFailures()
 		result := inBackground(func() error {
 			return run(ctx, rl, hour, func(context.Context) error {
 				s.kill()
@@ -205,25 +202,6 @@ func TestWorkIsFinishedAcrossARestart(t *testing.T) {
 		noError(t, receive(t, result))
 		s.awaitFinished(command)
 	})
-}
-
-// failureHook reports calls that failed.
-type failureHook struct{ failures chan struct{} }
-
-func (failureHook) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (failureHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
-
-func (h failureHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		err := next(ctx, cmd)
-		if err != nil && strings.HasPrefix(cmd.Name(), "rl.") && len(h.failures) == 0 {
-			h.failures <- struct{}{}
-		}
-		return err
-	}
 }
 
 func TestOnlyLimitsPassInAnOutage(t *testing.T) {
@@ -256,7 +234,7 @@ func TestOnlyLimitsPassInAnOutage(t *testing.T) {
 
 func TestAWrongSetUpNeverLetsCallsPass(t *testing.T) {
 	ctx, s, _ := setUp(t)
-	allow, rule := redisrl.Options{WhenDown: redisrl.Allow}, redisrl.Fixed("f", 1, hour)
+	rule := redisrl.Fixed("f", 1, hour)
 	s.run("ACL", "SETUSER", "app", "on", ">right", "~*", "+@all")
 	bare := startBare(t, nil).client(allow)
 	for _, rule := range []redisrl.Rule{rule, rule.Wait(hour)} {

@@ -12,6 +12,7 @@ import (
 	"os"
 	"reflect"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -194,18 +195,21 @@ type meddler struct {
 	beforeSend func()
 	// If this is true, the reply is lost with its connection.
 	afterReply func() bool
-	hasActed   atomic.Bool
+	// The read times out although the reply has come.
+	isLate   bool
+	hasActed atomic.Bool
 }
 
 func (m *meddler) client(s *server, options redisrl.Options) *redisrl.Client {
-	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		if err != nil {
-			return nil, err
-		}
-		return &meddledConn{Conn: conn, meddler: m}, nil
+	return clientOn(s.t, redis.NewClient(&redis.Options{Addr: s.address, Dialer: m.dial}), options)
+}
+
+func (m *meddler) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
 	}
-	return clientOn(s.t, redis.NewClient(&redis.Options{Addr: s.address, Dialer: dial}), options)
+	return &meddledConn{Conn: conn, meddler: m}, nil
 }
 
 type meddledConn struct {
@@ -224,6 +228,10 @@ func (c *meddledConn) Write(sent []byte) (int, error) {
 }
 
 func (c *meddledConn) Read(buffer []byte) (int, error) {
+	if c.isChosen && c.meddler.isLate {
+		c.Conn.Read(buffer)
+		c.SetReadDeadline(time.Now())
+	}
 	size, err := c.Conn.Read(buffer)
 	if c.isChosen && c.meddler.afterReply != nil {
 		if c.isChosen = false; c.meddler.afterReply() {
@@ -232,6 +240,38 @@ func (c *meddledConn) Read(buffer []byte) (int, error) {
 		}
 	}
 	return size, err
+}
+
+// hook stands around each single command, as a tracer does.
+type hook func(cmd redis.Cmder, send func() error) error
+
+func (hook) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (hook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (h hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		return h(cmd, func() error { return next(ctx, cmd) })
+	}
+}
+
+// clientWithFailures also gives a channel that hears when a call fails.
+func (s *server) clientWithFailures() (*redisrl.Client, <-chan struct{}) {
+	failures := make(chan struct{}, 1)
+	rdb := redis.NewClient(&redis.Options{Addr: s.address, DialerRetries: 1})
+	rdb.AddHook(hook(func(cmd redis.Cmder, send func() error) error {
+		err := send()
+		if err != nil && strings.HasPrefix(cmd.Name(), "rl.") {
+			select {
+			case failures <- struct{}{}:
+			default:
+			}
+		}
+		return err
+	}))
+	return clientOn(s.t, rdb, redisrl.Options{}), failures
 }
 
 // logbook is a logger's output.

@@ -61,7 +61,7 @@ func writeRefusal(w http.ResponseWriter, refusal *RefusedError, withDraftFields 
 func (c *Client) writeFailure(w http.ResponseWriter, r *http.Request, err error) {
 	switch {
 	case WriteError(w, err):
-	case errors.Is(err, ErrLeaseLost), r.Context().Err() != nil:
+	case errors.Is(err, ErrLeaseLost), hasEnded(r.Context()):
 		writeDetail(w, http.StatusServiceUnavailable, unavailableDetail)
 	default:
 		c.options.Logger.Error("redisrl: a request failed", "path", r.URL.Path, "error", err)

@@ -107,6 +107,49 @@ func replaceFields(header, fields http.Header) {
 	maps.Copy(header, fields)
 }
 
+// fieldsIn gives the limit fields of a header.
+func fieldsIn(header http.Header) http.Header {
+	fields := http.Header{}
+	for _, name := range limitFieldNames {
+		if values := header[name]; len(values) > 0 {
+			fields[name] = slices.Clone(values)
+		}
+	}
+	return fields
+}
+
+// innerFields gives the set that a handler has put in the header, beside the outer set or in its place.
+func innerFields(header, outer http.Header) http.Header {
+	inner := http.Header{}
+	// Two sets can agree in some fields, so the fields that belong together are taken together.
+	for _, group := range [][]string{{limitField, remainingField, resetField}, {stateField, policyField}} {
+		isChanged := slices.ContainsFunc(group, func(name string) bool { return !slices.Equal(header[name], outer[name]) })
+		for _, name := range group {
+			if isChanged && len(header[name]) > 0 {
+				inner[name] = addedLines(header[name], outer[name])
+			}
+		}
+	}
+	return inner
+}
+
+// addedLines gives the lines that follow the earlier ones, or all if those were replaced.
+func addedLines(lines, earlier []string) []string {
+	if len(lines) > len(earlier) && slices.Equal(lines[:len(earlier)], earlier) {
+		return lines[len(earlier):]
+	}
+	return lines
+}
+
+// mergeFields lets the inner set stay if it explains a refusal, and else the strictest.
+func mergeFields(outer, inner http.Header, status int) {
+	if status == http.StatusTooManyRequests {
+		replaceFields(outer, inner)
+	} else {
+		keepStrictest(outer, inner)
+	}
+}
+
 // keepStrictest chooses between an outer middleware's fields and inner ones, since a client reads one set.
 func keepStrictest(outer, inner http.Header) {
 	number := func(header http.Header, name string) int64 {

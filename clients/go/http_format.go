@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -17,7 +19,10 @@ import (
 
 // What this file writes is the same in every language's library, to the byte.
 
-const responseVersion = 1
+const (
+	responseVersion = 1
+	highestStatus   = 999
+)
 
 // target is the URL as it was sent, since http.StripPrefix changes r.URL.
 func target(r *http.Request) *url.URL {
@@ -135,22 +140,36 @@ func (r response) encode() []byte {
 	return fmt.Appendf(nil, form, responseVersion, r.status, bytes.Join(pairs, []byte(", ")), r.body)
 }
 
+// An operator may have committed any text, or nothing.
+var errNotAResponse = errors.New("redisrl: the stored result is not a response")
+
+var integerPattern = regexp.MustCompile(`^-?[0-9]+$`)
+
 func decodeResponse(stored []byte) (response, error) {
-	line, body, _ := bytes.Cut(stored, []byte("\n"))
-	var head struct {
-		Version, Status int
-		Headers         [][2]string
+	line, body, hasLine := bytes.Cut(stored, []byte("\n"))
+	// A struct would also match these names in another case.
+	var head map[string]json.RawMessage
+	if !hasLine || json.Unmarshal(line, &head) != nil || !integerPattern.Match(head["version"]) {
+		return response{}, errNotAResponse
 	}
-	if err := json.Unmarshal(line, &head); err != nil {
-		return response{}, fmt.Errorf("redisrl: the stored result is not a response: %w", err)
+	if version := string(head["version"]); version != strconv.Itoa(responseVersion) {
+		return response{}, fmt.Errorf("redisrl: the stored response has version %s, and this library reads only %d", version, responseVersion)
 	}
-	if head.Version != responseVersion {
-		return response{}, fmt.Errorf("redisrl: the stored response has version %d, and this library reads only %d", head.Version, responseVersion)
+	status, err := strconv.Atoi(string(head["status"]))
+	if err != nil || status < http.StatusOK || status > highestStatus {
+		return response{}, errNotAResponse
+	}
+	var pairs [][]*string
+	if json.Unmarshal(head["headers"], &pairs) != nil || pairs == nil {
+		return response{}, errNotAResponse
 	}
 	// An entry without values keeps net/http from guessing a type that the first response did not have.
 	header := http.Header{"Content-Type": nil}
-	for _, pair := range head.Headers {
-		header.Add(toLatin1(pair[0]), toLatin1(pair[1]))
+	for _, pair := range pairs {
+		if len(pair) != 2 || slices.Contains(pair, nil) {
+			return response{}, errNotAResponse
+		}
+		header.Add(toLatin1(*pair[0]), toLatin1(*pair[1]))
 	}
-	return response{head.Status, header, body}, nil
+	return response{status, header, body}, nil
 }

@@ -26,7 +26,7 @@ type IdempotencyOptions struct {
 	Wait             time.Duration // How long a duplicate waits for the first, before it gets 409.
 	NoTakeover       bool          // After a worker's death, answer 409 and do not run again.
 	Methods          []string      // The default is POST, PUT, PATCH and DELETE.
-	RetryStatuses    []int         // These responses free the key. The default is 429 and 503.
+	RetryStatuses    []int         // These responses free the key. The default is 429.
 	Prefix           string        // It starts each key in Redis. The default is "idem:".
 	MaxRequestBytes  int64         // A larger body gets 413. The default is 8 MiB.
 	MaxResponseBytes int64         // A larger body is sent, and duplicates get 410. The default is 8 MiB.
@@ -38,7 +38,10 @@ type IdempotencyOptions struct {
 // to duplicates. The function caller names who sent a request, so that nobody gets another's response.
 //
 // The response is held back until it is stored. The handler's context does not end when the client
-// goes away, but only if the claim is lost.
+// goes away, but only at the request's deadline or if the claim is lost.
+//
+// A 503 keeps the claim as [KeepClaim] does, since [http.TimeoutHandler] sends it while the handler
+// runs on. It frees the key only if it is in RetryStatuses, or if [Client.RateLimit] sent it.
 func (c *Client) Idempotency(caller func(*http.Request) string, options IdempotencyOptions) func(http.Handler) http.Handler {
 	options.TTL = cmp.Or(options.TTL, 24*time.Hour)
 	options.Prefix = cmp.Or(options.Prefix, "idem:")
@@ -48,18 +51,24 @@ func (c *Client) Idempotency(caller func(*http.Request) string, options Idempote
 		options.Methods = []string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
 	}
 	if options.RetryStatuses == nil {
-		options.RetryStatuses = []int{http.StatusTooManyRequests, http.StatusServiceUnavailable}
+		options.RetryStatuses = []int{http.StatusTooManyRequests}
 	}
 	return func(next http.Handler) http.Handler { return &idempotency{c, caller, options, next} }
 }
 
-type keepsClaimKey struct{}
+type runKey struct{}
+
+// runOf is nil for a request that has no claim.
+func runOf(r *http.Request) *handlerRun {
+	run, _ := r.Context().Value(runKey{}).(*handlerRun)
+	return run
+}
 
 // KeepClaim tells [Client.Idempotency] that the outcome of this request is not known, as after a payment
 // provider's timeout. Its response is sent but not stored, and its key is not freed.
 func KeepClaim(r *http.Request) {
-	if keepsClaim, ok := r.Context().Value(keepsClaimKey{}).(*atomic.Bool); ok {
-		keepsClaim.Store(true)
+	if run := runOf(r); run != nil {
+		run.keepsClaim.Store(true)
 	}
 }
 
@@ -71,7 +80,7 @@ type idempotency struct {
 }
 
 func (m *idempotency) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	lines := r.Header.Values("Idempotency-Key")
+	lines := headerLines(r.Header, "Idempotency-Key")
 	isGuarded := slices.ContainsFunc(m.Methods, func(method string) bool { return strings.EqualFold(method, r.Method) })
 	if len(lines) == 0 || !isGuarded {
 		m.next.ServeHTTP(w, r)
@@ -102,11 +111,17 @@ func (m *idempotency) serveOnce(w http.ResponseWriter, r *http.Request, key stri
 		candidates = fingerprints(r, body)
 	}
 	run := &handlerRun{middleware: m, request: r, body: body}
-	run.recorder = recorder{client: w, header: http.Header{}, mostBytes: m.MaxResponseBytes}
+	run.recorder = recorder{client: w, outerHeader: w.Header().Clone(), mostBytes: m.MaxResponseBytes}
+	ctx := context.WithoutCancel(r.Context())
+	if deadline, ok := r.Context().Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+	}
 	var outcome Outcome
 	for _, fingerprint := range candidates {
 		options := IdemOptions{Fingerprint: fingerprint, Lease: m.Lease, Wait: m.Wait, NoTakeover: m.NoTakeover}
-		outcome, err = m.client.Once(context.WithoutCancel(r.Context()), key, m.TTL, options, run.serve)
+		outcome, err = m.client.Once(ctx, key, m.TTL, options, run.serve)
 		if refusal, ok := errors.AsType[*RefusedError](err); !ok || refusal.Status != StatusMismatch {
 			break
 		}
@@ -114,21 +129,17 @@ func (m *idempotency) serveOnce(w http.ResponseWriter, r *http.Request, key stri
 	switch {
 	case run.latePanic != nil:
 		panic(run.latePanic)
-	case run.hasStarted:
+	case run.recorder.held.status != 0:
 		run.recorder.send()
+		return nil
+	case run.hasStarted && hasEnded(ctx):
+		// The middleware that set the deadline answers for a handler that gave up.
+		<-r.Context().Done()
+		return nil
 	case err != nil:
 		return err
-	case outcome.Result == nil:
-		writeDetail(w, http.StatusGone, "This request has been carried out, but its response was not kept.")
-	default:
-		stored, err := decodeResponse(outcome.Result)
-		if err != nil {
-			return err
-		}
-		stored.header.Set("Idempotent-Replayed", "true")
-		stored.send(w)
 	}
-	return nil
+	return replay(w, r, outcome.Result)
 }
 
 // handlerRun is the work of one claimed request.
@@ -139,6 +150,8 @@ type handlerRun struct {
 	recorder   recorder
 	hasStarted bool
 	keepsClaim atomic.Bool
+	// The limit middleware stands inside, and has answered in place of the handler.
+	wasTurnedAway atomic.Bool
 	// After a part of the response has gone out, a panic must not free the key.
 	latePanic any
 }
@@ -146,25 +159,40 @@ type handlerRun struct {
 var errNothingDone = errors.New("the response asks for a retry")
 
 func (h *handlerRun) serve(ctx context.Context, _ IdemReply) (result []byte, err error) {
-	r := h.request.WithContext(context.WithValue(ctx, keepsClaimKey{}, &h.keepsClaim))
+	r := h.request.WithContext(context.WithValue(ctx, runKey{}, h))
 	r.Body, h.hasStarted = io.NopCloser(bytes.NewReader(h.body)), true
 	defer func() {
-		// The server cleans up only after its own copy of the request.
-		if r.MultipartForm != nil {
-			_ = r.MultipartForm.RemoveAll()
-		}
-		if h.recorder.isPassing || h.keepsClaim.Load() {
+		verdict := h.verdict()
+		if h.recorder.isPassing || verdict == ErrOutcomeUnknown {
 			h.latePanic = recover()
 		}
-		if h.keepsClaim.Load() {
-			result, err = nil, ErrOutcomeUnknown
-		} else if slices.Contains(h.middleware.RetryStatuses, h.recorder.held.status) {
-			result, err = nil, errNothingDone
+		if verdict != nil {
+			result, err = nil, verdict
 		}
 	}()
-	h.middleware.next.ServeHTTP(&h.recorder, r)
-	if h.recorder.complete(); h.recorder.isPassing {
+	serveCopy(h.middleware.next, &h.recorder, h.request, r)
+	// A handler that was interrupted and wrote nothing has not answered 200.
+	if h.recorder.held.status == 0 && ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	if h.recorder.WriteHeader(http.StatusOK); h.recorder.isPassing {
 		return nil, nil
 	}
-	return h.recorder.held.encode(), nil
+	return h.recorder.toStore().encode(), nil
+}
+
+// verdict is nil if the response settles the request. Otherwise it keeps the claim or frees the key.
+func (h *handlerRun) verdict() error {
+	status := h.recorder.held.status
+	switch {
+	case h.keepsClaim.Load():
+		return ErrOutcomeUnknown
+	case slices.Contains(h.middleware.RetryStatuses, status):
+		return errNothingDone
+	case status != http.StatusServiceUnavailable:
+		return nil
+	case h.wasTurnedAway.Load():
+		return errNothingDone
+	}
+	return ErrOutcomeUnknown
 }

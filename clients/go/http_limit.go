@@ -31,23 +31,28 @@ func (c *Client) RateLimit(rulesOf func(*http.Request) []Rule, options RateLimit
 				next.ServeHTTP(w, r)
 				return
 			}
-			if slices.ContainsFunc(rules, Rule.isLock) {
-				holder := &lastByteHolder{ResponseWriter: w}
-				defer holder.finish()
-				w = holder
-			}
+			limited := &limitedWriter{ResponseWriter: w, holdsLastByte: slices.ContainsFunc(rules, Rule.isLock)}
+			defer limited.finish()
 			wasServed := false
 			err := c.charged(r.Context(), rules, func(ctx context.Context, reply LimitReply) {
 				fields, _ := limitFields(rules, reply, options.DraftFields)
 				keepStrictest(w.Header(), fields)
-				wasServed = true
-				next.ServeHTTP(w, r.WithContext(ctx))
+				limited.ownFields, wasServed = fieldsIn(w.Header()), true
+				// Only a slot has a context of its own.
+				if limited.holdsLastByte {
+					serveCopy(next, limited, r, r.WithContext(ctx))
+				} else {
+					next.ServeHTTP(limited, r)
+				}
 			})
 			if refusal, ok := errors.AsType[*RefusedError](err); ok {
 				writeRefusal(w, refusal, options.DraftFields)
 			} else if err != nil && wasServed {
 				c.options.Logger.Warn("redisrl: a request lost its slot", "path", r.URL.Path, "error", err)
 			} else if err != nil {
+				if run := runOf(r); run != nil {
+					run.wasTurnedAway.Store(true)
+				}
 				c.writeFailure(w, r, err)
 			}
 		})

@@ -8,6 +8,8 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -96,6 +98,28 @@ func TestStackedLimitsSendTheStrictestFields(t *testing.T) {
 	}
 }
 
+// TimeoutHandler gives the inner middleware a header of its own, and copies that over the outer one.
+func TestStackedLimitsAroundATimeoutSendTheStrictestFields(t *testing.T) {
+	_, _, rl := setUp(t)
+	inner := http.TimeoutHandler(limitedBy(rl, redisrl.Fixed("inner", 9, hour))(empty), hour, "")
+	post := serve(t, limitedBy(rl, redisrl.Fixed("outer", 2, hour))(inner))
+	equal(t, post("/", "").fields("X-RateLimit-Limit", "X-RateLimit-Remaining"), "200 | 2 | 1")
+}
+
+func TestAReplayHasTheOuterHeadersOfItsOwnRequest(t *testing.T) {
+	_, _, rl := setUp(t)
+	handler := rl.Idempotency(ann, redisrl.IdempotencyOptions{})(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Add("Set-Cookie", "paid=1")
+	}))
+	post := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Request-Id", r.Header.Get("Try"))
+		w.Header().Add("Set-Cookie", "try="+r.Header.Get("Try"))
+		handler.ServeHTTP(w, r)
+	}))
+	equal(t, post("/", "", "Try", "1").fields("X-Request-Id", "Set-Cookie"), "200 | 1 | try=1 & paid=1")
+	equal(t, post("/", "", "Try", "2").fields("X-Request-Id", "Set-Cookie"), "200 | 2 | try=2 & paid=1")
+}
+
 func TestASlotIsFreeBeforeTheResponseEnds(t *testing.T) {
 	_, s, _ := setUp(t)
 	var hasEnded atomic.Bool
@@ -133,7 +157,8 @@ func TestWhatADuplicateGets(t *testing.T) {
 	}{
 		"nothing":  {empty, "200 0, 200 0, runs 1"},
 		"an error": {func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "no", 500) }, "500 3, 500 3, runs 1"},
-		"a retry":  {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(503) }, "503 0, 503 0, runs 2"},
+		"a retry":  {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(429) }, "429 0, 429 0, runs 2"},
+		"a 503":    {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(503) }, "503 0, 409 65, runs 1"},
 		"large":    {func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, large) }, "200 101, 410 79, runs 1"},
 		"early hints and a flush": {func(w http.ResponseWriter, r *http.Request) {
 			w.WriteHeader(103)
@@ -152,8 +177,8 @@ func TestWhatADuplicateGets(t *testing.T) {
 		"a panic with a timeout": {func(http.ResponseWriter, *http.Request) { panic(context.DeadlineExceeded) }, "0 0, 409 65, runs 1"},
 		"a kept claim": {func(w http.ResponseWriter, r *http.Request) {
 			redisrl.KeepClaim(r)
-			w.WriteHeader(503)
-		}, "503 0, 409 65, runs 1"},
+			w.WriteHeader(429)
+		}, "429 0, 409 65, runs 1"},
 	} {
 		var runs atomic.Int64
 		post := serve(t, rl.Idempotency(ann, redisrl.IdempotencyOptions{Prefix: name, MaxResponseBytes: 100, Lease: hour})(
@@ -183,7 +208,7 @@ func TestTheKeyIsAsInEveryLanguage(t *testing.T) {
 
 func TestAResponseOfTheFirstReleaseIsReplayed(t *testing.T) {
 	_, s, rl := setUp(t)
-	const key, upload = "idem:917148fa7fb45d26cff48fc2ce8673b4e38518a7505b42a9428bd35b37801eb7", "--b\r\n\r\nx\r\n--b--"
+	const key, upload = payKey, "--b\r\n\r\nx\r\n--b--"
 	post := serve(t, rl.Idempotency(ann, redisrl.IdempotencyOptions{})(nil))
 	value := string(must(os.ReadFile("../../tests/fixtures/response-1.bin")))
 	s.run("SET", key, value)
@@ -214,7 +239,7 @@ func TestTheSettingsOfIdempotency(t *testing.T) {
 		w.Header().Add("Set-Cookie", "b=2")
 		io.WriteString(w, "<html>")
 	})))
-	const key = "idem:917148fa7fb45d26cff48fc2ce8673b4e38518a7505b42a9428bd35b37801eb7"
+	const key = payKey
 	first := inBackground(func() answer { return post("/pay", "abc") })
 	eventually(t, "the first runs", func() bool { return s.field(key, "status") == "busy" })
 	again := inBackground(func() answer { return post("/pay", "ABC") })
@@ -225,4 +250,97 @@ func TestTheSettingsOfIdempotency(t *testing.T) {
 	}
 	equal(t, post("/pay", "other").status, 422)
 	equal(t, post("/pay", "longer").body, `{"detail": "The request's body must be at most 5 bytes."}`)
+}
+
+const payKey = "idem:917148fa7fb45d26cff48fc2ce8673b4e38518a7505b42a9428bd35b37801eb7"
+
+func TestATimeoutKeepsTheClaim(t *testing.T) {
+	_, s, rl := setUp(t)
+	idempotent := rl.Idempotency(ann, redisrl.IdempotencyOptions{NoTakeover: true, Lease: shortLease})
+	timed := func(next http.Handler) http.Handler { return http.TimeoutHandler(next, 500*time.Millisecond, "slow") }
+	var charges atomic.Int64
+	pay := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		charges.Add(1)
+		<-r.Context().Done()
+	})
+	for _, handler := range []http.Handler{idempotent(timed(pay)), timed(idempotent(pay)), idempotent(limitedBy(rl, ample)(timed(pay)))} {
+		charges.Store(0)
+		post := serve(t, handler)
+		equal(t, post("/pay", "").body, "slow")
+		equal(t, post("/pay", "").status, 409)
+		eventually(t, "the renewals have stopped", func() bool { return s.field(payKey, "status") == "unknown" })
+		equal(t, []int64{int64(post("/pay", "").status), charges.Load()}, []int64{409, 1})
+		s.run("DEL", payKey)
+	}
+}
+
+func TestA503ThatIsListedOrOursFreesTheKey(t *testing.T) {
+	_, s, rl := setUp(t)
+	unavailable := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(503) })
+	closed := s.client(redisrl.Options{})
+	closed.Close()
+	for _, handler := range []http.Handler{
+		rl.Idempotency(ann, redisrl.IdempotencyOptions{RetryStatuses: []int{503}})(unavailable),
+		rl.Idempotency(ann, redisrl.IdempotencyOptions{})(limitedBy(closed, ample)(nil)),
+	} {
+		equal(t, serve(t, handler)("/pay", "").status, 503)
+		equal[any](t, s.run("EXISTS", payKey), int64(0))
+	}
+}
+
+func TestAHandlerThatLostItsClaimDoesNotAnswer200(t *testing.T) {
+	_, s, rl := setUp(t)
+	post := serve(t, rl.Idempotency(ann, redisrl.IdempotencyOptions{Lease: shortLease})(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		s.run("ACL", "SETUSER", "default", "-rl.extend")
+		<-r.Context().Done()
+	})))
+	equal(t, post("/pay", "").status, 503)
+	eventually(t, "the claim has lapsed", func() bool { return s.field(payKey, "status") == "unknown" })
+}
+
+func TestARequestThatAnAdapterBuiltRunsOnce(t *testing.T) {
+	_, _, rl := setUp(t)
+	runs := 0
+	handler := rl.Idempotency(ann, redisrl.IdempotencyOptions{})(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { runs++ }))
+	for _, name := range []string{"idempotency-key", "IDEMPOTENCY-KEY", "Idempotency-Key"} {
+		request := must(http.NewRequest(http.MethodPost, "/pay", nil))
+		request.Header[name] = []string{"t1"}
+		handler.ServeHTTP(httptest.NewRecorder(), request)
+	}
+	equal(t, runs, 1)
+}
+
+func TestAProxiedServiceLeavesOneSetOfFields(t *testing.T) {
+	_, s, rl := setUp(t)
+	idempotent := rl.Idempotency(ann, redisrl.IdempotencyOptions{})
+	for _, c := range []struct {
+		gateway, service int64
+		want             string
+	}{
+		{100, 5, `200 | 5 | 4 | "rule1";q=5;w=3600`},
+		{5, 100, `200 | 5 | 4 | "rule1";q=5;w=3600`},
+		{5, 5, `200 | 5 | 4 | "rule1";q=5;w=3600`},
+		{1, 0, `429 | 0 | 0 | "rule1";q=0;w=3600`},
+	} {
+		limited := limitedBy(rl, redisrl.Fixed("service", c.service, hour))(empty)
+		service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/hints" {
+				w.WriteHeader(http.StatusEarlyHints)
+			}
+			limited.ServeHTTP(w, r)
+		}))
+		defer service.Close()
+		proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(service.URL)))
+		gateway := limitedBy(rl, redisrl.Fixed("gateway", c.gateway, hour))
+		for _, handler := range []http.Handler{gateway(proxy), gateway(idempotent(proxy)), idempotent(gateway(proxy))} {
+			post := serve(t, handler)
+			for _, path := range []string{"/", "/hints"} {
+				s.run("FLUSHALL")
+				got := post(path, "")
+				equal(t, got.fields("X-RateLimit-Limit", "X-RateLimit-Remaining", "RateLimit-Policy"), c.want)
+				equal(t, len(got.header["X-Ratelimit-Reset"])+len(got.header["Ratelimit"]), 2)
+				equal(t, len(post(path, "").header["X-Ratelimit-Limit"]), 1)
+			}
+		}
+	}
 }

@@ -92,7 +92,7 @@ func publish(t *testing.T, directory, version string) {
 	file := must(os.Create(filepath.Join(directory, version+".zip")))
 	defer file.Close()
 	archive := zip.NewWriter(file)
-	for _, name := range must(filepath.Glob("*")) {
+	for _, name := range must(filepath.Glob("*.*")) {
 		must(must(archive.Create(modulePath + "@" + version + "/" + name)).Write(must(os.ReadFile(name))))
 	}
 	noError(t, archive.Close())

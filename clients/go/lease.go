@@ -115,6 +115,7 @@ func (l *lease) stop() bool {
 
 // release gives the lease back, and goes on in the background during an outage. Its error is a loss.
 func (l *lease) release(ctx context.Context, id string) error {
+	defer l.client.delayClose()()
 	wasConfirmed, r := l.stop(), release(l.key, l.owner, id)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), replyGrace)
 	defer cancel()
@@ -131,6 +132,7 @@ func (l *lease) release(ctx context.Context, id string) error {
 
 // commit outlasts a restart or a failover for as long as the lease, since the work is done.
 func (l *lease) commit(ctx context.Context, r request) (wasHeld, wasResent bool, err error) {
+	defer l.client.delayClose()()
 	l.stop()
 	return l.client.insist(context.WithoutCancel(ctx), r, l.confirmedUntil)
 }
@@ -146,54 +148,13 @@ func (c *Client) insist(ctx context.Context, r request, giveUpAt time.Time) (isY
 		answer, err := c.call(oneTry, r)
 		cancel()
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-			err = errNoAnswer
+			err = errOverdue
 		}
 		if !mayPass(err) || time.Now().After(giveUpAt) {
 			return values{answer}.number(0) > 0, wasResent, err
 		}
 		if !sleep(ctx, pause) {
 			return false, wasResent, ctx.Err()
-		}
-	}
-}
-
-// undo gives back what a call may have been granted, although its caller never heard so.
-func (c *Client) undo(r request, wasCancelled bool) {
-	if r.undoFor == 0 || r.standsInOutage && !wasCancelled {
-		return
-	}
-	if !wasCancelled {
-		select {
-		case c.doubts <- struct{}{}:
-			defer func() { <-c.doubts }()
-		default:
-			return
-		}
-	}
-	c.keepSending(*r.undo, r.undoFor)
-}
-
-func (c *Client) later(r request, within time.Duration) {
-	if c.begin() {
-		go func() {
-			defer c.cleanups.Done()
-			c.keepSending(r, within)
-		}()
-	}
-}
-
-// keepSending wants two answers. Until the server has seen a waiter's connection close, it can still
-// grant the call, which it will have by the time it gets a second release.
-func (c *Client) keepSending(r request, within time.Duration) {
-	giveUpAt := time.Now().Add(within)
-	for answers := 0; answers < 2; {
-		ctx, cancel := context.WithTimeout(context.Background(), replyGrace)
-		_, err := c.call(ctx, r)
-		cancel()
-		if !mayPass(err) && !errors.Is(err, context.DeadlineExceeded) {
-			answers++
-		} else if time.Now().After(giveUpAt) || !sleep(c.open, min(within/retriesPerLease, longestPause)) {
-			return
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -143,7 +144,9 @@ func TestRenewalsDoNotQueueBehindNewCalls(t *testing.T) {
 	equal(t, s.info("blocked_clients"), "3")
 	cancel()
 	calls.Wait()
-	s.kill()
+	for _, blocked := range regexp.MustCompile(`(?m)^id=(\d+) .* flags=b `).FindAllStringSubmatch(s.rdb.ClientList(ctx).Val(), -1) {
+		s.run("CLIENT", "UNBLOCK", blocked[1])
+	}
 }
 
 func TestTooFewReplicasGiveTheGrantBack(t *testing.T) {

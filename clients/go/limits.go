@@ -35,17 +35,19 @@ func (c *Client) All(ctx context.Context, rules ...Rule) (LimitReply, error) {
 var errSlotsNeedReceipt = errors.New("redisrl: a Slots rule works only in Reserve and TryReserve")
 
 // TryReserve is [Client.All] with a receipt that lasts for ttl, so that it can be resent and settled.
-// [Client.NewReceipt] makes the name. Most programs want [Client.Reserve].
+// [Client.NewReceipt] makes the name. If ctx ends first, it is settled at 0, so use a new name after that.
+// Most programs want [Client.Reserve].
 func (c *Client) TryReserve(ctx context.Context, receipt string, ttl time.Duration, rules ...Rule) (LimitReply, error) {
-	return c.reserve(ctx, receipt, ttl, rules, 0)
+	return c.reserve(ctx, request{}.namedByCaller(), receipt, ttl, rules)
 }
 
-func (c *Client) reserve(ctx context.Context, receipt string, ttl time.Duration, rules []Rule, undoFor time.Duration) (LimitReply, error) {
+func (c *Client) reserve(ctx context.Context, r request, receipt string, ttl time.Duration, rules []Rule) (LimitReply, error) {
 	nothing := make(map[string]int64, len(rules))
 	for _, rule := range rules {
 		nothing[rule.key] = 0
 	}
-	r := request{isDurable: slices.ContainsFunc(rules, Rule.isLock), undo: new(settlement(receipt, nothing)), undoFor: undoFor}
+	r.isDurable = slices.ContainsFunc(rules, Rule.isLock)
+	r.undo, r.undoFor = new(settlement(receipt, nothing)), ttl
 	// Work that goes ahead unchecked keeps whatever it was charged.
 	r.standsInOutage = c.options.WhenDown == Allow && !r.isDurable
 	return c.decide(ctx, r, rules, combined(rules, "RL.RESERVE", receipt, millis(ttl)))
@@ -109,8 +111,7 @@ func (c *Client) decide(ctx context.Context, r request, rules []Rule, words func
 }
 
 func (c *Client) unchecked(err error, rules []Rule) (LimitReply, error) {
-	isOutage := errors.Is(err, ErrUnavailable) && !errors.Is(err, errPoolFull) && !errors.Is(err, errClosed)
-	if !isOutage || c.options.WhenDown == Refuse || slices.ContainsFunc(rules, Rule.isLock) {
+	if !isOutage(err) || c.options.WhenDown == Refuse || slices.ContainsFunc(rules, Rule.isLock) {
 		return LimitReply{}, err
 	}
 	c.options.Logger.Warn("redisrl: a call goes through unchecked", "key", rules[0].key, "error", err)

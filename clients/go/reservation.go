@@ -16,6 +16,7 @@ type Reservation struct {
 	Receipt string     // The receipt's key, which also owns the slots.
 
 	rules     []Rule
+	endsAt    time.Time
 	mutex     sync.Mutex
 	realCosts map[string]int64
 }
@@ -45,14 +46,14 @@ func (c *Client) Reserve(ctx context.Context, ttl time.Duration, rules []Rule, w
 		return err
 	}
 	receipt, askedAt := c.NewReceipt(rules[0].key), time.Now()
-	reply, err := c.reserve(ctx, receipt, ttl, rules, defaultLease)
+	reply, err := c.reserve(ctx, request{}, receipt, ttl, rules)
 	if err != nil {
 		return err
 	}
 	if !reply.Allowed {
 		return refusalOf(rules, reply)
 	}
-	reservation := &Reservation{Reply: reply, Receipt: receipt, rules: rules, realCosts: map[string]int64{}}
+	reservation := &Reservation{Reply: reply, Receipt: receipt, rules: rules, endsAt: time.Now().Add(ttl), realCosts: map[string]int64{}}
 	var slots []*lease
 	for _, rule := range rules {
 		if rule.isLock() {
@@ -63,6 +64,7 @@ func (c *Client) Reserve(ctx context.Context, ttl time.Duration, rules []Rule, w
 	defer end()
 	hasStarted := err == nil
 	defer func() {
+		defer c.delayClose()()
 		// Costs come first, so that the next holder of a slot sees them.
 		c.settle(ctx, reservation)
 		for _, slot := range slots {
@@ -90,7 +92,7 @@ func (c *Client) settle(ctx context.Context, reservation *Reservation) {
 	r := settlement(reservation.Receipt, costs)
 	wasFound, _, err := c.insist(context.WithoutCancel(ctx), r, time.Time{})
 	if mayPass(err) {
-		c.later(r, defaultLease)
+		c.later(r, time.Until(reservation.endsAt))
 	} else if err == nil && !wasFound {
 		err = errors.New("the receipt has ended, so the reserved costs stand")
 	}

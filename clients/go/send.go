@@ -1,16 +1,14 @@
 package redisrl
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
-
-const maxRedirects = 3
 
 // request is one command, and what is needed to send it safely.
 type request struct {
@@ -24,9 +22,10 @@ type request struct {
 	waiting *waiting
 	// This gives back what the call may have been granted.
 	undo *request
-	// For so long the undo is tried if the caller never hears the answer. It is 0 for callers'
-	// own owners, since those may send the call again.
+	// For so long the undo is tried if the caller never hears the answer.
 	undoFor time.Duration
+	// The caller chose the owner or the receipt, and may send the call again after an outage.
+	isNamedByCaller bool
 	// An outage lets the work go ahead, so it undoes nothing.
 	standsInOutage bool
 }
@@ -39,6 +38,11 @@ func (r *request) add(isGiven bool, words ...any) {
 	if isGiven {
 		r.words = append(r.words, words...)
 	}
+}
+
+func (r request) namedByCaller() request {
+	r.isNamedByCaller, r.undoFor = true, defaultLease
+	return r
 }
 
 func (r request) key() string { return r.words[1].(string) }
@@ -58,20 +62,48 @@ type singleTry struct{ *redis.Cmd }
 func (singleTry) NoRetry() bool { return true }
 
 // call returns as soon as ctx ends, which go-redis does not while it reads.
-func (c *Client) call(ctx context.Context, r request) (any, error) {
+func (c *Client) call(ctx context.Context, r request) (reply any, err error) {
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	// Upkeep goes on after Close, which waits for it.
-	if !r.isUpkeep && !c.begin() {
-		return nil, errClosed
+	done := func() {}
+	if r.isUpkeep {
+		defer c.delayClose()()
+	} else if done, err = c.enter(ctx, r); err != nil {
+		return nil, err
 	}
 	if ctx.Done() == nil && r.waiting == nil && r.undo == nil {
-		if !r.isUpkeep {
-			defer c.cleanups.Done()
-		}
-		return c.send(ctx, r)
+		defer done()
+		reply, err = c.send(ctx, r)
+	} else {
+		reply, err = c.callOnWorker(ctx, r, done)
 	}
+	if errors.Is(err, errNoReply) || errors.Is(err, context.DeadlineExceeded) {
+		c.reloadSlots(ctx)
+	}
+	return reply, err
+}
+
+// enter counts a new call for Close. The function that it gives is for when the call and its undo are over.
+func (c *Client) enter(ctx context.Context, r request) (done func(), err error) {
+	if !c.begin() {
+		return nil, errClosed
+	}
+	if !r.isNamedByCaller || r.undo == nil {
+		return c.cleanups.Done, nil
+	}
+	endTurn, err := c.awaitTurn(ctx, *r.undo)
+	if err != nil {
+		c.cleanups.Done()
+		return nil, err
+	}
+	return func() {
+		endTurn()
+		c.cleanups.Done()
+	}, nil
+}
+
+func (c *Client) callOnWorker(ctx context.Context, r request, done func()) (any, error) {
 	sending, cancel := c.bounded(ctx, r)
 	defer cancel()
 	type answer struct {
@@ -80,40 +112,49 @@ func (c *Client) call(ctx context.Context, r request) (any, error) {
 	}
 	answers := make(chan answer)
 	c.workers.run(c.open, func() {
-		if !r.isUpkeep {
-			defer c.cleanups.Done()
-		}
+		defer done()
 		reply, err := c.sendOrWait(sending, r)
 		if errors.Is(err, ErrNotReplicated) && r.undo != nil {
-			// If this fails, the tries below follow.
-			_, _ = c.send(sending, *r.undo)
+			if _, undoErr := c.send(sending, *r.undo); undoErr == nil {
+				r.undo = nil
+			}
 		}
-		wasCancelled := ctx.Err() != nil
-		isInDoubt := err != nil && (sending.Err() != nil || errors.Is(err, ErrUnavailable))
+		// A wait may have been sent before its last try was held back.
+		wasHeldBack := errors.Is(err, errNotSent) && r.waiting == nil
+		isInDoubt := err != nil && !wasHeldBack && (sending.Err() != nil || errors.Is(err, ErrUnavailable))
+		wasCancelled := hasEnded(ctx)
+		if err != nil && sending.Err() != nil {
+			err = context.Cause(sending)
+		}
 		select {
 		case answers <- answer{reply, err}:
 		case <-sending.Done():
-			wasCancelled, isInDoubt = ctx.Err() != nil, isInDoubt || valuesOf(reply).isAllowed()
+			wasCancelled, isInDoubt = hasEnded(ctx), isInDoubt || valuesOf(reply).isAllowed()
+			err = cmp.Or(err, context.Cause(sending))
 		}
 		// Only now is the call out of the way, so that it cannot land after its undo.
-		if isInDoubt {
-			c.undo(r, wasCancelled)
+		if isInDoubt && r.undo != nil {
+			c.undo(r, err, wasCancelled)
 		}
 	})
 	select {
 	case got := <-answers:
-		// A client with ContextTimeoutEnabled can time out just before its context does.
-		if deadline, ok := ctx.Deadline(); ok && got.err != nil && !time.Now().Before(deadline) {
-			<-ctx.Done()
-		} else if got.err == nil || sending.Err() == nil {
+		if got.err == nil || !hasEnded(ctx) {
 			return got.reply, got.err
 		}
+		<-ctx.Done()
 	case <-sending.Done():
 	}
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
 	return nil, context.Cause(sending)
+}
+
+// hasEnded also looks at the clock, since a client with ContextTimeoutEnabled can time out just before ctx does.
+func hasEnded(ctx context.Context) bool {
+	deadline, hasDeadline := ctx.Deadline()
+	return ctx.Err() != nil || hasDeadline && !time.Now().Before(deadline)
 }
 
 func (c *Client) sendOrWait(ctx context.Context, r request) (any, error) {
@@ -125,23 +166,35 @@ func (c *Client) sendOrWait(ctx context.Context, r request) (any, error) {
 
 // send uses a connection of the user's client.
 func (c *Client) send(ctx context.Context, r request) (any, error) {
-	if !r.isUpkeep {
-		node, err := c.node(ctx, r.key())
-		if err != nil {
-			return nil, translated(err)
-		}
-		gate := c.gate(node)
-		if err := gate.enter(ctx, node.Options().PoolTimeout); err != nil {
-			return nil, err
-		}
-		defer func() { <-gate.seats }()
-		reply, err := c.process(ctx, r)
-		if err == nil {
-			gate.answers.Add(1)
-		}
-		return reply, err
+	if r.isUpkeep {
+		return c.sendUpkeep(ctx, r)
 	}
-	return c.process(ctx, r)
+	n, err := c.reach(ctx, r.key())
+	if err != nil {
+		return nil, err
+	}
+	if err := n.takeSeat(ctx); err != nil {
+		return nil, err
+	}
+	defer n.leaveSeat()
+	start := time.Now()
+	reply, err := c.process(ctx, r)
+	// The caller's own deadline says nothing about the node.
+	if n.note(err); errors.Is(err, errNoReply) && !hasEnded(ctx) {
+		err = n.judge(err, start)
+	}
+	return reply, err
+}
+
+// sendUpkeep also tries a node that is remembered as unreachable, since a lease depends on it.
+func (c *Client) sendUpkeep(ctx context.Context, r request) (any, error) {
+	n, err := c.primary(ctx, r.key())
+	if err != nil {
+		return nil, err
+	}
+	reply, err := c.process(ctx, r)
+	n.note(err)
+	return reply, err
 }
 
 func (c *Client) process(ctx context.Context, r request) (any, error) {
@@ -190,89 +243,4 @@ func (c *Client) exchange(ctx context.Context, node *redis.Client, r request, is
 		return reply, nil
 	}
 	return reply, err
-}
-
-func (c *Client) node(ctx context.Context, key string) (*redis.Client, error) {
-	if cluster, ok := c.rdb.(*redis.ClusterClient); ok {
-		return cluster.MasterForKey(ctx, key)
-	}
-	return c.rdb.(*redis.Client), nil
-}
-
-// routed follows a cluster's redirections, for calls that must choose their own connection.
-func (c *Client) routed(ctx context.Context, key string, send func(*redis.Client, bool) (any, error)) (any, error) {
-	node, err := c.node(ctx, key)
-	if err != nil {
-		return nil, translated(err)
-	}
-	cluster, isCluster := c.rdb.(*redis.ClusterClient)
-	for redirects, isAsking := 0, false; ; redirects++ {
-		reply, err := send(node, isAsking)
-		if !isCluster || !errors.Is(err, ErrUnavailable) {
-			return reply, err
-		}
-		cluster.ReloadState(ctx)
-		address, isMoved := redis.IsMovedError(err)
-		if isAsking = false; !isMoved {
-			address, isAsking = redis.IsAskError(err)
-		}
-		if !isMoved && !isAsking || redirects == maxRedirects {
-			return reply, err
-		}
-		if node = masterAt(ctx, cluster, address); node == nil {
-			return reply, err
-		}
-	}
-}
-
-func masterAt(ctx context.Context, cluster *redis.ClusterClient, address string) *redis.Client {
-	var found atomic.Pointer[redis.Client]
-	// After an error the node is not found, and the redirection is reported.
-	_ = cluster.ForEachMaster(ctx, func(_ context.Context, node *redis.Client) error {
-		if node.Options().Addr == address || node.Options().NodeAddress == address {
-			found.Store(node)
-		}
-		return nil
-	})
-	return found.Load()
-}
-
-// gate keeps new calls to three quarters of a node's pool, so that upkeep never queues behind them.
-type gate struct {
-	seats   chan struct{}
-	answers atomic.Int64
-}
-
-func (c *Client) gate(node *redis.Client) *gate {
-	options := node.Options()
-	known, ok := c.gates.Load(options.Addr)
-	if !ok {
-		size := options.PoolSize
-		if options.MaxActiveConns > 0 {
-			size = min(size, options.MaxActiveConns)
-		}
-		known, _ = c.gates.LoadOrStore(options.Addr, &gate{seats: make(chan struct{}, max(size*3/4, 1))})
-	}
-	return known.(*gate)
-}
-
-func (g *gate) enter(ctx context.Context, timeout time.Duration) error {
-	select {
-	case g.seats <- struct{}{}:
-		return nil
-	default:
-	}
-	answersBefore := g.answers.Load()
-	select {
-	case g.seats <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(timeout):
-	}
-	// Any caller can fill a pool. It is an outage only if the server has answered nobody.
-	if g.answers.Load() == answersBefore {
-		return errNoAnswer
-	}
-	return errPoolFull
 }

@@ -131,12 +131,32 @@ func startPair(t *testing.T) (primary, replica *server) {
 	return primary, replica
 }
 
+func startClusterNode(t *testing.T, busPort int) *server {
+	return startServer(t, "cluster-enabled yes", fmt.Sprint("cluster-port ", busPort), "repl-diskless-sync-delay 0")
+}
+
+// addClusterReplica returns when the replica is in step, and each of the nodes knows it.
+func addClusterReplica(t *testing.T, primary *server, nodes []*server) *server {
+	busPort := freePort()
+	replica := startClusterNode(t, busPort)
+	for _, node := range nodes {
+		node.run("CLUSTER", "MEET", "127.0.0.1", replica.port, busPort)
+	}
+	eventually(t, "the replica follows", func() bool {
+		return replica.rdb.Do(t.Context(), "CLUSTER", "REPLICATE", primary.run("CLUSTER", "MYID")).Err() == nil
+	})
+	eventually(t, "the replica is in step", func() bool {
+		return replica.info("master_link_status") == "up" && strings.Contains(replica.rdb.ClusterInfo(t.Context()).Val(), "cluster_state:ok")
+	})
+	return replica
+}
+
 // startCluster gives the first node the slots below 8192, and the second the rest.
 func startCluster(t *testing.T) ([]*server, *redis.ClusterClient) {
 	var nodes []*server
 	busPorts := []int{freePort(), freePort()}
 	for index, busPort := range busPorts {
-		node := startServer(t, "cluster-enabled yes", fmt.Sprint("cluster-port ", busPort))
+		node := startClusterNode(t, busPort)
 		node.run("CLUSTER", "SET-CONFIG-EPOCH", index+1)
 		node.run("CLUSTER", "ADDSLOTSRANGE", index*8192, index*8192+8191)
 		nodes = append(nodes, node)

@@ -86,7 +86,37 @@ func TestAnUncoveredSlotIsAnOutage(t *testing.T) {
 	isError(t, rl.Lock(t.Context(), key, redisrl.LockOptions{Wait: hour}, nil), redisrl.ErrUnavailable)
 }
 
-func startSentinel(t *testing.T) (primary, replica, sentinel *server, rl *redisrl.Client) {
+// Nothing but upkeep is sent after the kill, and go-redis reloads its map for none of that.
+func TestAQuietClusterClientFollowsAFailover(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	nodes, rdb := startCluster(t)
+	primary := nodes[1]
+	replica := addClusterReplica(t, primary, nodes)
+	paying := clientOn(t, rdb, redisrl.Options{})
+	locking := clientOn(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[0].address}}), redisrl.Options{})
+	noError(t, locking.Lock(ctx, "{a}lock", redisrl.LockOptions{Lease: 6 * shortLease}, func(held context.Context, _ int64) error {
+		outcome := must(paying.Once(ctx, key, hour, redisrl.IdemOptions{Lease: patience / 4}, func(ctx context.Context, claim redisrl.IdemReply) ([]byte, error) {
+			eventually(t, "the replica has the lock and the claim", func() bool { return replica.run("DBSIZE") == int64(2) })
+			primary.kill()
+			replica.run("CLUSTER", "FAILOVER", "TAKEOVER")
+			return charge(ctx, claim)
+		}))
+		equal(t, outcome.Recorded, true)
+		before := replica.field("{a}lock", "ttl_ms").(int64)
+		eventually(t, "the lock is renewed or lost", func() bool {
+			left, _ := replica.field("{a}lock", "ttl_ms").(int64)
+			isRenewed := left > before
+			before = left
+			return isRenewed || held.Err() != nil
+		})
+		return held.Err()
+	}))
+	replica.awaitFinished("RL.IDEM")
+	replica.awaitGone("{a}lock")
+}
+
+func startSentinel(t *testing.T, options redisrl.Options) (primary, replica, sentinel *server, rl *redisrl.Client) {
 	primary, replica = startPair(t)
 	sentinel = startBare(t, []string{"--sentinel"},
 		fmt.Sprint("sentinel monitor main 127.0.0.1 ", primary.port, " 1"),
@@ -95,12 +125,12 @@ func startSentinel(t *testing.T) (primary, replica, sentinel *server, rl *redisr
 		return strings.Contains(fmt.Sprint(sentinel.run("SENTINEL", "REPLICAS", "main")), "master-link-status:ok")
 	})
 	rdb := redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel.address}})
-	return primary, replica, sentinel, clientOn(t, rdb, redisrl.Options{})
+	return primary, replica, sentinel, clientOn(t, rdb, options)
 }
 
 func TestAPaymentIsCommittedAcrossASentinelFailover(t *testing.T) {
 	t.Parallel()
-	primary, replica, _, rl := startSentinel(t)
+	primary, replica, _, rl := startSentinel(t, redisrl.Options{})
 	outcome := must(rl.Once(t.Context(), key, hour, redisrl.IdemOptions{Lease: patience}, func(ctx context.Context, claim redisrl.IdemReply) ([]byte, error) {
 		eventually(t, "the replica has the claim", func() bool { return !replica.isFree() })
 		primary.kill()
@@ -115,7 +145,7 @@ func TestAPaymentIsCommittedAcrossASentinelFailover(t *testing.T) {
 func TestAReplacedPrimaryStartsNoWork(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	primary, replica, sentinel, rl := startSentinel(t)
+	primary, replica, sentinel, rl := startSentinel(t, redisrl.Options{})
 	primary.run("RL.LOCK", key, "other", "1h")
 	stranded := inBackground(func() error { return rl.Lock(ctx, key, redisrl.LockOptions{Wait: hour}, nothing) })
 	primary.awaitWaiters(key, 1)

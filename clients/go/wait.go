@@ -64,7 +64,7 @@ func (c *Client) bounded(ctx context.Context, r request) (context.Context, conte
 		patience += c.options.ReplicaTimeout
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	timer := time.AfterFunc(patience, func() { cancel(errNoAnswer) })
+	timer := time.AfterFunc(patience, func() { cancel(c.overdue(ctx, r.key())) })
 	stop := context.AfterFunc(c.open, func() { cancel(errClosed) })
 	return ctx, func() {
 		timer.Stop()
@@ -73,8 +73,23 @@ func (c *Client) bounded(ctx context.Context, r request) (context.Context, conte
 	}
 }
 
+// overdue gives the error of a wait whose reply should have come by now.
+func (c *Client) overdue(ctx context.Context, key string) error {
+	// A cluster client that still has no map would block here.
+	ended, cancel := context.WithCancel(ctx)
+	cancel()
+	n, err := c.primary(ended, key)
+	if err != nil {
+		return errOverdue
+	}
+	return n.judge(errOverdue, time.Now().Add(-replyGrace))
+}
+
 // wait blocks on the server if a connection is free for that, and polls if not.
 func (c *Client) wait(ctx context.Context, r request) (any, error) {
+	if _, err := c.reach(ctx, r.key()); err != nil {
+		return nil, err
+	}
 	start, outagesInARow := time.Now(), 0
 	for elapsed := time.Duration(0); elapsed < r.waiting.longest; elapsed = time.Since(start) {
 		// One outage may be only a cut connection. After two, the client's own retries must decide.
@@ -117,8 +132,9 @@ func (c *Client) block(ctx context.Context, node *redis.Client, r request, isAsk
 	stop := context.AfterFunc(ctx, func() { _ = line.client.Close() })
 	reply, err := c.exchange(ctx, line.client, r, isAsking)
 	c.lines.giveBack(line, stop() && err == nil)
+	c.nodeOf(node).note(err)
 	if errors.Is(err, errClosed) {
-		return nil, errNoAnswer
+		return nil, errOverdue
 	}
 	return reply, err
 }
