@@ -1,36 +1,97 @@
-/** Giving back what was granted, or may have been, when nobody is left to hold it. */
+/** The commits, settlements and releases that are under way, and their retries. */
 
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { isPassing } from "./errors.js";
 import { retryPauseMs } from "./lease.js";
 import { ignore, later, now, pause } from "./timing.js";
 
-// So that an outage under load does not start a loop for each call. The rest lapse.
-const MOST_RETRYING = 1_024;
+// So that an outage under load does not start a loop for each call that failed. The rest lapse.
+const MOST_ABANDONED = 1_024;
 // A caller that has cancelled is kept no longer than this by a server that hangs.
 const PATIENCE_MS = 250;
+const LONGEST_CLOSING_MS = 30_000;
+
+/** What a call may have been granted. */
+export interface Grant {
+  /** The same for each call that asks for this grant. */
+  name: string;
+  leaseMs: number;
+  giveBack(): Promise<boolean>;
+}
 
 export class Cleanup {
-  private retrying = 0;
+  private readonly abandoned = new Map<string, Grant>();
+  private underWay = 0;
+  private onIdle = ignore as () => void;
   isStopped = false;
 
-  /** For a call that was cancelled or hit an outage. */
-  async abandon(leaseMs: number, giveBack: () => Promise<boolean>): Promise<void> {
-    const job = (async () => {
-      // Until the server sees a waiter's connection close it can still grant, so a 0 is asked again.
-      if (!(await giveBack())) await giveBack();
-    })().catch((error: unknown) => void (isPassing(error) && this.retry(leaseMs, giveBack)));
-    await pause(PATIENCE_MS, undefined, job);
+  /** Makes `finish` wait for a job. */
+  async track<T>(job: Promise<T>): Promise<T> {
+    this.underWay++;
+    try {
+      return await job;
+    } finally {
+      if (--this.underWay === 0) this.onIdle();
+    }
   }
 
-  /** Until it has worked, the server has answered twice, or a lease has passed. */
-  async retry(leaseMs: number, giveBack: () => Promise<boolean>): Promise<void> {
-    if (this.retrying >= MOST_RETRYING) return;
-    this.retrying++;
-    for (let answers = 0, giveUpAt = now() + leaseMs; answers < 2 && now() < giveUpAt;) {
-      await new Promise<void>((resolve) => later(retryPauseMs(leaseMs), resolve));
-      if (this.isStopped) break;
-      await giveBack().then((wasHeld) => (answers += wasHeld ? 2 : 1), ignore);
+  /** Gives back what a failed call may have been granted. Its caller waits for `patienceMs` at most. */
+  async abandon(grant: Grant, patienceMs = PATIENCE_MS): Promise<void> {
+    const mayRetry = this.abandoned.size < MOST_ABANDONED;
+    this.abandoned.set(grant.name, grant);
+    const isUnwanted = () => this.abandoned.get(grant.name) === grant;
+    const forget = () => void (isUnwanted() && this.abandoned.delete(grant.name));
+    const giveBack = async () => {
+      // Until the server sees a waiter's connection close it can still grant, so a 0 is asked again.
+      if (isUnwanted() && !(await grant.giveBack()) && isUnwanted()) await grant.giveBack();
+    };
+    const firstTry = this.track(giveBack()).then(forget, (error: unknown) => {
+      if (mayRetry && isPassing(error)) void this.retry(grant.leaseMs, giveBack).then(forget);
+      else forget();
+    });
+    await pause(patienceMs, undefined, firstTry);
+  }
+
+  /** A caller that asks again under the same name must not lose its new grant to a late release. */
+  reclaim(name: string): void {
+    this.abandoned.delete(name);
+  }
+
+  /** Sends again until the server has answered, or for `spanMs`. Gives whether it has answered. */
+  retry(spanMs: number, send: () => Promise<unknown>): Promise<boolean> {
+    const giveUpAt = now() + spanMs;
+    const keepSending = async () => {
+      while (now() < giveUpAt) {
+        await new Promise<void>((resolve) => later(retryPauseMs(spanMs), resolve));
+        if (this.isStopped) break;
+        try {
+          await send();
+          return true;
+        } catch (error) {
+          if (!isPassing(error)) break;
+        }
+      }
+      return false;
+    };
+    return this.track(keepSending());
+  }
+
+  /** Waits for all that is under way, and then stops the retries. Gives whether all had ended. */
+  async finish(): Promise<boolean> {
+    const giveUpAt = now() + LONGEST_CLOSING_MS;
+    // One job can lead to the next, as a cancelled call does to its release.
+    await nextTurn();
+    while (this.underWay > 0 && now() < giveUpAt) {
+      await new Promise<void>((resolve) => {
+        const timer = later(giveUpAt - now(), resolve);
+        this.onIdle = () => {
+          clearTimeout(timer);
+          resolve();
+        };
+      });
+      await nextTurn();
     }
-    this.retrying--;
+    this.isStopped = true;
+    return this.underWay === 0;
   }
 }

@@ -1,7 +1,8 @@
 /** A method for each command that decides, or that finishes a lease. */
 
+import { Cleanup, type Grant } from "./cleanup.js";
 import { Controls } from "./controls.js";
-import { NotReplicated, QueueFull, Unavailable } from "./errors.js";
+import { NotReplicated, Overdue, QueueFull, Unavailable } from "./errors.js";
 import type { Link } from "./link.js";
 import type { Cancellable, IdemOptions, TryLockOptions, TryPageOptions } from "./options.js";
 import type { Refusals } from "./refusals.js";
@@ -9,9 +10,21 @@ import * as replies from "./replies.js";
 import type { IdemReply, LimitReply, LockReply, PageReply } from "./replies.js";
 import { bucket, entriesOf, fixed, type Rule, type Rules, sharing, slide } from "./rules.js";
 import type { BucketOptions, FixedOptions, SlideOptions } from "./rules.js";
-import { ignore, now } from "./timing.js";
-import { bytes, count, type Duration, duration, flag, option, text, toWaitMs, type Word } from "./values.js";
+import { now } from "./timing.js";
+import {
+  bytes,
+  count,
+  type Duration,
+  duration,
+  flag,
+  option,
+  text,
+  toMs,
+  toWaitMs,
+  type Word,
+} from "./values.js";
 
+export const LEASE_MS = 30_000;
 const WARN_EVERY_MS = 1_000;
 const isGrant = (reply: unknown) => Number((reply as unknown[])[0]) === 1;
 
@@ -24,6 +37,8 @@ function isHeldUp(reply: LimitReply, rules: Rule[], waitedMs: number): boolean {
 
 /** The module's commands, one call each. A refusal is a reply here, and not an error. */
 export class Commands extends Controls {
+  /** @internal */
+  readonly cleanup = new Cleanup();
   private warnedAt = -Infinity;
 
   /** @internal */
@@ -37,7 +52,9 @@ export class Commands extends Controls {
   }
 
   private unchecked(error: unknown): LimitReply {
-    if (!this.allowsWhenDown || !(error instanceof Unavailable) || error instanceof QueueFull) throw error;
+    if (!this.allowsWhenDown || !(error instanceof Unavailable)) throw error;
+    // A flood can cause these two.
+    if (error instanceof QueueFull || error instanceof Overdue) throw error;
     if (now() - this.warnedAt >= WARN_EVERY_MS) {
       this.warnedAt = now();
       this.warn(`limits go through unchecked: ${error.message}`);
@@ -132,12 +149,38 @@ export class Commands extends Controls {
     });
   }
 
-  /** Gives back a grant that too few replicas have. If that fails too, its lease ends it. */
-  private async confirmed<T>(asking: T | Promise<T>, giveBack: () => Promise<unknown>): Promise<T> {
+  /** @internal */
+  protected holdOf(key: string, owner: string, lease: Duration | undefined, id?: string): Grant {
+    const leaseMs = toMs("lease", lease ?? LEASE_MS);
+    return { name: `${key}\n${owner}\n${id}`, leaseMs, giveBack: () => this.release(key, owner, id) };
+  }
+
+  /** @internal */
+  protected chargeOf(receipt: string, ttl: Duration, rules: Rules): Grant {
+    const giveBack = () =>
+      this.settle(receipt, Object.fromEntries(Object.keys(rules).map((key) => [key, 0])));
+    return { name: receipt, leaseMs: Math.min(toMs("ttl", ttl), LEASE_MS), giveBack };
+  }
+
+  /** The claim that a request or a page asks for, if any. */
+  private claimOf(key: string, { owner, lease, peek }: IdemOptions): Grant | undefined {
+    return owner === undefined || peek ? undefined : this.holdOf(key, owner, lease);
+  }
+
+  /** Gives the grant back if the call is cancelled, or if too few replicas have it. */
+  private async granting<T>(
+    grant: Grant | undefined,
+    { signal }: Cancellable,
+    ask: () => T | Promise<T>,
+  ): Promise<T> {
+    signal?.throwIfAborted();
+    if (!grant) return ask();
+    this.cleanup.reclaim(grant.name);
     try {
-      return await asking;
+      return await this.cleanup.track(Promise.resolve(ask()));
     } catch (error) {
-      if (error instanceof NotReplicated) await giveBack().catch(ignore);
+      if (error instanceof NotReplicated) await this.cleanup.abandon(grant, this.link.settings.timeoutMs);
+      else if (signal?.aborted || this.link.isClosed) await this.cleanup.abandon(grant);
       throw error;
     }
   }
@@ -213,12 +256,9 @@ export class Commands extends Controls {
     options: Cancellable = {},
   ): Promise<LimitReply> {
     const head = ["RL.RESERVE", this.link.prefixed(receipt), duration("ttl", ttl)];
-    return this.confirmed(this.combined(head, rules, options), () => this.refund(receipt, rules));
-  }
-
-  /** @internal */
-  refund(receipt: string, rules: Rules): Promise<boolean> {
-    return this.settle(receipt, Object.fromEntries(Object.keys(rules).map((key) => [key, 0])));
+    return this.granting(this.chargeOf(receipt, ttl, rules), options, () =>
+      this.combined(head, rules, options),
+    );
   }
 
   /**
@@ -231,7 +271,7 @@ export class Commands extends Controls {
       this.link.prefixed(key),
       count("cost", cost),
     ]);
-    return Number(await this.call("RL.SETTLE", receipt, ...words)) === 1;
+    return Number(await this.cleanup.track(this.call("RL.SETTLE", receipt, ...words))) === 1;
   }
 
   /**
@@ -269,8 +309,9 @@ export class Commands extends Controls {
    */
   async tryLock(key: string, owner: string, lease: Duration, options: TryLockOptions): Promise<LockReply> {
     const words = ["RL.LOCK", this.link.prefixed(key), text("owner", owner), duration("lease", lease)];
-    const asking = this.claim([...words, "ID", text("id", options.id), ...sharing(options)], options, true);
-    return replies.lockReply(await this.confirmed(asking, () => this.release(key, owner, options.id)));
+    const ask = () =>
+      this.claim([...words, "ID", text("id", options.id), ...sharing(options)], options, true);
+    return replies.lockReply(await this.granting(this.holdOf(key, owner, lease, options.id), options, ask));
   }
 
   /**
@@ -289,8 +330,8 @@ export class Commands extends Controls {
       ...flag("NOTAKEOVER", options.takeover === false),
       ...flag("PEEK", options.peek),
     ];
-    const asking = this.claim(words, options, owner !== undefined);
-    return replies.idemReply(await this.confirmed(asking, () => this.release(key, String(owner))));
+    const ask = () => this.claim(words, options, owner !== undefined);
+    return replies.idemReply(await this.granting(this.claimOf(key, options), options, ask));
   }
 
   /**
@@ -318,8 +359,8 @@ export class Commands extends Controls {
       ...flag("ANYORDER", options.anyOrder),
       ...flag("PEEK", options.peek),
     ];
-    const asking = this.claim(words, { signal }, owner !== undefined);
-    return replies.pageReply(await this.confirmed(asking, () => this.release(key, String(owner))));
+    const ask = () => this.claim(words, { signal }, owner !== undefined);
+    return replies.pageReply(await this.granting(this.claimOf(key, options), options, ask));
   }
 
   /**
@@ -339,7 +380,8 @@ export class Commands extends Controls {
    * @param id Of a lock, the hold to drop. The default is the newest.
    */
   async release(key: string, owner: string, id?: string): Promise<boolean> {
-    return Number(await this.call("RL.RELEASE", key, text("owner", owner), ...option("ID", id, text))) === 1;
+    const releasing = this.call("RL.RELEASE", key, text("owner", owner), ...option("ID", id, text));
+    return Number(await this.cleanup.track(releasing)) === 1;
   }
 
   /**
@@ -360,9 +402,8 @@ export class Commands extends Controls {
     const words = ["RL.COMMIT", prefixed, text("owner", owner), ...extra];
     const isDone = (reply: unknown) => Number(reply) === 1;
     try {
-      return isDone(
-        await this.link.request({ key: prefixed, waitMs: 0, words: () => words, isGrant: isDone }),
-      );
+      const committing = this.link.request({ key: prefixed, waitMs: 0, words: () => words, isGrant: isDone });
+      return isDone(await this.cleanup.track(committing));
     } catch (error) {
       if (!(error instanceof NotReplicated)) throw error;
       this.warn(`a failover could lose the commit of ${JSON.stringify(key)}: ${error.message}`);

@@ -1,7 +1,5 @@
 /** The little that the library needs of a Redis client. */
 
-import { errorMonitor, type EventEmitter } from "node:events";
-import { isLoginError } from "./errors.js";
 import type { Word } from "./values.js";
 
 /** One command on its way. */
@@ -13,6 +11,10 @@ export interface Call {
   sends: number;
   /** Its caller has given up, so it must not be sent when the server returns. */
   isAbandoned: boolean;
+  /** A driver sets this if it can take the call out of the client's queue. */
+  withdraw?: () => void;
+  /** A driver sets this if it can tell that the node has sent anything since the call was written. */
+  hasSeenInput?: () => boolean;
 }
 
 /** A connection of the library's own. It never reconnects or resends, and lets the process exit. */
@@ -30,27 +32,19 @@ export interface Primary {
 
 export interface Driver {
   readonly prefix: string;
-  readonly isCluster: boolean;
+  /** Names the node that has `key`. Outside a cluster there is one name. */
+  nodeOf(key: string): string;
   /** Sends on the user's client, with its redirections and retries. Text comes back as Buffers. */
-  send(call: Call, timeoutMs: number): Promise<unknown>;
+  send(call: Call): Promise<unknown>;
   /** The node that has `key`, or the one at `address` after a redirection. */
   primary(key: string, address?: string): Promise<Primary>;
-  /** In a cluster, keys that lead to each primary once. */
-  keyOfEachPrimary?(): string[];
-}
-
-const logins = new WeakMap<EventEmitter, { error?: unknown }>();
-
-/** A client that retries a wrong password looks like an outage, which would let every call through. */
-export function watchLogin(client: EventEmitter): { error?: unknown } {
-  const known = logins.get(client);
-  if (known) return known;
-  const login: { error?: unknown } = {};
-  const note = (error: unknown) => {
-    if (isLoginError(error)) login.error = error;
+  readonly cluster?: {
+    /** Keys that lead to each primary once. */
+    keyOfEachPrimary(): string[];
+    /** Makes the client read the table of slots again, if possible not from `failedNode`. */
+    relearn(failedNode: string): Promise<unknown>;
   };
-  client.on(errorMonitor, note).on("node error", note);
-  client.on("ready", () => delete login.error);
-  logins.set(client, login);
-  return login;
 }
+
+export const ONLY_NODE = "primary";
+export const NO_NODE = "none";

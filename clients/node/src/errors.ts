@@ -3,12 +3,13 @@
 import type { IdemReply, LimitReply, LockReply, PageReply } from "./replies.js";
 import type { Rules } from "./rules.js";
 
-class NamedError extends Error {
-  override name = this.constructor.name;
-}
+// Each class spells out its name, since a minifier renames classes.
+class NamedError extends Error {}
 
 /** The module said no, so the work did not start. */
 export class Refused<Reply extends { retryAfterMs: number } = { retryAfterMs: number }> extends NamedError {
+  override name = "Refused";
+
   constructor(
     /** The module's answer, which says why and for how long. */
     readonly reply: Reply,
@@ -21,6 +22,8 @@ export class Refused<Reply extends { retryAfterMs: number } = { retryAfterMs: nu
 
 /** A rule of a reservation had no room. */
 export class RateLimited extends Refused<LimitReply> {
+  override name = "RateLimited";
+
   constructor(
     reply: LimitReply,
     /** The rules that were asked for, in the order of `reply.rules`. */
@@ -30,35 +33,82 @@ export class RateLimited extends Refused<LimitReply> {
   }
 }
 /** Another owner held the lock for the whole wait. */
-export class LockRefused extends Refused<LockReply> {}
+export class LockRefused extends Refused<LockReply> {
+  override name = "LockRefused";
+}
 /** The request is `busy`, `unknown` or a `mismatch`. */
-export class RequestRefused extends Refused<IdemReply> {}
+export class RequestRefused extends Refused<IdemReply> {
+  override name = "RequestRefused";
+}
 /** The page is a `repeat`, `busy`, `ahead` or `oversize`. */
-export class PageRefused extends Refused<PageReply> {}
+export class PageRefused extends Refused<PageReply> {
+  override name = "PageRefused";
+}
 /** The request has run, but its result could not be stored. It does not run again. */
-export class ResultNotKept extends NamedError {}
+export class ResultNotKept extends NamedError {
+  override name = "ResultNotKept";
+}
 /** The lease ended before the work did, so somebody else may have acted meanwhile. */
-export class LeaseLost extends NamedError {}
+export class LeaseLost extends NamedError {
+  override name = "LeaseLost";
+}
 /** Redis could not be reached, or cannot decide now. */
-export class Unavailable extends NamedError {}
+export class Unavailable extends NamedError {
+  override name = "Unavailable";
+}
 /** Fewer replicas than `replicas` confirmed a write in time. */
-export class NotReplicated extends Unavailable {}
+export class NotReplicated extends Unavailable {
+  override name = "NotReplicated";
+}
 /** The client's own queue is full. Any caller can cause that, so it never lifts a limit. */
-export class QueueFull extends Unavailable {}
+export class QueueFull extends Unavailable {
+  override name = "QueueFull";
+}
 /** The server has no redis-rl module, or an older one than this call needs. */
-export class ModuleMissing extends NamedError {}
+export class ModuleMissing extends NamedError {
+  override name = "ModuleMissing";
+}
+/** A call timed out while its node answered others. That is no outage, so it never lifts a limit. */
+export class Overdue extends Unavailable {}
+/** The node is known to be out of reach, so the call stayed here and was granted nothing. */
+export class NotSent extends Unavailable {}
 
+// Only the text is read. Classes differ between clients, and tracers and minifiers change them.
+const REPLY = /^[A-Z]{3,} /;
 const OUTAGE_REPLY =
   /^(LOADING|READONLY|CLUSTERDOWN|TRYAGAIN|MASTERDOWN|OOM|NOREPLICAS|MISCONF|UNBLOCKED|BUSY|ERR max number of clients)\b/;
 const OLDER_MODULE_REPLY = /^ERR (rule \d+: )?(unknown option|a rule must be)/;
+const DENIAL = /(^|: )(NOPERM|WRONGPASS|NOAUTH|WAITFULL) /;
+// Where the clients keep the error that is behind one of their own.
+const CAUSE_FIELDS = ["cause", "lastNodeError", "originalError", "error"];
+const DEEPEST_CAUSE = 4;
+
+export const NO_ANSWER = "the call to Redis timed out";
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message || error.constructor.name : String(error);
 }
 
+/** Whether the server itself said this. */
+export function isReply(error: unknown): boolean {
+  return REPLY.test(messageOf(error));
+}
+
+/** Whether the library or the client got tired of waiting for a reply. */
+export function isTimeout(error: unknown): boolean {
+  return !isReply(error) && /timed out|socket timeout/i.test(messageOf(error));
+}
+
 /** Whether the server turned the client's credentials down. */
 export function isLoginError(error: unknown): boolean {
-  return /\b(WRONGPASS|NOAUTH)\b/.test(messageOf(error));
+  return /^(WRONGPASS|NOAUTH) /.test(messageOf(error));
+}
+
+/** The reply that denies the client something, also from behind an error or an event of the client's own. */
+export function denialIn(error: unknown, depth = 0): Error | undefined {
+  if (error instanceof Error && DENIAL.test(error.message)) return error;
+  if (typeof error !== "object" || error === null || depth === DEEPEST_CAUSE) return undefined;
+  return CAUSE_FIELDS.map((field) => denialIn(Reflect.get(error, field), depth + 1)).find(Boolean);
 }
 
 /** Whether the same call may work after a restart, a failover or a reload of the module. */
@@ -67,7 +117,7 @@ export function isPassing(error: unknown): boolean {
 }
 
 export function translated(error: unknown, command: string): unknown {
-  if (error instanceof NamedError || isLoginError(error)) return error;
+  if (error instanceof NamedError) return error;
   const text = messageOf(error);
   if (text.startsWith("ERR unknown command") || OLDER_MODULE_REPLY.test(text)) {
     const setting = command === "CL.THROTTLE" ? " cl-throttle yes" : "";
@@ -78,7 +128,7 @@ export function translated(error: unknown, command: string): unknown {
     );
   }
   if (text === "The queue is full") return new QueueFull(text, { cause: error });
+  if (isReply(error) && !OUTAGE_REPLY.test(text)) return error;
   // Clients report an outage in many ways, even as a TypeError, so all but a reply counts as one.
-  const isReply = /^(ReplyError|ErrorReply|SimpleError|BlobError)$/.test((error as Error).constructor.name);
-  return isReply && !OUTAGE_REPLY.test(text) ? error : new Unavailable(text, { cause: error });
+  return denialIn(error) ?? new Unavailable(text, { cause: error });
 }

@@ -2,6 +2,7 @@
 
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { type Answer, answerTo, type FieldOptions, send } from "./http/answers.js";
+import { peekBody } from "./http/body.js";
 import { claim, type IdempotencyOptions, noteError, requestLimit, tokenOf } from "./http/idempotency.js";
 import { limit, type RateLimitOptions } from "./http/limit.js";
 import type { RL } from "./rl.js";
@@ -11,42 +12,20 @@ export type { FieldOptions, IdempotencyOptions, RateLimitOptions };
 type Next = (error?: unknown) => void;
 type Middleware<Request> = (request: Request, response: ServerResponse, next: Next) => void;
 
-function middleware<Request>(
+function middleware<Request extends IncomingMessage>(
   decide: (request: Request, response: ServerResponse) => Promise<Answer | boolean>,
 ): Middleware<Request> {
-  return (request, response, next) =>
-    void decide(request, response)
-      .then((outcome) => (typeof outcome === "object" ? send(response, outcome) : outcome && next()))
+  return (request, response, next) => {
+    const wasReadable = request.readable;
+    const goOn = () => {
+      // serverless-express marks a body as read one tick after it came, and the body parser would then skip it.
+      if (wasReadable && !request.readable) request.readable = true;
+      next();
+    };
+    decide(request, response)
+      .then((outcome) => (typeof outcome === "object" ? send(response, outcome) : outcome && goOn()))
       .catch(next);
-}
-
-/** Reads the body, and puts it back for the body parser. */
-function peekBody(request: IncomingMessage, mostBytes: number): Promise<Buffer | "large" | "gone"> {
-  const { "transfer-encoding": chunked, "content-length": length } = request.headers;
-  if (!chunked && !Number(length)) return Promise.resolve(Buffer.alloc(0));
-  if (request.readableDidRead) throw new Error("idempotency() must come before the body parser");
-  return new Promise((resolve) => {
-    const chunks: Buffer[] = [];
-    let readBytes = 0;
-    const finish = (outcome: Buffer | "large" | "gone") => {
-      request.off("readable", read).off("close", leave);
-      resolve(outcome);
-    };
-    const leave = () => finish("gone");
-    const read = () => {
-      while (request.readableLength > 0)
-        readBytes += (chunks[chunks.length] = request.read() as Buffer).length;
-      if (readBytes > mostBytes) return finish("large");
-      if (!request.complete) return;
-      const body = Buffer.concat(chunks);
-      // In the same tick as the last read, this keeps the stream from ending.
-      request.unshift(body);
-      finish(body);
-    };
-    if (request.destroyed) leave();
-    else if (request.complete) read();
-    else request.on("readable", read).on("close", leave);
-  });
+  };
 }
 
 /**

@@ -1,8 +1,12 @@
 /** Plugins for Fastify. */
 
 import { Readable } from "node:stream";
-import type { FastifyInstance, FastifyPluginAsync, FastifyReply, FastifyRequest } from "fastify";
+// eslint-disable-next-line @typescript-eslint/ban-ts-comment -- Only this form stays in the declarations.
+/** @ts-ignore A linked clone cannot see the application's Fastify, and these types are then `any`. */
+import type { FastifyPluginAsync, FastifyReply, FastifyRequest } from "fastify";
+import type { FastifyInstance, RequestPayload } from "fastify";
 import { type Answer, answerTo, type FieldOptions, send } from "./http/answers.js";
+import { peekBody } from "./http/body.js";
 import { claim, type IdempotencyOptions, noteError, requestLimit, tokenOf } from "./http/idempotency.js";
 import { limit, type RateLimitOptions } from "./http/limit.js";
 import type { RL } from "./rl.js";
@@ -16,14 +20,24 @@ function plugin(install: (app: FastifyInstance) => unknown): FastifyPluginAsync 
   });
 }
 
+/** A stream in the place of `payload`, whose length on the wire Fastify compares with Content-Length. */
+function bytesOf(chunks: Readable | [], payload: RequestPayload): RequestPayload {
+  const stream = Readable.from(chunks, { objectMode: false });
+  return Object.defineProperty(stream, "receivedEncodedLength", { get: () => payload.receivedEncodedLength });
+}
+
 function carryOut(reply: FastifyReply, outcome: Answer | boolean): FastifyReply | undefined {
   if (outcome === true) return undefined;
-  if (outcome === false) return void reply.hijack();
+  // A timeout may have answered while Redis was being asked.
+  if (outcome === false || reply.sent) return void reply.hijack();
   if (!outcome.headers["idempotent-replayed"])
     return reply.code(outcome.status).headers(outcome.headers).send(outcome.body);
   // A stored response has been through the onSend hooks already.
-  reply.headers(outcome.headers).hijack();
-  send(reply.raw, { ...outcome, headers: reply.getHeaders() as Answer["headers"] });
+  reply.hijack();
+  for (const [name, value] of Object.entries(reply.getHeaders())) {
+    if (value !== undefined) reply.raw.setHeader(name, value);
+  }
+  send(reply.raw, outcome);
   return undefined;
 }
 
@@ -54,17 +68,19 @@ export function idempotency(rl: RL, options: IdempotencyOptions<FastifyRequest>)
     app.addHook("preParsing", async (request, reply, payload) => {
       const token = tokenOf(request.raw, options.methods);
       if (typeof token !== "string") return (await carryOut(reply, token ?? true), payload);
-      const chunks: Buffer[] = [];
-      let readBytes = 0;
-      for await (const chunk of payload.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>) {
-        if ((readBytes += chunk.length) > mostBytes) break;
-        chunks.push(chunk);
+      // The body stays in its stream, since the parser of uploads reads the raw request.
+      const stream = payload.readableObjectMode ? bytesOf(payload, payload) : payload;
+      const body = await peekBody(stream, mostBytes).catch((error: Error & { statusCode?: number }) => {
+        // Fastify's own parser blames the client too.
+        throw Object.assign(error, { statusCode: error.statusCode ?? 400 });
+      });
+      if (typeof body === "string") {
+        await carryOut(reply, body === "large" && tooLarge);
+        return stream.resume();
       }
-      if (readBytes > mostBytes) return (await carryOut(reply, tooLarge), payload.resume());
-      const body = Buffer.concat(chunks);
       read.set(request, { token, body });
-      const { receivedEncodedLength } = payload;
-      return Object.assign(Readable.from([body], { objectMode: false }), { receivedEncodedLength });
+      // An empty stream may have ended, and the parser would wait for that.
+      return body.length === 0 && stream.readableEnded ? bytesOf([], payload) : stream;
     });
     app.addHook("preHandler", (request, reply, done) => {
       const found = read.get(request);

@@ -5,6 +5,7 @@ import type { Lease } from "./lease.js";
 import type { IdemReply, LimitReply, LockReply, PageReply } from "./replies.js";
 import type { RL } from "./rl.js";
 import type { Rules } from "./rules.js";
+import { now } from "./timing.js";
 import { count } from "./values.js";
 
 /** Leases that are renewed while your code runs. */
@@ -72,7 +73,7 @@ export class Reservation extends Held<LimitReply> implements AsyncDisposable {
     cancellation: AbortSignal | undefined,
     private readonly rl: RL,
     private readonly rules: Rules,
-    private readonly ttlMs: number,
+    private readonly receiptEndsAt: number,
     /** The key of the receipt. */
     readonly receipt: string,
   ) {
@@ -108,7 +109,10 @@ export class Reservation extends Held<LimitReply> implements AsyncDisposable {
       if (!(await settle())) this.rl.warn(`${name} ended before it was settled, so the reserved cost stands`);
     } catch (error) {
       this.rl.warn(`${name} is not settled yet: ${messageOf(error)}`);
-      if (isPassing(error)) void this.rl.cleanup.retry(Math.min(this.ttlMs, 30_000), settle);
+      if (!isPassing(error)) return;
+      void this.rl.cleanup.retry(this.receiptEndsAt - now(), settle).then((isAnswered) => {
+        if (!isAnswered) this.rl.warn(`${name} could not be settled, so the reserved cost stands`);
+      });
     }
   }
 
@@ -122,6 +126,7 @@ export class Reservation extends Held<LimitReply> implements AsyncDisposable {
 export class RequestClaim extends Held<IdemReply> {
   /** After the work: whether duplicates will hear of it. */
   recorded = false;
+  private isKept = false;
 
   /** @internal It never throws, since that would make a caller who has the result try again. */
   async commit(rl: RL, result: string | Uint8Array | undefined): Promise<void> {
@@ -144,7 +149,8 @@ export class RequestClaim extends Held<IdemReply> {
   async fail(isOutcomeUnknown: boolean): Promise<void> {
     const lease = this.leases[0] as Lease;
     // Work that was told to stop may have stopped halfway.
-    if (isOutcomeUnknown || lease.findLoss() || this.cancellation?.aborted) lease.stop();
+    if (isOutcomeUnknown || lease.findLoss() || this.cancellation?.aborted) this.isKept = true;
+    if (this.isKept) lease.stop();
     else await lease.release();
   }
 }

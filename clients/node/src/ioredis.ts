@@ -1,7 +1,8 @@
 /** The driver for ioredis: standalone, Sentinel and cluster. */
 
+import type { Socket } from "node:net";
 import type { Cluster, Command, Redis, RedisOptions } from "ioredis";
-import type { Call, Connection, Driver, Primary } from "./driver.js";
+import { type Call, type Connection, type Driver, NO_NODE, ONLY_NODE, type Primary } from "./driver.js";
 import { keyOfEach, slotOf } from "./names.js";
 import { ignore } from "./timing.js";
 
@@ -30,7 +31,9 @@ function connectLike(model: Redis, address: RedisOptions = {}): Connection {
   };
 }
 
-function clusterPrimary(cluster: Cluster, key: string, redirected?: string): Primary {
+async function clusterPrimary(cluster: Cluster, key: string, redirected?: string): Promise<Primary> {
+  // A client that is new or lazy knows its nodes once it has answered.
+  if (cluster.slots.length === 0) await cluster.ping().catch(ignore);
   const address = redirected ?? cluster.slots[slotOf(key)]?.[0];
   const [model] = cluster.nodes("master");
   if (!address || !model) throw new Error("the cluster has no node for the key's slot");
@@ -41,10 +44,27 @@ function clusterPrimary(cluster: Cluster, key: string, redirected?: string): Pri
   return { address, connect: () => connectLike(model, place) };
 }
 
+/** The class is taken from the client, since an import could find another copy of ioredis, or none. */
+function commandClassOf(client: Redis | Cluster): typeof Command {
+  // A pipeline that is never run sends nothing, however a tracer has wrapped the client's methods.
+  const pipeline = client.pipeline();
+  let found: unknown;
+  Object.assign(pipeline, { sendCommand: (command: Command) => (found = command.constructor) });
+  pipeline.callBuffer("PING");
+  return found as typeof Command;
+}
+
 export function ioredisDriver(client: Redis | Cluster): Driver {
-  // The class is taken from the client, since an import could find another copy of ioredis, or none.
-  const probe = { options: {}, sendCommand: (command: Command) => command.constructor };
-  const Base = Reflect.apply(client.callBuffer, probe, ["PING"]) as unknown as typeof Command;
+  const cluster = client.isCluster ? (client as Cluster) : undefined;
+  const single = client.isCluster ? undefined : (client as Redis);
+  const nodeOf = (key: string) => (cluster ? (cluster.slots[slotOf(key)]?.[0] ?? NO_NODE) : ONLY_NODE);
+  // A cluster client tries other nodes while the key's own is down.
+  const leadsTo = (socket: Socket, key: string) =>
+    !cluster ||
+    cluster
+      .nodes()
+      .some(({ stream, options }) => stream === socket && `${options.host}:${options.port}` === nodeOf(key));
+  const Base = commandClassOf(client);
 
   class KeyedCommand extends Base {
     constructor(private readonly call: Call) {
@@ -55,21 +75,25 @@ export function ioredisDriver(client: Redis | Cluster): Driver {
       return [this.call.key];
     }
 
-    override toWritable(socket: object) {
+    override toWritable(socket: Socket) {
       // A command cannot be taken out of the client's queues, so it turns into one that does nothing.
       if (this.call.isAbandoned) return "*1\r\n$4\r\nPING\r\n";
       this.call.sends++;
+      const { bytesRead } = socket;
+      // After a resend the input may be the call's own CLUSTERDOWN, which the client keeps to itself.
+      this.call.hasSeenInput = () =>
+        this.call.sends === 1 && socket.bytesRead > bytesRead && leadsTo(socket, this.call.key);
       return super.toWritable(socket);
     }
   }
 
-  const single = client.isCluster ? undefined : (client as Redis);
   return {
     prefix: String(client.options.keyPrefix ?? ""),
-    isCluster: !single,
-    keyOfEachPrimary: single
-      ? undefined
-      : () => keyOfEach((client as Cluster).slots.map((nodes) => nodes[0])),
+    nodeOf,
+    cluster: cluster && {
+      keyOfEachPrimary: () => keyOfEach(cluster.slots.map((nodes) => nodes[0])),
+      relearn: () => new Promise((resolve) => cluster.refreshSlotsCache(resolve)),
+    },
     send(call) {
       const socket = single?.stream;
       // ioredis makes a system call for each command. This makes one for all of a tick.

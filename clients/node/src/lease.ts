@@ -1,6 +1,7 @@
 /** A lease that is renewed in the background, and tells its holder of a loss. */
 
 import { isPassing, LeaseLost, messageOf } from "./errors.js";
+import { newCall } from "./link.js";
 import type { RL } from "./rl.js";
 import { later, now, pause } from "./timing.js";
 import { option, text } from "./values.js";
@@ -8,6 +9,11 @@ import { option, text } from "./values.js";
 const RENEWALS_PER_LEASE = 3;
 const RETRIES_PER_LEASE = 20;
 const LONGEST_PAUSE_MS = 250;
+
+interface Outcome {
+  result?: string | Uint8Array;
+  rows?: number;
+}
 
 export function retryPauseMs(leaseMs: number): number {
   return Math.min(leaseMs / RETRIES_PER_LEASE, LONGEST_PAUSE_MS);
@@ -73,7 +79,8 @@ export class Lease {
     } catch {
       // No error ends the renewing. The watchdog reports a lease that has run out.
     }
-    if (!this.isOver) this.renewal = later(nextInMs, () => void this.renewWatched());
+    if (this.isOver || (this.loss && this.rl.link.isClosed)) return;
+    this.renewal = later(nextInMs, () => void this.renewWatched());
   }
 
   lose(): void {
@@ -103,9 +110,10 @@ export class Lease {
     this.stop();
     const [askedAt, key] = [now(), this.rl.link.prefixed(this.key)];
     const words = ["RL.RELEASE", key, this.owner, ...option("ID", this.id, text)];
-    const call = { key, words, sends: 0, isAbandoned: false };
+    const call = newCall(key, words);
     try {
-      this.judge(Number(await this.rl.link.sendCall(call)) === 1, call.sends <= 1, askedAt);
+      const reply = await this.rl.cleanup.track(this.rl.link.sendCall(call));
+      this.judge(Number(reply) === 1, call.sends <= 1, askedAt);
     } catch (error) {
       this.judge(false, false, askedAt);
       this.rl.warn(`${JSON.stringify(this.key)} is not released yet: ${messageOf(error)}`);
@@ -113,13 +121,17 @@ export class Lease {
     }
   }
 
-  giveBack(): Promise<boolean> {
+  private giveBack(): Promise<boolean> {
     return this.rl.release(this.key, this.owner, this.id);
   }
 
   /** The work is done, so this outlasts a restart or a failover for as long as the lease. */
-  async commit(outcome: { result?: string | Uint8Array; rows?: number }): Promise<boolean> {
+  commit(outcome: Outcome): Promise<boolean> {
     this.stop();
+    return this.rl.cleanup.track(this.keepCommitting(outcome));
+  }
+
+  private async keepCommitting(outcome: Outcome): Promise<boolean> {
     const askedAt = now();
     for (let isResent = false; ; isResent = true) {
       try {
@@ -127,7 +139,7 @@ export class Lease {
         this.judge(wasHeld, !isResent, askedAt);
         return wasHeld;
       } catch (error) {
-        if (!isPassing(error) || now() >= this.confirmedUntil || this.rl.link.isClosed) throw error;
+        if (!isPassing(error) || now() >= this.confirmedUntil || this.rl.cleanup.isStopped) throw error;
         await pause(retryPauseMs(this.leaseMs));
       }
     }

@@ -1,7 +1,7 @@
 /** The driver for node-redis: standalone, Sentinel and cluster. */
 
 import type { RedisClientType, RedisClusterType } from "redis";
-import type { Connection, Driver, Primary } from "./driver.js";
+import { type Call, type Connection, type Driver, NO_NODE, ONLY_NODE, type Primary } from "./driver.js";
 import { keyOfEach, slotOf } from "./names.js";
 import { ignore } from "./timing.js";
 
@@ -11,8 +11,21 @@ interface Sentinel {
   _execute<T>(isReadonly: boolean, use: (primary: RedisClientType) => Promise<T>): Promise<T>;
 }
 
+interface SlotTable {
+  /** The only way to make a cluster client look for a new primary before it is redirected. */
+  _slots?: { rediscover?(startWith: unknown): Promise<void> };
+}
+
 // 36 is the protocol's mark of a string. Any mapping of the user's is replaced.
-const AS_BUFFERS = { typeMapping: { 36: Buffer } };
+// The client's timeout is off, since it would drop unsent calls whenever the event loop was blocked.
+const AS_BUFFERS = { typeMapping: { 36: Buffer }, timeout: undefined };
+
+/** The options with which a call that is given up leaves the client's queue. */
+function withdrawable(call: Call) {
+  const withdrawing = new AbortController();
+  call.withdraw = () => withdrawing.abort();
+  return { ...AS_BUFFERS, abortSignal: withdrawing.signal };
+}
 
 function connectLike(model: RedisClientType): Connection {
   const own = model.duplicate({
@@ -39,41 +52,56 @@ function primaryLike(model: RedisClientType): Primary {
   return { address: `${host}:${port}`, connect: () => connectLike(model) };
 }
 
-export function nodeRedisDriver(client: RedisClientType | RedisClusterType | Sentinel): Driver {
-  const prefix = String((client as { _keyPrefix?: string | Buffer })._keyPrefix ?? "");
-  // With a timeout, node-redis drops a command that it could not send in time.
-  const dropping = (timeout: number) => ({ ...AS_BUFFERS, timeout });
-
-  if ("masters" in client) {
-    return {
-      prefix,
-      isCluster: true,
-      keyOfEachPrimary: () => keyOfEach(client.slots.map((shard) => shard.master.address)),
-      send: (call, timeoutMs) => client.sendCommand(call.key, false, call.words, dropping(timeoutMs)),
-      async primary(key, address) {
-        const node = address ? client.nodeByAddress.get(address) : client.slots[slotOf(key)]?.master;
-        if (!node) throw new Error("the cluster has no node for the key's slot");
-        return primaryLike((await client.nodeClient(node)) as RedisClientType);
-      },
-    };
-  }
-  if ("getMasterNode" in client) {
-    return {
-      prefix,
-      isCluster: false,
-      send: (call) =>
-        client._execute(false, async (primary) => {
-          call.sends++;
-          return call.isAbandoned ? undefined : primary.sendCommand(call.words, AS_BUFFERS);
-        }),
-      primary: () => client._execute(false, async (primary) => primaryLike(primary)),
-    };
-  }
+function clusterDriver(client: RedisClusterType, prefix: string): Driver {
+  const table = (client as unknown as SlotTable)._slots;
+  const rediscover = table?.rediscover?.bind(table);
+  if (!rediscover)
+    throw new TypeError("a cluster client needs node-redis 5.12 or later, to follow a failover");
   return {
     prefix,
-    isCluster: false,
-    send: (call, timeoutMs) =>
-      client.sendCommand(call.words, client.isReady ? AS_BUFFERS : dropping(timeoutMs)),
+    nodeOf: (key) => client.slots[slotOf(key)]?.master.address ?? NO_NODE,
+    cluster: {
+      keyOfEachPrimary: () => keyOfEach(client.slots.map((shard) => shard.master.address)),
+      async relearn(failedNode) {
+        if (!client.isOpen) return;
+        const ready = client.masters.filter((node) => node.client?.isReady);
+        const others = ready.filter((node) => node.address !== failedNode);
+        // The choice is random, so that one node with an old table cannot hold the client back.
+        return rediscover((others[Math.floor(Math.random() * others.length)] ?? ready[0])?.client);
+      },
+    },
+    send: (call) => client.sendCommand(call.key, false, call.words, withdrawable(call)),
+    async primary(key, address) {
+      const node = address ? client.nodeByAddress.get(address) : client.slots[slotOf(key)]?.master;
+      if (!node) throw new Error("the cluster has no node for the key's slot");
+      return primaryLike((await client.nodeClient(node)) as RedisClientType);
+    },
+  };
+}
+
+function sentinelDriver(client: Sentinel, prefix: string): Driver {
+  // Version 5, which has no `duplicate` here, hides a denied login, and that would lift every limit.
+  if (!("duplicate" in client)) throw new TypeError("a Sentinel client needs node-redis 6 or later");
+  return {
+    prefix,
+    nodeOf: () => ONLY_NODE,
+    send: (call) =>
+      client._execute(false, async (primary) => {
+        call.sends++;
+        return call.isAbandoned ? primary.ping() : primary.sendCommand(call.words, withdrawable(call));
+      }),
+    primary: () => client._execute(false, async (primary) => primaryLike(primary)),
+  };
+}
+
+export function nodeRedisDriver(client: RedisClientType | RedisClusterType | Sentinel): Driver {
+  const prefix = String((client as { _keyPrefix?: string | Buffer })._keyPrefix ?? "");
+  if ("masters" in client) return clusterDriver(client, prefix);
+  if ("getMasterNode" in client) return sentinelDriver(client, prefix);
+  return {
+    prefix,
+    nodeOf: () => ONLY_NODE,
+    send: (call) => client.sendCommand(call.words, withdrawable(call)),
     primary: async () => primaryLike(client),
   };
 }

@@ -7,7 +7,7 @@ import type { Duration } from "./values.js";
 export interface Settings {
   /** Whether limits pass while Redis is down. Locks, slots, requests and pages never do. */
   whenDown: "allow" | "refuse";
-  /** How long Redis may take to answer, beyond any wait, before it counts as down. The default is 5 s. */
+  /** How long a call may take, beyond any wait. A node that is silent for so long is down. The default is 5 s. */
   timeout?: Duration;
   /** Starts the name of each owner, so that `RL.INFO` shows who holds. The default is host and pid. */
   label?: string;

@@ -72,7 +72,12 @@ export class Pool {
     connection.close();
   }
 
+  closeIdle(): void {
+    for (const connection of this.idle.keys()) this.discard(connection);
+  }
+
   close(): void {
-    for (const connection of [...this.idle.keys(), ...this.busy]) this.discard(connection);
+    this.closeIdle();
+    for (const connection of this.busy) this.discard(connection);
   }
 }

@@ -2,10 +2,11 @@
 
 import type { EventEmitter } from "node:events";
 import { hostname } from "node:os";
-import { Cleanup } from "./cleanup.js";
-import { Commands } from "./commands.js";
-import { type Driver, watchLogin } from "./driver.js";
+import type { Grant } from "./cleanup.js";
+import { Commands, LEASE_MS } from "./commands.js";
+import type { Driver } from "./driver.js";
 import * as errors from "./errors.js";
+import { Hearing } from "./hearing.js";
 import { type Held, keepsClaim, Lock, PageClaim, RequestClaim, Reservation } from "./held.js";
 import { ioredisDriver } from "./ioredis.js";
 import { Lease } from "./lease.js";
@@ -16,10 +17,8 @@ import type { Cancellable, LeaseOptions, PageOptions, RequestOptions, Settings }
 import { Refusals } from "./refusals.js";
 import type { Decision } from "./replies.js";
 import { entriesOf, type Rules, type SharingOptions } from "./rules.js";
-import { ignore, now, within } from "./timing.js";
+import { ignore, now, pause } from "./timing.js";
 import { bytes, count, type Duration, text, toMs } from "./values.js";
-
-const LEASE_MS = 30_000;
 
 /** A client of ioredis or node-redis: standalone, Sentinel or cluster. */
 export interface RedisClient {
@@ -56,12 +55,20 @@ export interface OnceOptions<T> extends RequestOptions {
 
 const AS_JSON = {
   encode: (value: unknown) => JSON.stringify(value) ?? "",
-  decode: (stored: Buffer): unknown => (stored.length > 0 ? JSON.parse(stored.toString()) : undefined),
+  decode(stored: Buffer): unknown {
+    try {
+      return stored.length > 0 ? JSON.parse(stored.toString()) : undefined;
+    } catch (cause) {
+      // An operator can commit any text.
+      throw new errors.ResultNotKept("the request has run, but its result is not JSON", { cause });
+    }
+  },
 };
 
 function driverOf(client: RedisClient): Driver {
   if (typeof client === "object" && "callBuffer" in client) return ioredisDriver(client as never);
-  if (typeof client === "object" && "duplicate" in client) return nodeRedisDriver(client as never);
+  if (typeof client === "object" && ("duplicate" in client || "getMasterNode" in client))
+    return nodeRedisDriver(client as never);
   throw new TypeError("the client must be an ioredis or node-redis client, and not a pool or a promise");
 }
 
@@ -83,9 +90,8 @@ async function using<H extends Lock | Reservation, T>(
 
 /** Rate limits, locks, idempotency and export paging. Make one for the whole process. */
 export class RL extends Commands implements AsyncDisposable {
-  /** @internal */
-  readonly cleanup = new Cleanup();
   private readonly label: string;
+  private closing?: Promise<void>;
 
   /**
    * @param client Your ioredis or node-redis client. Its `keyPrefix` applies, and you close it.
@@ -94,7 +100,7 @@ export class RL extends Commands implements AsyncDisposable {
   constructor(client: RedisClient, settings: Settings) {
     if (!["allow", "refuse"].includes(settings?.whenDown))
       throw new TypeError('whenDown must be "allow" or "refuse"');
-    const link = new Link(driverOf(client), watchLogin(client as unknown as EventEmitter), {
+    const link = new Link(driverOf(client), Hearing.of(client as unknown as EventEmitter), {
       timeoutMs: toMs("timeout", settings.timeout ?? 5_000),
       maxConnections: Math.max(Number(count("maxConnections", settings.maxConnections ?? 64)), 1),
       replicas: Number(count("replicas", settings.replicas ?? 0)),
@@ -108,8 +114,7 @@ export class RL extends Commands implements AsyncDisposable {
   /** Asks, and starts the renewals. Whatever fails on the way, nothing stays held. */
   private async acquire<H extends Held<Decision>>(
     ask: () => Promise<H>,
-    giveBack: () => Promise<boolean>,
-    leaseMs: number,
+    grant: () => Grant,
     signal: AbortSignal | undefined,
   ): Promise<H> {
     signal?.throwIfAborted();
@@ -119,14 +124,15 @@ export class RL extends Commands implements AsyncDisposable {
       held = await ask();
       if (!held.reply.allowed) return held;
       const confirming = held.leases.flatMap((lease) => lease.begin(askedAt) ?? []);
-      if (confirming.length > 0) await within(Promise.all(confirming), Infinity, signal, () => []);
+      if (confirming.length > 0) await pause(Infinity, signal, Promise.all(confirming));
       signal?.throwIfAborted();
       held.check();
       return held;
     } catch (error) {
       for (const lease of held?.leases ?? []) lease.stop();
-      if (held || signal?.aborted || error instanceof errors.Unavailable)
-        await this.cleanup.abandon(leaseMs, giveBack);
+      // A call that was cancelled, or that too few replicas confirmed, has been given back already.
+      const isKnown = error instanceof errors.NotSent || error instanceof errors.NotReplicated;
+      if (held || (error instanceof errors.Unavailable && !isKnown)) await this.cleanup.abandon(grant());
       throw error;
     }
   }
@@ -148,7 +154,7 @@ export class RL extends Commands implements AsyncDisposable {
         [lease],
         signal,
       );
-    const lock = await this.acquire(ask, () => lease.giveBack(), leaseMs, signal);
+    const lock = await this.acquire(ask, () => this.holdOf(key, lease.owner, leaseMs, id), signal);
     if (!lock.reply.allowed) throw new errors.LockRefused(lock.reply);
     // The outer lock had lapsed, and its renewals would now succeed again on this new hold.
     if (reenter?.fence !== lock.fence) outer?.lose();
@@ -183,15 +189,10 @@ export class RL extends Commands implements AsyncDisposable {
         signal,
         this,
         rules,
-        ttlMs,
+        now() + ttlMs,
         receipt,
       );
-    const held = await this.acquire(
-      ask,
-      () => this.refund(receipt, rules),
-      leases[0]?.leaseMs ?? LEASE_MS,
-      signal,
-    );
+    const held = await this.acquire(ask, () => this.chargeOf(receipt, ttlMs, rules), signal);
     if (!held.reply.allowed) throw new errors.RateLimited(held.reply, rules);
     return held;
   }
@@ -216,7 +217,7 @@ export class RL extends Commands implements AsyncDisposable {
     const lease = new Lease(this, key, newOwner(this.label), toMs("lease", options.lease ?? LEASE_MS));
     const claiming = { signal, fingerprint, wait, takeover, owner: lease.owner, lease: lease.leaseMs };
     const ask = async () => new RequestClaim(await this.idem(key, ttl, claiming), [lease], signal);
-    const claim = await this.acquire(ask, () => lease.giveBack(), lease.leaseMs, signal);
+    const claim = await this.acquire(ask, () => this.holdOf(key, lease.owner, lease.leaseMs), signal);
     if (!claim.reply.allowed && claim.reply.status !== "done") throw new errors.RequestRefused(claim.reply);
     return claim;
   }
@@ -282,7 +283,7 @@ export class RL extends Commands implements AsyncDisposable {
       lease.windowEndsAt = askedAt + reply.resetAfterMs - 1;
       return new PageClaim(reply, [lease], options.signal);
     };
-    const claim = await this.acquire(ask, () => lease.giveBack(), lease.leaseMs, options.signal);
+    const claim = await this.acquire(ask, () => this.holdOf(key, lease.owner, lease.leaseMs), options.signal);
     if (!claim.reply.allowed) throw new errors.PageRefused(claim.reply);
     let value: T, isCommitted: boolean;
     try {
@@ -296,14 +297,20 @@ export class RL extends Commands implements AsyncDisposable {
     return value;
   }
 
-  /** Closes the connections that the library has opened, and ends their waits. Your client stays open. */
-  close(): void {
-    this.cleanup.isStopped = true;
+  /**
+   * Ends the waits, finishes the commits, settlements and releases that are under way, and closes the
+   * library's connections. In an outage that takes up to 30 s. Await it before you close your client.
+   */
+  close(): Promise<void> {
     this.link.close();
+    this.closing ??= this.cleanup.finish().then((isFinished) => {
+      if (!isFinished) this.warn("closed before Redis had answered every commit, settlement and release");
+    });
+    return this.closing;
   }
 
   /** The same as `close`. */
-  async [Symbol.asyncDispose](): Promise<void> {
-    this.close();
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
   }
 }

@@ -1,9 +1,12 @@
 /** Timers that an AbortSignal can end. */
 
 import { performance } from "node:perf_hooks";
+import { NO_ANSWER } from "./errors.js";
 
 // Node fires a longer timer at once.
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const FEWEST_STEPS = 5;
+const LONGEST_STEP_MS = 500;
 
 export const now = (): number => performance.now();
 
@@ -12,8 +15,12 @@ export function later(ms: number, action: () => void): NodeJS.Timeout {
   return setTimeout(action, Math.min(Math.ceil(ms), LONGEST_TIMER_MS)).unref();
 }
 
-/** Ends as `job` does, or as `onLate` does after `ms`, or with the reason of `signal`. */
-export function within<T>(job: Promise<T>, ms: number, signal: AbortSignal | undefined, onLate: () => T) {
+/** Ends as `job` does, or with the reason of `signal`, unless what `startClock` has started ends it first. */
+function race<T>(
+  job: Promise<T>,
+  signal: AbortSignal | undefined,
+  startClock: (succeed: (value: T) => void, fail: (error: unknown) => void) => () => void,
+): Promise<T> {
   return new Promise<T>((resolve, reject) => {
     const fail = (error: unknown) => {
       stop();
@@ -25,16 +32,43 @@ export function within<T>(job: Promise<T>, ms: number, signal: AbortSignal | und
     };
     const onAbort = () => fail(signal?.reason);
     const stop = () => {
-      clearTimeout(timer);
+      stopClock();
       signal?.removeEventListener("abort", onAbort);
     };
-    const timer = setTimeout(
-      () => void Promise.resolve().then(onLate).then(succeed, fail),
-      Math.min(Math.ceil(ms), LONGEST_TIMER_MS),
-    );
+    const stopClock = startClock(succeed, fail);
     job.then(succeed, fail);
     if (signal?.aborted) onAbort();
     else signal?.addEventListener("abort", onAbort);
+  });
+}
+
+/**
+ * Ends as `job` does, or fails once the process has listened for `ms`.
+ *
+ * The time is counted in steps, and pending input is read after each. A blocked event loop thus uses up
+ * one step, and cannot make a server look silent.
+ */
+export function answered<T>(
+  job: Promise<T>,
+  ms: number,
+  signal?: AbortSignal,
+  onStep?: () => void,
+): Promise<T> {
+  return race(job, signal, (_succeed, fail) => {
+    const stepMs = Math.max(Math.ceil(Math.min(ms / FEWEST_STEPS, LONGEST_STEP_MS)), 1);
+    let leftMs = ms;
+    let reading: NodeJS.Immediate | undefined;
+    const endStep = () => {
+      leftMs -= stepMs;
+      if (leftMs <= 0) return fail(new Error(NO_ANSWER));
+      timer.refresh();
+      onStep?.();
+    };
+    const timer = setTimeout(() => (reading = setImmediate(endStep)), stepMs);
+    return () => {
+      clearTimeout(timer);
+      clearImmediate(reading);
+    };
   });
 }
 
@@ -43,6 +77,13 @@ export function ignore(): undefined {
 }
 
 /** Waits for `ms`, or until `wakeUp` comes. */
-export async function pause(ms: number, signal?: AbortSignal, wakeUp = new Promise<void>(ignore)) {
-  await within(wakeUp, ms, signal, ignore);
+export function pause(
+  ms: number,
+  signal?: AbortSignal,
+  wakeUp: Promise<unknown> = new Promise(ignore),
+): Promise<unknown> {
+  return race(wakeUp, signal, (succeed) => {
+    const timer = setTimeout(succeed, Math.min(Math.ceil(ms), LONGEST_TIMER_MS));
+    return () => clearTimeout(timer);
+  });
 }

@@ -1,7 +1,16 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { fixed, slot, Unavailable } from "redis-rl";
-import { eventually, HOST, KINDS, open, startCluster, untilWaiting } from "./servers.js";
+import {
+  ALL_KINDS,
+  eventually,
+  HOST,
+  KINDS,
+  open,
+  startCluster,
+  startClusterReplica,
+  untilWaiting,
+} from "./servers.js";
 
 for (const kind of KINDS) {
   test(`a cluster (${kind})`, async (whole) => {
@@ -60,5 +69,43 @@ for (const kind of KINDS) {
       assert.ok((await rl.all({ "{hole}": fixed(1, "1m") })).unchecked);
       await assert.rejects(rl.lock("{hole}"), Unavailable);
     });
+  });
+}
+
+for (const signal of ["SIGKILL", "SIGSTOP"] as const) {
+  test(`commits and leases of quiet clients reach the replica that takes over after ${signal}`, async (t) => {
+    const [primary, other] = await startCluster(t);
+    const replica = await startClusterReplica(t, primary, other);
+    const workers = [];
+    for (const kind of ALL_KINDS) {
+      // Each has a client of its own, so that neither finds the new primary for the other.
+      const payer = await open(t, kind, other, { topology: "cluster" });
+      const holder = await open(t, kind, other, { topology: "cluster" });
+      workers.push({ kind, payer, holder });
+    }
+    let endWork = () => {};
+    const work = new Promise<string>((resolve) => (endWork = () => resolve("paid")));
+    const payments = workers.map(({ kind, payer }) =>
+      payer.once(`{b}pay ${kind}`, "1h", () => work, { lease: "20s" }),
+    );
+    const locks = await Promise.all(
+      workers.map(({ kind, holder }) => holder.lock(`{b}lock ${kind}`, { lease: "6s" })),
+    );
+    await eventually("the replica has all", async () => (await replica.run("DBSIZE")) === 2 * workers.length);
+    primary.signal(signal);
+    endWork();
+    await replica.run("CLUSTER", "FAILOVER", "TAKEOVER");
+    await eventually(
+      "the other node knows",
+      async () => !String(await other.run("CLUSTER", "SLOTS")).includes(`,${primary.port},`),
+    );
+    await Promise.all(payments);
+    for (const { kind, payer } of workers)
+      assert.equal(await payer.once(`{b}pay ${kind}`, "1h", () => "twice"), "paid", kind);
+    await eventually(
+      "each lock is renewed there",
+      async () => (await replica.stat("cmdstat_(?:rl.extend|RL.EXTEND):calls=")) >= locks.length,
+    );
+    for (const lock of locks) await lock.release();
   });
 }

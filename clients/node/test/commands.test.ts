@@ -151,6 +151,6 @@ testEach("a wait stalls no other call, and its connections are bounded and reuse
     [1, 2, 3, 4, 5].map(() => rl.bucket("paced", 50, "1s", { burst: 1, wait: "1m" })),
   );
   assert.ok(paced.every((reply) => reply.allowed));
-  rl.close();
+  await rl.close();
   await eventually("they are closed", async () => (await server.stat("connected_clients:")) === 2);
 });

@@ -3,12 +3,12 @@ import { once } from "node:events";
 import { fixed, LeaseLost, NotReplicated, slot, Unavailable } from "redis-rl";
 import {
   eventually,
-  HOST,
   MODULE,
   open,
   openAlone,
   startPair,
   startRelay,
+  startSentinel,
   startServer,
   testEach,
   untilWaiting,
@@ -94,11 +94,7 @@ testEach("work does not start unless the replicas confirm its grant", async (t, 
 
 testEach("a holder and a waiter follow a Sentinel failover", async (t, kind) => {
   const [primary, replica] = await startPair(t);
-  const config = [
-    `sentinel monitor main ${HOST} ${primary.port} 1`,
-    "sentinel down-after-milliseconds main 1000",
-  ];
-  const sentinel = await startServer(t, config, "--sentinel");
+  const sentinel = await startSentinel(t, primary);
   const knowsReplica = async () =>
     /master-link-status\W+ok/.test(JSON.stringify(await sentinel.run("SENTINEL", "REPLICAS", "main")));
   await eventually("Sentinel knows the replica", knowsReplica);

@@ -9,6 +9,7 @@ import {
   type RequestRefused,
   ResultNotKept,
   slot,
+  Unavailable,
 } from "redis-rl";
 import {
   eventually,
@@ -112,6 +113,11 @@ testEach("cancelling at each step leaves nothing behind", async (t, kind) => {
     (signal, wait) => rl.withReservation({ k: slot("1h", { wait }), n: fixed(9, "1h") }, fail, { signal }),
     (signal, wait) => rl.once("request", "1h", fail, { signal, wait }),
     (signal) => rl.page("page", 1, 0, "1h", fail, { signal, maxLimit: 1 }),
+    (signal) => rl.reserve({ n: fixed(9, "1h") }, { signal }),
+    (signal, wait) => rl.tryLock("k", "bob", "1h", { id: "1", signal, wait }),
+    (signal, wait) => rl.tryReserve(`receipt:${wait}`, "1h", { n: fixed(9, "1h", { wait }) }, { signal }),
+    (signal, wait) => rl.idem("request", "1h", { owner: "bob", lease: "1h", signal, wait }),
+    (signal) => rl.tryPage("page", 1, 0, "1h", { owner: "bob", lease: "1h", signal, maxLimit: 1 }),
   ];
   const isClean = async () =>
     !(await server.run("EXISTS", "k", "request")) &&
@@ -131,6 +137,7 @@ testEach("cancelling at each step leaves nothing behind", async (t, kind) => {
       await server.run("CLIENT", "PAUSE", 60_000, "WRITE");
       await cancel(take, wait, () => eventually("it has arrived", () => server.stat("blocked_clients:")));
       await server.run("CLIENT", "UNPAUSE");
+      await eventually("the paused calls have run", async () => !(await server.stat("blocked_clients:")));
       await eventually("nothing is held", isClean);
     }
   }
@@ -150,4 +157,85 @@ testEach("cancelling at each step leaves nothing behind", async (t, kind) => {
     { name: "AbortError" },
   );
   assert.deepEqual([await rl.info("k"), (await rl.info("request"))?.status], [null, "busy"]);
+});
+
+testEach("work that fails after its lease was lost keeps the claim", async (t, kind) => {
+  const { rl, server } = await openAlone(t, kind);
+  const options = { lease: 300, takeover: false };
+  const paying = rl.once(
+    "pay",
+    "1h",
+    async (claim) => {
+      await server.run("CLIENT", "PAUSE", 60_000, "WRITE");
+      await eventually("the lease is lost", () => claim.signal.aborted);
+      await server.run("CLIENT", "UNPAUSE");
+      claim.check();
+    },
+    options,
+  );
+  await assert.rejects(paying, LeaseLost);
+  await assert.rejects(rl.once("pay", "1h", fail, { ...options, wait: "1m" }), refusedAs("unknown"));
+});
+
+testEach("a result that an operator has committed as plain text counts as not kept", async (t, kind) => {
+  const { rl } = await openAlone(t, kind);
+  await rl.idem("pay", "1h", { owner: "a1" });
+  await rl.commit("pay", "a1", { result: "charged" });
+  await assert.rejects(rl.once("pay", "1h", fail), ResultNotKept);
+});
+
+testEach("a grant is given back if WAIT is denied", async (t, kind) => {
+  const { rl, server } = await openAlone(t, kind, { replicas: 1 });
+  await server.run("ACL", "SETUSER", "default", "-wait");
+  for (const call of [
+    () => rl.lock("k"),
+    () => rl.tryLock("k", "bob", "1h", { id: "1" }),
+    () => rl.once("k", "1h", fail),
+    () => rl.reserve({ k: slot() }),
+  ]) {
+    await assert.rejects(call, (error) => error instanceof Unavailable && /NOPERM/.test(error.message));
+    assert.equal(await server.run("EXISTS", "k"), 0);
+  }
+});
+
+testEach(
+  "closing ends waits, and finishes a settlement, a commit and a release that met an outage",
+  async (t, kind) => {
+    const { rl, server } = await openAlone(t, kind);
+    const observer = await open(t, kind, server);
+    const reservation = await rl.reserve({ tokens: fixed(50_000, "1h", { cost: 30_000 }) });
+    const lock = await rl.lock("k");
+    const waiter = assert.rejects(rl.lock("k"), /closed/);
+    await untilWaiting(rl, "k");
+    const refuseWrites = () => server.run("CONFIG", "SET", "min-replicas-to-write", 1);
+    let hasPaid = false;
+    const paying = rl.once("pay", "1h", async () => (hasPaid = Boolean(await refuseWrites())));
+    await eventually("it has paid", () => hasPaid);
+    reservation.report("tokens", 750);
+    await Promise.all([reservation.release(), lock.release()]);
+
+    const closing = rl.close();
+    await waiter;
+    await server.run("CONFIG", "SET", "min-replicas-to-write", 0);
+    await closing;
+    const found = [
+      server.run("GET", "tokens"),
+      server.run("EXISTS", "k"),
+      observer.info("pay").then((info) => info?.status),
+    ];
+    assert.deepEqual(await Promise.all(found), ["750", 0, "done"]);
+    assert.equal(await paying, true);
+  },
+);
+
+testEach("a settlement is tried until its receipt ends, and then reported", async (t, kind) => {
+  const warnings: string[] = [];
+  const { rl, server } = await openAlone(t, kind, { warn: (message) => warnings.push(message) });
+  const reservation = await rl.reserve({ tokens: fixed(9, "1h", { cost: 5 }) }, { ttl: 500 });
+  await server.run("CONFIG", "SET", "min-replicas-to-write", 1);
+  reservation.report("tokens", 1);
+  await reservation.release();
+  await rl.close();
+  assert.equal(await server.run("EXISTS", reservation.receipt), 0);
+  assert.match(String(warnings.at(-1)), /could not be settled/);
 });

@@ -35,17 +35,20 @@ test("it installs from a clone and from a package, and the manual's examples run
   run(clone, "npm", "pack", "--pack-destination", app);
   install(app, "./redis-rl-0.2.0.tgz");
 
-  for (const name of ["ioredis", "express", "fastify", "@types"])
-    symlinkSync(join(LIBRARY, "node_modules", name), join(app, "node_modules", name));
   const { port } = await startServer(t);
   const blocks = [...readFileSync(join(ROOT, "docs/node.md"), "utf8").matchAll(/```ts\n(.*?)```/gs)].map(
     (found) => found[1],
   );
   const program = blocks.join("").replace("new Redis()", `new Redis(${port}, "127.0.0.1")`);
-  writeFileSync(join(app, "manual.mts"), program);
-  const options =
-    "--strict --skipLibCheck --module node16 --target es2022 --lib es2023,esnext.disposable --types node";
-  run(app, join(LIBRARY, "node_modules/.bin/tsc"), ...options.split(" "), "manual.mts");
+  const options = "--strict --module node16 --target es2022 --lib es2023,esnext.disposable --types node";
+  for (const folder of [linked, app]) {
+    for (const name of ["ioredis", "express", "fastify", "@types"])
+      symlinkSync(join(LIBRARY, "node_modules", name), join(folder, "node_modules", name));
+    writeFileSync(join(folder, "manual.mts"), program);
+    // Only through a link can the library's own declarations fail to find what they import.
+    const shortcut = folder === linked ? [] : ["--skipLibCheck"];
+    run(folder, join(LIBRARY, "node_modules/.bin/tsc"), ...options.split(" "), ...shortcut, "manual.mts");
+  }
   const shown = [...program.matchAll(/\/\/ prints (.*)/g)].map((found) => `${found[1]}\n`);
   assert.equal(run(app, "node", "manual.mjs"), shown.join(""));
   assert.equal(shown.length, 5);

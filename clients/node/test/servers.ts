@@ -8,15 +8,18 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { test, type TestContext } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Cluster, Redis } from "ioredis";
-import { createClient, createCluster, createSentinel } from "redis";
+import * as ioredis from "ioredis";
+import * as ioredis5 from "ioredis5";
+import * as nodeRedis from "redis";
 import { type RedisClient, RL, type Settings } from "redis-rl";
+import * as nodeRedis5 from "redis5";
 
 export const ROOT = resolve(__dirname, "../../..");
 export const HOST = "127.0.0.1";
 export const MODULE = `loadmodule "${ROOT}/target/release/libredis_rl.so"`;
 export const KINDS = ["ioredis", "node-redis"] as const;
-export type Kind = (typeof KINDS)[number];
+export const ALL_KINDS = [...KINDS, "ioredis 5", "node-redis 5"] as const;
+export type Kind = (typeof ALL_KINDS)[number];
 // Far beyond what anything takes. It only keeps a failure from hanging.
 export const PATIENCE_MS = 1_000 * Number(process.env.RL_PATIENCE_S ?? 60);
 
@@ -30,8 +33,12 @@ process.on("exit", () => {
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 export const ignore = () => {};
 
-export function testEach(name: string, run: (t: TestContext, kind: Kind) => Promise<void>): void {
-  for (const kind of KINDS) test(`${name} (${kind})`, { timeout: 2 * PATIENCE_MS }, (t) => run(t, kind));
+export function testEach(
+  name: string,
+  run: (t: TestContext, kind: Kind) => Promise<void>,
+  kinds: readonly Kind[] = KINDS,
+): void {
+  for (const kind of kinds) test(`${name} (${kind})`, { timeout: 2 * PATIENCE_MS }, (t) => run(t, kind));
 }
 
 export async function eventually(what: string, holds: () => unknown): Promise<void> {
@@ -63,7 +70,7 @@ export type Server = Awaited<ReturnType<typeof startServer>>;
 
 export async function startServer(t: TestContext, config = [MODULE], ...flags: string[]) {
   const port = await freePort();
-  const admin = new Redis({
+  const admin = new ioredis.Redis({
     host: HOST,
     port,
     lazyConnect: true,
@@ -110,14 +117,51 @@ export async function startPair(t: TestContext): Promise<[Server, Server]> {
   return [primary, replica];
 }
 
-/** The first node has the slots below 8192, and the second has the rest. */
-export async function startCluster(t: TestContext): Promise<[Server, Server]> {
+export async function startSentinel(t: TestContext, primary: Server): Promise<Server> {
+  const config = [
+    `sentinel monitor main ${HOST} ${primary.port} 1`,
+    "sentinel down-after-milliseconds main 1000",
+  ];
+  return startServer(t, config, "--sentinel");
+}
+
+async function startNode(t: TestContext) {
   const busPort = await freePort();
-  const first = await startServer(t, [MODULE, "cluster-enabled yes", `cluster-port ${busPort}`]);
-  const second = await startServer(t, [MODULE, "cluster-enabled yes", `cluster-port ${await freePort()}`]);
+  const config = [MODULE, "cluster-enabled yes", `cluster-port ${busPort}`, "repl-diskless-sync-delay 0"];
+  // Clients are told of a replica only once it has had some data.
+  return { ...(await startServer(t, [...config, "repl-ping-replica-period 1"])), busPort };
+}
+
+export async function startClusterReplica(t: TestContext, primary: Server, other: Server): Promise<Server> {
+  const replica = await startNode(t);
+  for (const node of [primary, other]) await node.run("CLUSTER", "MEET", HOST, replica.port, replica.busPort);
+  const primaryId = String(await primary.run("CLUSTER", "MYID"));
+  await eventually("it knows the slots", async () =>
+    String(await replica.run("CLUSTER", "INFO")).includes("state:ok"),
+  );
+  await eventually("it is a replica", () => replica.run("CLUSTER", "REPLICATE", primaryId));
+  await eventually("it is linked", async () =>
+    String(await replica.run("INFO")).includes("master_link_status:up"),
+  );
+  await eventually("it can tell the other node of a takeover", async () => {
+    const [ofOther, ofReplica] = [
+      await other.run("CLUSTER", "REPLICAS", primaryId),
+      await replica.run("CLUSTER", "NODES"),
+    ];
+    return String(ofOther) && new RegExp(`:${other.port}@.* master .* connected`).test(String(ofReplica));
+  });
+  return replica;
+}
+
+/** The first node has the slots below 8192, such as that of `{b}`. The second has the rest, such as that of `{a}`. */
+export async function startCluster(t: TestContext): Promise<[Server, Server]> {
+  const [first, second] = [await startNode(t), await startNode(t)];
+  // Equal epochs take a while to be sorted out, and until then a takeover can be ignored.
+  await first.run("CLUSTER", "SET-CONFIG-EPOCH", 1);
+  await second.run("CLUSTER", "SET-CONFIG-EPOCH", 2);
   await first.run("CLUSTER", "ADDSLOTSRANGE", 0, 8191);
   await second.run("CLUSTER", "ADDSLOTSRANGE", 8192, 16383);
-  await second.run("CLUSTER", "MEET", HOST, first.port, busPort);
+  await second.run("CLUSTER", "MEET", HOST, first.port, first.busPort);
   for (const node of [first, second]) {
     await eventually("the cluster is up", async () =>
       String(await node.run("CLUSTER", "INFO")).includes("state:ok"),
@@ -147,42 +191,69 @@ export async function startRelay(t: TestContext, server: Server) {
   return relay;
 }
 
-type Setup = Partial<Settings> & { keyPrefix?: string; topology?: "cluster" | "sentinel" };
+interface ClientSetup {
+  keyPrefix?: string;
+  topology?: "cluster" | "sentinel";
+  login?: { username: string; password: string };
+  database?: number;
+}
+type Setup = Partial<Settings> & ClientSetup;
 
-export async function open(t: TestContext, kind: Kind, { port }: { port: number }, setup: Setup = {}) {
-  const { keyPrefix, topology } = setup;
+/** Gives the client at once, since a denied one never gets ready. */
+export function startClient(t: TestContext, kind: Kind, { port }: { port: number }, setup: ClientSetup = {}) {
+  const { keyPrefix, topology, login, database } = setup;
   const node = { host: HOST, port };
-  let client: RedisClient;
-  if (kind === "ioredis") {
+  if (kind.startsWith("ioredis")) {
+    const { Cluster, Redis } = kind === "ioredis" ? ioredis : (ioredis5 as unknown as typeof ioredis);
     const place = topology ? { sentinels: [node], name: "main" } : node;
-    const own =
+    const client =
       topology === "cluster"
-        ? new Cluster([node], { keyPrefix, enableAutoPipelining: true })
+        ? new Cluster([node], {
+            keyPrefix,
+            enableAutoPipelining: true,
+            redisOptions: { ...login, disconnectTimeout: 0 },
+          })
         : new Redis({
             ...place,
+            ...login,
+            db: database,
             keyPrefix,
             retryStrategy: () => 10,
             maxRetriesPerRequest: null,
             disconnectTimeout: 0,
           });
-    t.after(() => own.disconnect());
-    await once(own.on("error", ignore), "ready");
-    client = own;
-  } else {
-    const own =
-      topology === "cluster"
-        ? createCluster({ rootNodes: [{ socket: node }], keyPrefix })
-        : topology
-          ? createSentinel({ name: "main", sentinelRootNodes: [node], keyPrefix })
-          : createClient({ socket: { ...node, reconnectStrategy: 10 }, keyPrefix });
-    t.after(() => own.destroy());
-    (own as NodeJS.EventEmitter).on("error", ignore);
-    await own.connect();
-    client = own;
+    t.after(() => client.disconnect());
+    return { client, ready: new Promise((resolve) => client.on("error", ignore).once("ready", resolve)) };
   }
-  const rl = new RL(client, { whenDown: "refuse", timeout: PATIENCE_MS, warn: ignore, ...setup });
-  t.after(() => rl.close());
+  const { createClient, createCluster, createSentinel } =
+    kind === "node-redis" ? nodeRedis : (nodeRedis5 as unknown as typeof nodeRedis);
+  const client =
+    topology === "cluster"
+      ? createCluster({ rootNodes: [{ socket: node }], keyPrefix, defaults: login })
+      : topology
+        ? createSentinel({
+            name: "main",
+            sentinelRootNodes: [node],
+            keyPrefix,
+            nodeClientOptions: { ...login, database },
+          })
+        : createClient({ socket: { ...node, reconnectStrategy: 10 }, keyPrefix, ...login, database });
+  t.after(() => client.destroy());
+  (client as NodeJS.EventEmitter).on("error", ignore);
+  return { client, ready: client.connect() };
+}
+
+export function rlOn(t: TestContext, client: RedisClient, settings: Partial<Settings> = {}): RL {
+  const rl = new RL(client, { whenDown: "refuse", timeout: PATIENCE_MS, warn: ignore, ...settings });
+  // The servers are gone by then, so there is nothing to wait for.
+  t.after(() => void rl.close());
   return rl;
+}
+
+export async function open(t: TestContext, kind: Kind, server: { port: number }, setup: Setup = {}) {
+  const { client, ready } = startClient(t, kind, server, setup);
+  await ready;
+  return rlOn(t, client, setup);
 }
 
 export async function openAlone(t: TestContext, kind: Kind, setup?: Setup) {

@@ -4,6 +4,8 @@ import type { ServerResponse } from "node:http";
 import * as errors from "../errors.js";
 import type { LimitReply } from "../replies.js";
 import type { Rule, Rules } from "../rules.js";
+import { offerFields } from "./fields.js";
+import { linesOf } from "./response.js";
 
 export interface Answer {
   status: number;
@@ -19,13 +21,6 @@ export interface FieldOptions {
   standardFields?: boolean;
 }
 
-const LIMIT_FIELDS = [
-  "x-ratelimit-limit",
-  "x-ratelimit-remaining",
-  "x-ratelimit-reset",
-  "ratelimit",
-  "ratelimit-policy",
-];
 const REQUEST_TEXTS: Record<string, string> = {
   busy: "A request with this Idempotency-Key is in progress.",
   unknown: "A request with this Idempotency-Key was interrupted, and its outcome is not known.",
@@ -78,10 +73,6 @@ export function describeLimits(
   if (!chosen) return waitMs;
 
   const resetS = seconds(Date.now() + chosen.resetAfterMs);
-  const outer = (field: string) => Number(response.getHeader(`x-ratelimit-${field}`));
-  const isLooser = (chosen.remaining - outer("remaining") || outer("reset") - resetS) > 0;
-  if (reply.allowed && isLooser) return waitMs;
-
   const list = (parameters: (each: (typeof shown)[number]) => string) =>
     options.standardFields
       ? shown.map((each) => quoted(String(each.name)) + parameters(each)).join(", ")
@@ -93,16 +84,8 @@ export function describeLimits(
     ),
     list((each) => `;q=${bounded(each.limit)}${policy(each.rule)}`),
   ];
-  for (const [at, name] of LIMIT_FIELDS.entries()) {
-    const value = values[at];
-    if (value === undefined) response.removeHeader(name);
-    else response.setHeader(name, value);
-  }
+  offerFields(response, values, !reply.allowed);
   return waitMs;
-}
-
-export function isLimitField(name: string): boolean {
-  return LIMIT_FIELDS.includes(name);
 }
 
 /** The answer to one of the library's errors, or nothing for any other error. */
@@ -145,7 +128,15 @@ export function turnAway(error: unknown, response: ServerResponse, options?: Fie
 }
 
 export function send(response: ServerResponse, { status, headers, body }: Answer): void {
+  // A timeout may have answered while Redis was being asked.
+  if (response.headersSent) return;
   response.statusCode = status;
-  for (const [name, value] of Object.entries(headers)) response.setHeader(name, value);
+  for (const [name, value] of Object.entries(headers)) {
+    // The cookies of outer middleware stay beside the stored ones.
+    response.setHeader(
+      name,
+      name === "set-cookie" ? [...linesOf(response.getHeader(name)), ...linesOf(value)] : value,
+    );
+  }
   response.end(body);
 }

@@ -1,18 +1,23 @@
 /** The Idempotency-Key middleware, apart from any framework. */
 
-import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http";
+import type { IncomingMessage, ServerResponse } from "node:http";
 import { RequestRefused } from "../errors.js";
 import { keepsClaim, type RequestClaim } from "../held.js";
 import type { RequestOptions } from "../options.js";
 import type { RL } from "../rl.js";
 import { later } from "../timing.js";
 import { type Duration, text, toMs } from "../values.js";
-import { type Answer, answer, isLimitField, notKept, turnAway } from "./answers.js";
-import { isGone, Recording } from "./response.js";
+import { type Answer, answer, notKept, turnAway } from "./answers.js";
+import { acceptable, notAcceptable } from "./coding.js";
+import { isLimitField } from "./fields.js";
+import { isGone, linesOf, record, type Recorded } from "./response.js";
 import { decode, encode, fingerprints, keyHash, sha256 } from "./stored.js";
 
 const MOST_BYTES = 8 << 20;
 const METHODS = ["POST", "PUT", "PATCH", "DELETE"];
+const RETRY_STATUSES = [429];
+// A timeout sends this while the handler runs on.
+const UNKNOWN_OUTCOME_STATUS = 503;
 
 /** The settings of the Idempotency-Key middleware. */
 export interface IdempotencyOptions<Request> extends Pick<RequestOptions, "lease" | "wait" | "takeover"> {
@@ -26,7 +31,7 @@ export interface IdempotencyOptions<Request> extends Pick<RequestOptions, "lease
   keepClaimOn?: (error: unknown) => boolean;
   /** The methods that it acts on. The default is `POST`, `PUT`, `PATCH` and `DELETE`. */
   methods?: readonly string[];
-  /** Statuses that say that nothing was done. They free the key. The default is 429 and 503. */
+  /** Statuses that say that nothing was done. They free the key. The default is 429; a 503 keeps the claim. */
   retryStatuses?: readonly number[];
   /** Starts each key in Redis. The default is `idem:`. */
   prefix?: string;
@@ -49,11 +54,16 @@ export interface Exchange<Request> {
   outerHeaders: Record<string, unknown>;
 }
 
-const errorListeners = new WeakMap<ServerResponse, (error: unknown) => void>();
+const claims = new WeakMap<ServerResponse, { onError(error: unknown): void; onNotStarted(): void }>();
 
 /** Tells a claim that its handler has thrown. */
 export function noteError(response: ServerResponse, error: unknown): void {
-  errorListeners.get(response)?.(error);
+  claims.get(response)?.onError(error);
+}
+
+/** Tells a claim that the limit middleware inside it could not decide, so that the handler does not run. */
+export function noteNotStarted(response: ServerResponse): void {
+  claims.get(response)?.onNotStarted();
 }
 
 /** The request's token, a 400, or nothing if the middleware does not act on it. */
@@ -62,9 +72,11 @@ export function tokenOf(
   methods: readonly string[] = METHODS,
 ): string | Answer | undefined {
   if (!methods.some((method) => method.toUpperCase() === raw.method)) return undefined;
-  const lines = raw.rawHeaders.filter(
+  const rawLines = (raw.rawHeaders ?? []).filter(
     (_, at) => at % 2 === 1 && raw.rawHeaders[at - 1]?.toLowerCase() === "idempotency-key",
   );
+  // An adapter for a serverless platform fills in only `headers`.
+  const lines = rawLines.length > 0 ? rawLines : linesOf(raw.headers["idempotency-key"]);
   const [token, other] = new Set(lines.map((line) => line.replace(/^"+|(?<!")"+$/g, "")));
   if (token === undefined || (other === undefined && token.length >= 1 && token.length <= 255)) return token;
   return answer(400, "Idempotency-Key must be one value of 1 to 255 bytes.");
@@ -99,17 +111,25 @@ export async function claim<Request>(
     return turnAway(error, response);
   }
   if (!held.reply.allowed) {
-    if (!held.reply.result) return notKept();
-    const stored = decode(held.reply.result);
-    return { ...stored, headers: { ...stored.headers, "idempotent-replayed": "true" } };
+    const stored = held.reply.result && decode(held.reply.result);
+    if (!stored) return notKept();
+    const replay = await acceptable(stored, raw.headers["accept-encoding"]);
+    if (!replay) return notAcceptable();
+    return { ...replay, headers: { ...replay.headers, "idempotent-replayed": "true" } };
   }
-  // Once the client has gone its body cannot be parsed, and the handler must not run without it.
-  if (isGone(response)) return held.fail(false).then(() => false);
-  record(rl, held, options, exchange, toMs("ttl", ttl));
+  // Once the client has gone or a timeout has answered it, the body cannot be parsed and no response be stored.
+  if (isGone(response) || response.headersSent) return held.fail(false).then(() => false);
+  finishWithResponse(rl, held, options, exchange, toMs("ttl", ttl));
   return true;
 }
 
-function record<Request>(
+function statusOf(error: unknown): unknown {
+  const { status, statusCode } = Object(error) as { status?: unknown; statusCode?: unknown };
+  return statusCode ?? status;
+}
+
+/** Commits, frees or keeps the claim, as the handler's response says. */
+function finishWithResponse<Request>(
   rl: RL,
   held: RequestClaim,
   options: IdempotencyOptions<Request>,
@@ -117,42 +137,51 @@ function record<Request>(
   ttlMs: number,
 ) {
   const { raw, response, body: requestBody } = exchange;
-  const linesOf = (value: unknown) => [value ?? []].flat().map(String);
+  const retryStatuses = options.retryStatuses ?? RETRY_STATUSES;
+  const isTimeout = (status: unknown) => status === UNKNOWN_OUTCOME_STATUS && !retryStatuses.includes(status);
   const outer = new Map(Object.entries(exchange.outerHeaders).map(([name, value]) => [name, linesOf(value)]));
   let hasThrown = false;
+  let hasStarted = true;
   let isOutcomeUnknown = false;
   let isFinished = false;
   let giveUp: NodeJS.Timeout | undefined;
 
-  const finish = (headers: OutgoingHttpHeaders, body: Buffer | undefined) => {
+  const finish = ({ status, headers, body }: Recorded) => {
     isFinished = true;
     clearTimeout(giveUp);
-    const status = response.statusCode;
+    if (!hasStarted) return held.fail(false);
+    if (isOutcomeUnknown || isTimeout(status)) return held.fail(true);
     // The 4xx is then about a body that left with the client, and not about the request.
     const lostItsBody =
       requestBody.length > 0 && raw.destroyed && !raw.readableEnded && status >= 400 && status < 500;
-    const isRetryable =
-      (options.retryStatuses ?? [429, 503]).includes(status) || (hasThrown && status >= 500);
-    if (isOutcomeUnknown || isRetryable || lostItsBody) return held.fail(isOutcomeUnknown);
-    const own = Object.entries(headers)
-      .flatMap(([name, value]) => linesOf(value).map((line): [string, string] => [name, line]))
-      .filter(
-        ([name, line]) =>
-          !outer.get(name)?.includes(line) && !isLimitField(name) && name !== "transfer-encoding",
-      );
+    if (retryStatuses.includes(status) || (hasThrown && status >= 500) || lostItsBody)
+      return held.fail(false);
+    const own = headers.filter(
+      ([name, line]) =>
+        !outer.get(name)?.includes(line) && !isLimitField(name) && name !== "transfer-encoding",
+    );
     return held.commit(rl, body && encode(status, own, body));
   };
-  const recording = new Recording(response, options.maxResponseBytes ?? MOST_BYTES, finish);
-  errorListeners.set(response, (error) => {
-    hasThrown = true;
-    isOutcomeUnknown ||= keepsClaim(options.keepClaimOn, error);
-    recording.discard();
+  record(response, options.maxResponseBytes ?? MOST_BYTES, finish);
+  const lapse = () => void held.fail(true);
+  claims.set(response, {
+    onError(error) {
+      if (isFinished) return;
+      hasThrown = true;
+      // An error handler may give a timeout another status. And a response that has begun may follow finished work.
+      isOutcomeUnknown ||=
+        isTimeout(statusOf(error)) || response.headersSent || keepsClaim(options.keepClaimOn, error);
+      if (response.headersSent) lapse();
+    },
+    onNotStarted() {
+      hasStarted = false;
+      if (!isFinished && isGone(response)) void held.fail(false);
+    },
   });
 
   // A handler goes on without its client, but a piped or destroyed response will never end.
   let willNeverEnd = false;
   const destroy = response.destroy.bind(response);
-  const lapse = () => void held.fail(true);
   response.destroy = (error) => (lapse(), destroy(error));
   response.once("pipe", () => (isGone(response) ? lapse() : (willNeverEnd = true)));
   response.once("close", () => {

@@ -5,6 +5,7 @@ import { messageOf, RateLimited } from "../errors.js";
 import type { RL } from "../rl.js";
 import type { Rules } from "../rules.js";
 import { type Answer, describeLimits, type FieldOptions, turnAway } from "./answers.js";
+import { noteNotStarted } from "./idempotency.js";
 import { delayEnd, isGone } from "./response.js";
 
 /** The settings of the limit middleware. */
@@ -15,6 +16,18 @@ export interface RateLimitOptions<Request> extends FieldOptions {
 
 /** Gives an answer in the handler's place, or whether the handler is to run. */
 export async function limit<Request>(
+  rl: RL,
+  options: RateLimitOptions<Request>,
+  request: Request,
+  raw: IncomingMessage,
+  response: ServerResponse,
+): Promise<Answer | boolean> {
+  const outcome = await decide(rl, options, request, raw, response);
+  if (outcome === false || (outcome !== true && outcome.status === 503)) noteNotStarted(response);
+  return outcome;
+}
+
+async function decide<Request>(
   rl: RL,
   options: RateLimitOptions<Request>,
   request: Request,

@@ -1,6 +1,7 @@
 /** The key, the fingerprint and the stored response, which are the same bytes in every language. */
 
 import { createHash } from "node:crypto";
+import { validateHeaderName, validateHeaderValue } from "node:http";
 import type { Answer } from "./answers.js";
 
 const FORMAT_VERSION = 1;
@@ -40,20 +41,42 @@ export function encode(status: number, headers: string[][], body: Buffer): Buffe
   return Buffer.concat([latin1(line), body]);
 }
 
-export function decode(stored: Buffer): Answer {
+function headOf(line: string): { version?: unknown; status?: unknown; headers?: unknown } | undefined {
+  try {
+    return JSON.parse(line) ?? undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+function isHeader(pair: unknown): pair is [string, string] {
+  if (!Array.isArray(pair) || pair.length !== 2 || pair.some((part) => typeof part !== "string"))
+    return false;
+  try {
+    validateHeaderName(pair[0]);
+    validateHeaderValue(pair[0], pair[1]);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** Gives nothing for a result that is no stored response, such as one that an operator has committed. */
+export function decode(stored: Buffer): Answer | undefined {
   const lineEnd = stored.indexOf("\n");
-  const head = JSON.parse(stored.toString("utf8", 0, lineEnd)) as {
-    version: number;
-    status: number;
-    headers: [string, string][];
-  };
+  const head = lineEnd < 0 ? undefined : headOf(stored.toString("utf8", 0, lineEnd));
+  if (!head || !Number.isInteger(head.version)) return undefined;
   if (head.version !== FORMAT_VERSION)
     throw new Error("the response was stored by a newer version of redis-rl");
+  const { status } = head;
+  if (typeof status !== "number" || !Number.isInteger(status) || status < 200 || status > 999)
+    return undefined;
+  if (!Array.isArray(head.headers) || !head.headers.every(isHeader)) return undefined;
   const lines = new Map<string, string[]>();
   for (const [name, value] of head.headers)
     lines.set(name.toLowerCase(), [...(lines.get(name.toLowerCase()) ?? []), value]);
   const headers = Object.fromEntries(
     [...lines].map(([name, all]) => [name, all.length > 1 ? all : String(all[0])]),
   );
-  return { status: head.status, headers, body: stored.subarray(lineEnd + 1) };
+  return { status, headers, body: stored.subarray(lineEnd + 1) };
 }
