@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated
 
 import redis.asyncio
@@ -24,7 +26,15 @@ def caller(scope: Scope) -> str:
     return Request(scope).headers.get("x-user", "anonymous")
 
 
-app = FastAPI()
+@asynccontextmanager
+async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    yield
+    # A settlement that met an outage is still being tried, and needs the client.
+    await rl.aclose()
+    await client.aclose()
+
+
+app = FastAPI(lifespan=lifespan)
 add_error_handlers(app)
 app.add_middleware(IdempotencyMiddleware, rl=rl, caller=caller)
 # Added last, so it runs first.

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -64,7 +64,8 @@ class Server:
         return f"redis://127.0.0.1:{self.port}"
 
     def run(self, *words: str | bytes | int) -> Any:
-        with redis.Redis.from_url(self.url, socket_timeout=PATIENCE_S) as client:
+        # The default protocol depends on redis-py's version.
+        with redis.Redis.from_url(self.url, socket_timeout=PATIENCE_S, protocol=3) as client:
             return client.execute_command(*words)
 
     def info(self, field: str) -> Any:
@@ -97,18 +98,28 @@ def replica_of(primary: Server, program: str | None = None) -> Iterator[Server]:
         yield replica
 
 
+def sentinel_of(primary: Server, *config: str) -> AbstractContextManager[Server]:
+    """It knows the primary as "main"."""
+    lines = [f"sentinel monitor main 127.0.0.1 {primary.port} 1", "sentinel down-after-milliseconds main 500"]
+    return server(*lines, *config, module=None, wrapper=["sh", "-c", 'exec "$@" --sentinel', "sh"])
+
+
+def cluster_node(*config: str) -> AbstractContextManager[Server]:
+    return server("cluster-enabled yes", f"cluster-port {free_port()}", *config)
+
+
+def meet(node: Server, other: Server) -> None:
+    (bus_port,) = other.run("CONFIG GET", "cluster-port").values()
+    node.run("CLUSTER", "MEET", "127.0.0.1", other.port, bus_port)
+
+
 @contextmanager
-def cluster() -> Iterator[list[Server]]:
+def cluster(*config: str) -> Iterator[list[Server]]:
     with ExitStack() as stack:
-        nodes = [
-            stack.enter_context(server("cluster-enabled yes", f"cluster-port {free_port()}"))
-            for _ in range(3)
-        ]
-        first = nodes[0]
-        bus_port = first.run("CONFIG GET", "cluster-port")["cluster-port"]
+        nodes = [stack.enter_context(cluster_node(*config)) for _ in range(3)]
         for node, slots in zip(nodes, [(0, 5460), (5461, 10922), (10923, 16383)], strict=True):
             node.run("CLUSTER", "ADDSLOTSRANGE", *slots)
-            node.run("CLUSTER", "MEET", "127.0.0.1", first.port, bus_port)
+            meet(node, nodes[0])
         eventually(
             "the cluster is up",
             lambda: all(node.run("CLUSTER INFO")["cluster_state"] == "ok" for node in nodes),

@@ -23,10 +23,10 @@ async def result(value):
 
 
 @asynccontextmanager
-async def either_rl(library, client):
+async def either_rl(library, client, when_down="refuse", **settings):
     """The RL or AsyncRL of a client from `library`, which is closed afterwards."""
     try:
-        yield (RL if library is redis else AsyncRL)(client, when_down="refuse")
+        yield (RL if library is redis else AsyncRL)(client, when_down=when_down, **settings)
     finally:
         await result(client.close() if library is redis else client.aclose())
 
@@ -35,6 +35,21 @@ async def either_rl(library, client):
 async def inside(library, block):
     async with AsyncExitStack() as stack:
         yield await result((stack.enter_context if library is redis else stack.enter_async_context)(block))
+
+
+def in_background(library, function, *args, **options):
+    if library is redis:
+        return asyncio.create_task(asyncio.to_thread(function, *args, **options))
+    return asyncio.create_task(function(*args, **options))
+
+
+def calls(server, command):
+    return (server.info(f"cmdstat_{command}") or {"calls": 0})["calls"]
+
+
+def stop(server):
+    server.process.kill()
+    server.process.wait()
 
 
 async def soon(what, holds):

@@ -9,23 +9,23 @@ import pytest
 import redis
 import redis.asyncio
 import servers
-from helpers import async_rl, either_rl, frozen, inside, losing_first_replies, result, soon
+from helpers import (
+    async_rl,
+    calls,
+    either_rl,
+    frozen,
+    in_background,
+    inside,
+    losing_first_replies,
+    result,
+    soon,
+)
 from redis.backoff import ConstantBackoff
 from servers import eventually
 
 from redis_rl import RL, AsyncRL, Unavailable, rules
 
 LIBRARIES = [redis, redis.asyncio]
-
-
-def calls(server, command):
-    return (server.info(f"cmdstat_{command}") or {"calls": 0})["calls"]
-
-
-def in_background(library, function, *args, **options):
-    if library is redis:
-        return asyncio.create_task(asyncio.to_thread(function, *args, **options))
-    return asyncio.create_task(function(*args, **options))
 
 
 @pytest.mark.parametrize("replicas", [0, 1])
@@ -58,6 +58,8 @@ async def test_a_wait_on_a_hung_server_ends_without_the_clients_retries(own_serv
 async def test_leases_and_a_waiter_outlast_a_restart(library):
     with servers.server("appendonly yes", "appendfsync always") as server, ExitStack() as restarted:
         retry = library.retry.Retry(ConstantBackoff(0.05), 1_000)
+        # The blocking client of redis-py 6.0 would not retry this.
+        retry.update_supported_errors([ConnectionRefusedError])
         async with either_rl(library, library.Redis(host="127.0.0.1", port=server.port, retry=retry)) as rl:
             async with (
                 inside(library, rl.once("o", 60)) as once,
@@ -76,20 +78,12 @@ async def test_leases_and_a_waiter_outlast_a_restart(library):
             assert (await result(rl.idem("o", 60))).result == b"paid"
 
 
-def sentinel_of(primary):
-    config = [
-        f"sentinel monitor main 127.0.0.1 {primary.port} 1",
-        "sentinel down-after-milliseconds main 500",
-    ]
-    return servers.server(*config, module=None, wrapper=["sh", "-c", 'exec "$@" --sentinel', "sh"])
-
-
 async def test_leases_and_waiters_outlast_a_sentinel_failover():
     with ExitStack() as stack:
         primary = stack.enter_context(servers.server())
         replica = stack.enter_context(servers.server(f"replicaof 127.0.0.1 {primary.port}"))
         await soon("the replica is linked", lambda: replica.info("master_link_status") == "up")
-        sentinel = stack.enter_context(sentinel_of(primary))
+        sentinel = stack.enter_context(servers.sentinel_of(primary))
         watcher = redis.Redis(port=sentinel.port, protocol=2)
         await soon(
             "Sentinel knows it",

@@ -6,7 +6,7 @@ import pytest
 import redis
 import redis.asyncio
 import servers
-from helpers import frozen, inside, result, soon
+from helpers import frozen, inside, result, soon, stop
 
 from redis_rl import RL, AsyncRL, ModuleMissing, ModuleTooOld, Unavailable
 from redis_rl._errors import translated
@@ -14,11 +14,6 @@ from redis_rl._errors import translated
 
 def connect(server, when_down, **options):
     return RL(redis.Redis.from_url(server.url, **options), when_down=when_down)
-
-
-def stop(server):
-    server.process.kill()
-    server.process.wait()
 
 
 OUTAGES = {

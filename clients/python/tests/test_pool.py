@@ -53,7 +53,9 @@ async def test_calls_that_queue_behind_a_hung_server_do_not_each_wait_for_a_time
         with frozen(own_server):
             replies = await asyncio.gather(*(rl.fixed("k", 0, 1) for _ in range(2_000)))
         assert all(reply.unchecked for reply in replies)
-        assert not await rl.fixed("k", 0, 1)
+        while (reply := await rl.fixed("k", 0, 1)).unchecked:
+            pass
+        assert not reply
 
 
 async def test_calls_that_queue_for_a_thread_do_not_each_wait_for_a_timeout(own_server):

@@ -128,7 +128,7 @@ async def test_async_functions_on_a_blocking_client_join_the_queue_in_order(serv
     tasks[3].cancel()
     await soon("it has left the queue", lambda: waiting(server, "k") == 39)
     await asyncio.wait([tasks[3]])
-    assert shares_of(rl._commands._io, client).get()._outage is None
+    assert not shares_of(rl._commands._io, client).get().nodes[""].is_unreachable
     rl.release("k", "holder")
     await asyncio.wait(tasks)
     assert order == [number for number in range(40) if number != 3] and rl.info("k") is None

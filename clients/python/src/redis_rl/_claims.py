@@ -17,6 +17,7 @@ from ._io import Job
 from ._lease import Lease, OnLost
 from ._lease_commands import commit_options
 from ._replies import IdemReply, PageReply
+from ._retries import pause
 
 R = TypeVar("R", IdemReply, PageReply)
 # As `except` takes them.
@@ -25,6 +26,10 @@ ErrorTypes = type[BaseException] | tuple[type[BaseException], ...]
 
 class NothingDone(Exception):
     """A claim that ends with this is released, whichever errors keep it."""
+
+
+class OutcomeUnknown(Exception):
+    """A claim that ends with this is kept until it lapses."""
 
 
 def _involves(error: BaseException, error_types: ErrorTypes, depth: int = 20) -> bool:
@@ -69,7 +74,7 @@ class Claim(Lease, Generic[R]):
                 if self.lost:
                     raise
                 is_resent = True
-                await self._pause()
+                await pause(self._io, self._lease_s)
 
 
 class Once(Claim[IdemReply]):
@@ -130,6 +135,9 @@ class Once(Claim[IdemReply]):
     def _may_have_acted(self, error_type: type[BaseException]) -> bool:
         if error_type is NothingDone:
             return False
+        # Work that a lost lease has stopped may be half done.
+        if error_type is OutcomeUnknown or self.lost or self._has_lapsed:
+            return True
         # Work that was cancelled may go on in a thread.
         if not issubclass(error_type, Exception) or issubclass(error_type, self._keep_claim_on):
             return True

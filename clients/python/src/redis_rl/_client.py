@@ -1,7 +1,7 @@
 """The two clients."""
 
+import asyncio
 import functools
-import inspect
 import math
 from collections.abc import Callable
 from functools import partial
@@ -15,10 +15,10 @@ from ._caller import Settings, WhenDown
 from ._claims import ErrorTypes, Once, PageClaim
 from ._commands import Commands
 from ._decorators import F, commands_for, guarded
-from ._direct import rewrites_commands
+from ._direct import is_asyncio, rewrites_commands
 from ._durations import Duration, seconds
 from ._idempotent import JSON, IdempotentGuard, Serializer
-from ._io import Asyncio, Blocking, Job, as_job, finish
+from ._io import Asyncio, Blocking, Job, finish
 from ._lease import OnLost
 from ._limit import LimitGuard
 from ._link import link_to
@@ -27,6 +27,7 @@ from ._refusals import RefusalMemory
 from ._reservation import Reservation
 from ._rule_text import Rules
 from ._templates import Template
+from ._unfinished import Unfinished
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -210,12 +211,19 @@ class AsyncRL(Commands, Blocks):
         replica_timeout: Duration = 1,
         remember_refusals: bool = False,
     ) -> None:
-        if not inspect.iscoroutinefunction(client.execute_command):
+        if not is_asyncio(client):
             raise TypeError("AsyncRL takes a client from redis.asyncio; use RL for this one")
-        io = Asyncio()
+        io = Asyncio(Unfinished())
         settings = _settings(client, when_down, label, replicas, replica_timeout, remember_refusals)
-        super().__init__(io, link_to(client, io, client.execute_command), settings)
+        super().__init__(io, link_to(client, io), settings)
         self._commands = self
+
+    async def aclose(self) -> None:
+        """Waits for the commits, settlements and releases that are under way. It leaves the client open.
+
+        In an outage that can take until their leases and receipts end.
+        """
+        await self._io.unfinished.wait(asyncio.sleep)
 
 
 def _blocking(method: Callable[Concatenate[Commands, P], Job[T]]) -> Callable[Concatenate["RL", P], T]:
@@ -245,11 +253,22 @@ class RL(Blocks):
         replica_timeout: Duration = 1,
         remember_refusals: bool = False,
     ) -> None:
-        if inspect.iscoroutinefunction(client.execute_command):
+        if is_asyncio(client):
             raise TypeError("RL takes a blocking client; use AsyncRL for this one")
         io = Blocking()
         settings = _settings(client, when_down, label, replicas, replica_timeout, remember_refusals)
-        self._commands = Commands(io, link_to(client, io, as_job(client.execute_command)), settings)
+        self._commands = Commands(io, link_to(client, io), settings)
+
+    def close(self) -> None:
+        """Waits for the commits, settlements and releases that are under way. It leaves the client open.
+
+        In an outage that can take until their leases and receipts end. On an event loop, use `aclose`.
+        """
+        finish(self._commands._io.unfinished.wait(self._commands._io.sleep))
+
+    async def aclose(self) -> None:
+        """As `close`, but lets the async functions that this decorates finish theirs meanwhile."""
+        await self._commands._io.unfinished.wait(asyncio.sleep)
 
     fixed = _blocking(Commands.fixed)
     slide = _blocking(Commands.slide)

@@ -27,7 +27,7 @@ def commands_for(function: Callable[..., Any], commands: Commands) -> Commands:
         return commands
     if not is_async:
         raise TypeError("AsyncRL decorates async functions; use RL for a plain one")
-    return Commands(Asyncio(), commands._link.off_the_loop(), commands._settings)
+    return Commands(Asyncio(commands._io.unfinished), commands._link.off_the_loop(), commands._settings)
 
 
 def guarded(function: F, guard: Guard) -> F:

@@ -10,8 +10,9 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import redis.asyncio
 from redis import exceptions
 
 from ._io import Send
@@ -33,6 +34,13 @@ class Exchange:
     cancelled: threading.Event | None = None
 
 
+class Outcome(NamedTuple):
+    reply: Any
+    confirmations: int = 0
+    # Why Redis's WAIT gave no number.
+    wait_error: Exception | None = None
+
+
 class WaitCancelled(Exception):
     """It is not a timeout, which calls that queue behind it would take for an outage."""
 
@@ -42,8 +50,20 @@ async def _result(value: Any) -> Any:
 
 
 def rewrites_commands(client: Any) -> bool:
-    """A subclass may rewrite commands, as to prefix their keys, so nothing may go past it."""
-    return not client.execute_command.__module__.startswith("redis.")
+    """A subclass may rewrite commands, as to prefix their keys, so nothing may go past it.
+
+    A tracer only watches. It wraps the method in redis-py's own class.
+    """
+    defining_classes = (each for each in type(client).__mro__ if "execute_command" in vars(each))
+    is_of_the_object = "execute_command" in vars(client)
+    source = client.execute_command if is_of_the_object else next(defining_classes, client.execute_command)
+    return not source.__module__.startswith("redis.")
+
+
+def is_asyncio(client: Any) -> bool:
+    """A tracer may put a plain function in place of an async one."""
+    is_known = isinstance(client, redis.asyncio.Redis | redis.asyncio.RedisCluster)
+    return is_known or inspect.iscoroutinefunction(client.execute_command)
 
 
 def is_cluster(client: Any) -> bool:
@@ -52,7 +72,7 @@ def is_cluster(client: Any) -> bool:
 
 async def with_its_nodes(cluster: Any) -> Any:
     """An asyncio client learns of its nodes only with its first command."""
-    return await cluster.initialize() if inspect.iscoroutinefunction(cluster.execute_command) else cluster
+    return await cluster.initialize() if is_asyncio(cluster) else cluster
 
 
 @asynccontextmanager
@@ -88,7 +108,10 @@ async def _read(connection: Any, due_in_s: float, cancelled: threading.Event | N
     else:
         give_up_at = time.monotonic() + patience_s
         step_s = CHECK_FOR_CANCELLATION_EVERY_S if cancelled else DEFAULT_GRACE_S
-        while (left_s := give_up_at - time.monotonic()) > 0:
+        left_s = patience_s
+        # The last look comes after the time is up, in case this process was held up.
+        while left_s > 0:
+            left_s = max(give_up_at - time.monotonic(), 0)
             if cancelled and cancelled.is_set():
                 raise WaitCancelled
             if connection.can_read(timeout=min(left_s, step_s)):
@@ -96,38 +119,47 @@ async def _read(connection: Any, due_in_s: float, cancelled: threading.Event | N
     raise exceptions.TimeoutError(f"no reply within {patience_s:g} s")
 
 
-async def _converse(connection: Any, exchange: Exchange, words: tuple[object, ...], asks: bool) -> Any:
+async def _disconnect(connection: Any) -> None:
+    """A reply that is still to come must not reach the connection's next user."""
+    is_async = inspect.iscoroutinefunction(connection.disconnect)
+    await _result(connection.disconnect(nowait=True) if is_async else connection.disconnect())
+
+
+async def _converse(connection: Any, exchange: Exchange, words: tuple[object, ...], asks: bool) -> Outcome:
     before = [("ASKING",)] if asks else []
     after = [("WAIT", exchange.replicas, exchange.replica_timeout_ms)] if exchange.replicas else []
     commands = [*before, words, *after]
     due_in_s = exchange.wait_s + exchange.replica_timeout_ms / 1_000
+    replies: list[Any] = []
     try:
         await _result(connection.send_packed_command(connection.pack_commands(commands)))
-        replies = [await _read(connection, due_in_s, exchange.cancelled) for _ in commands]
+        for _ in commands:
+            replies.append(await _read(connection, due_in_s, exchange.cancelled))
     except BaseException as error:
-        # A reply that is still to come must not reach the connection's next user.
         if len(commands) > 1 or not isinstance(error, exceptions.ResponseError):
-            is_async = inspect.iscoroutinefunction(connection.disconnect)
-            await _result(connection.disconnect(nowait=True) if is_async else connection.disconnect())
+            await _disconnect(connection)
+        # The call has its reply, so it is the WAIT that has failed.
+        if len(replies) > len(before) and isinstance(error, exceptions.RedisError):
+            return Outcome(replies[-1], wait_error=error)
         raise
-    return replies[len(before)], replies[-1] if after else 0
+    return Outcome(replies[len(before)], replies[-1] if after else 0)
 
 
 def direct(client: Any, execute: Send) -> Send:
-    """Its calls take an `exchange`, and give the reply and how many replicas have confirmed it.
+    """Its calls take an `exchange`, and give an `Outcome`.
 
     `execute` is the client's ordinary way to send a command.
     """
 
     async def through_the_subclass(*words: object, exchange: Exchange, **options: object) -> Any:
-        return await execute(*words, **options), 0
+        return Outcome(await execute(*words, **options))
 
     async def on_a_server(*words: object, exchange: Exchange, **_: object) -> Any:
         async with _PoolConnection(client.connection_pool) as connection:
             return await _converse(connection, exchange, words, asks=False)
 
     def connection_to(node: Any) -> Any:
-        if inspect.iscoroutinefunction(client.execute_command):
+        if is_asyncio(client):
             return _async_node_connection(node)
         return _PoolConnection(client.get_redis_connection(node).connection_pool)
 

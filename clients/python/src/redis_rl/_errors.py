@@ -43,8 +43,20 @@ class Unavailable(exceptions.ConnectionError):
     """Redis could not be reached, or cannot decide now."""
 
 
-class TimedOut(Unavailable):
+class Unreachable(Unavailable):
+    """No connection could be made, or it broke before the reply came."""
+
+
+class TimedOut(Unreachable):
     """The socket's timeout passed before the reply came."""
+
+
+class KnownOutage(Unavailable):
+    """The call was not sent, since its node has not answered since an earlier call failed."""
+
+
+class Overloaded(Unavailable):
+    """The call timed out, although its node may well be up."""
 
 
 class PoolFull(Unavailable):
@@ -97,27 +109,62 @@ _OUTAGE_TEXTS = (
     "MISCONF",
     "UNBLOCKED",
     "BUSY ",
-    "Redis Cluster cannot be connected",
     "All slots are not covered",
     "startup_nodes could not agree",
     "No targets were found",
     "The cluster has no default node",
 )
+_NO_NODE_TEXT = "Redis Cluster cannot be connected"
+# What a cluster client makes of any error reply to CLUSTER SLOTS.
+_NO_SLOTS_TEXT = "Cluster mode is not enabled"
 _POOL_FULL_TEXTS = ("Too many connections", "No connection available.")
-# A wrong password must not let every call through in silence.
+# Replies that redis-py raises as a ConnectionError.
+_REPLY_TEXTS = ("max number of clients", "The previous master is now a slave")
+# A wrong password or a missing right must not let every call through in silence. Sentinel's client gives
+# them only as a part of its "No master found", and redis-py cuts the code off those that it knows.
+_DENIALS = re.compile(
+    r"NOPERM|WRONGPASS|NOAUTH|WAITFULL|Authentication(Error| required)|no permissions to"
+    r"|invalid (username-)?password|already authenticated|without any password configured",
+    re.IGNORECASE,
+)
 _MISTAKES = (exceptions.AuthenticationError, exceptions.AuthorizationError)
 
 
+def _unwrapped(error: BaseException) -> BaseException:
+    """The error that a cluster client has hidden behind its own."""
+    if str(error).startswith(_NO_NODE_TEXT) and error.__cause__:
+        return _unwrapped(error.__cause__)
+    if str(error).startswith(_NO_SLOTS_TEXT) and error.__context__:
+        return error.__context__
+    return error
+
+
+def is_reply(error: Exception) -> bool:
+    """Whether a server has sent this error."""
+    cause = _unwrapped(error)
+    kinds = (exceptions.ResponseError, exceptions.BusyLoadingError, *_MISTAKES)
+    return isinstance(cause, kinds) or str(cause).startswith(_REPLY_TEXTS)
+
+
 def translated(error: Exception, command: str) -> Exception | None:
-    text = str(error)
+    text, cause = str(error), _unwrapped(error)
     if text.startswith("unknown command") or text.endswith("doesn't exist in Redis commands"):
         return ModuleMissing(command)
     if _ANSWERS_OF_0_1.search(text) and (command != "RL.ALL" or "'LOCK " not in text):
         return ModuleTooOld(f"{text}. This needs redis-rl 0.2.0 or later on the server")
-    is_outage = isinstance(error, _OUTAGES) or text.startswith(_OUTAGE_TEXTS)
-    # A cluster client wraps the cause.
-    if not is_outage or any(isinstance(cause, _MISTAKES) for cause in (error, error.__cause__)):
+    if cause is not error and isinstance(cause, exceptions.NoPermissionError):
+        return exceptions.NoPermissionError(str(cause))
+    if isinstance(cause, _MISTAKES) or _DENIALS.search(text):
         return None
-    if isinstance(error, exceptions.MaxConnectionsError) or text in _POOL_FULL_TEXTS:
+    if is_reply(error):
+        is_outage = isinstance(cause, _OUTAGES) or str(cause).startswith(_OUTAGE_TEXTS)
+        return Unavailable(text) if is_outage else None
+    # A flood can also use up the process's file descriptors.
+    is_full = str(cause) in _POOL_FULL_TEXTS or "Too many open files" in text
+    if is_full or isinstance(cause, exceptions.MaxConnectionsError):
         return PoolFull(text)
-    return TimedOut(text) if isinstance(error, exceptions.TimeoutError) else Unavailable(text)
+    if isinstance(cause, exceptions.TimeoutError):
+        return TimedOut(text)
+    if isinstance(cause, exceptions.ConnectionError) or text.startswith(_NO_NODE_TEXT):
+        return Unreachable(text)
+    return Unavailable(text) if isinstance(error, _OUTAGES) or text.startswith(_OUTAGE_TEXTS) else None

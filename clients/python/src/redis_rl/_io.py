@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from ._fork import PerProcess
 from ._timer import timer
+from ._unfinished import Unfinished
 
 T = TypeVar("T")
 Job = Coroutine[Any, Any, T]
@@ -38,6 +39,9 @@ def as_job(execute: Callable[..., Any]) -> Send:
 
 
 class Blocking:
+    def __init__(self) -> None:
+        self.unfinished = Unfinished()
+
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251
 
@@ -48,8 +52,25 @@ class Blocking:
         """For a job with nothing to do before `due_at`, or after the Signal `cancelled`."""
         timer.get().start_at(due_at, lambda: finish(make_job()), cancelled)
 
+    def spawn_finishing(self, job: Job[None]) -> None:
+        """For a job that closing waits for."""
+        end = self.unfinished.begin()
+
+        async def run() -> None:
+            try:
+                await job
+            finally:
+                end()
+
+        try:
+            self.spawn(run())
+        except BaseException:
+            end()
+            raise
+
     async def despite_cancellation(self, job: Job[T]) -> T:
-        return await job
+        with self.unfinished.counting():
+            return await job
 
     class Signal(threading.Event):
         async def comes_within(self, seconds: float) -> bool:
@@ -66,7 +87,8 @@ class Blocking:
 class Asyncio:
     Gate = asyncio.Semaphore
 
-    def __init__(self) -> None:
+    def __init__(self, unfinished: Unfinished) -> None:
+        self.unfinished = unfinished
         # The event loop keeps only weak references.
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -83,8 +105,13 @@ class Asyncio:
         """A task is cheap enough to start at once."""
         self.spawn(make_job())
 
+    def spawn_finishing(self, job: Job[T]) -> "asyncio.Task[T]":
+        task = self.spawn(job)
+        task.add_done_callback(self.unfinished.begin())
+        return task
+
     async def despite_cancellation(self, job: Job[T]) -> T:
-        return await asyncio.shield(self.spawn(job))
+        return await asyncio.shield(self.spawn_finishing(job))
 
     class Signal(asyncio.Event):
         async def comes_within(self, seconds: float) -> bool:

@@ -12,19 +12,19 @@ from ._block import Block
 from ._caller import log
 from ._commands import Commands
 from ._durations import Duration, lease_seconds
-from ._errors import LeaseLost, ModuleMissing, Unavailable
-from ._fork import PerProcess
+from ._errors import KnownOutage, LeaseLost, ModuleMissing, Unavailable
 from ._io import Blocking
 from ._names import new_owner
+from ._retries import RETRIES_PER_LEASE, release_later
 
 OnLost = Callable[[], object] | None
 
 RENEWALS_PER_LEASE = 3
-RETRIES_PER_LEASE = 20
-LONGEST_PAUSE_S = 0.25
 
-# Of calls that may have been granted. So that an outage under load does not start a thread for each.
-_doubtful_releases = PerProcess(lambda: threading.Semaphore(128))
+
+def may_have_been_granted(error: Exception) -> bool:
+    """In an outage, the server may have granted a call that was sent."""
+    return isinstance(error, Unavailable) and not isinstance(error, KnownOutage)
 
 
 class Lease(Block):
@@ -42,6 +42,8 @@ class Lease(Block):
         self._confirmed_until = 0.0
         self._was_granted = False
         self._is_known_lost = False
+        # The block could have seen `lost`, although a late renewal has confirmed the lease since.
+        self._has_lapsed = False
         self._over = self._io.Signal()
 
     @property
@@ -52,6 +54,7 @@ class Lease(Block):
     def check(self) -> None:
         """Raises LeaseLost if the lease is lost."""
         if self.lost:
+            self._has_lapsed = True
             raise LeaseLost(self.key)
 
     def _take_new_names(self) -> None:
@@ -71,13 +74,15 @@ class Lease(Block):
             if time.monotonic() - asked_at > self._lease_s / RENEWALS_PER_LEASE:
                 await self._renew()
                 self.check()
+                self._has_lapsed = False
         except Exception as error:
-            # In an outage the server may have granted the call all the same.
-            if self._was_granted or isinstance(error, Unavailable):
+            if self._was_granted or may_have_been_granted(error):
                 self._release_later()
             raise
         except BaseException:
-            await self._io.despite_cancellation(self._abandon())
+            # A call that is interrupted before its reply gives itself back.
+            if self._was_granted:
+                await self._io.despite_cancellation(self._release())
             raise
         due_at = time.monotonic() + self._lease_s / RENEWALS_PER_LEASE
         self._io.spawn_by(due_at, lambda: self._keep_renewing(due_at), self._over)
@@ -118,18 +123,11 @@ class Lease(Block):
     async def _send_release(self) -> bool | None:
         return await self._commands._finish("RL.RELEASE", self.key, self.owner, *options(ID=self._hold_id))
 
-    async def _abandon(self) -> None:
-        """The call was interrupted, and may have been granted."""
-        # Its connection closes first. Until the server has seen that, it can still grant the call,
-        # which it will have by the time it gets a second release.
-        await self._io.sleep(0)
-        if not await self._release():
-            await self._release()
-
     async def _renew(self) -> None:
         asked_at = time.monotonic()
         left_ms = await self._send_renewal()
         if left_ms > 0:
+            self._has_lapsed = self._has_lapsed or self.lost
             self._confirmed_until = asked_at + left_ms / 1_000
         elif not self._over.is_set():
             self._lose()
@@ -137,9 +135,6 @@ class Lease(Block):
     def _lose(self) -> None:
         self._is_known_lost = True
         self._over.set()
-
-    async def _pause(self) -> None:
-        await self._io.sleep(min(self._lease_s / RETRIES_PER_LEASE, LONGEST_PAUSE_S))
 
     async def _keep_renewing(self, first_at: float) -> None:
         pause_s = max(first_at - time.monotonic(), 0)
@@ -160,18 +155,4 @@ class Lease(Block):
             return None
 
     def _release_later(self) -> None:
-        if self._was_granted or _doubtful_releases.get().acquire(blocking=False):
-            self._io.spawn(self._keep_releasing())
-
-    async def _keep_releasing(self) -> None:
-        """Until the server has answered twice, as in `_abandon`, or a lease has passed."""
-        give_up_at, answers = time.monotonic() + self._lease_s, 0
-        try:
-            while answers < 2 and time.monotonic() < give_up_at:
-                await self._pause()
-                with suppress(Exception):
-                    await self._send_release()
-                    answers += 1
-        finally:
-            if not self._was_granted:
-                _doubtful_releases.get().release()
+        release_later(self._io, self._send_release, self._lease_s, self._was_granted)

@@ -3,9 +3,12 @@
 from functools import partial
 
 from ._arguments import Count, Name, Word, options, whole
-from ._caller import Caller, waiting_for
+from ._caller import Caller, Grant, waiting_for
 from ._durations import Duration, duration
 from ._replies import IdemReply, LockReply, PageReply
+
+# Of a claim that names no lease, as in the module.
+DEFAULT_LEASE_S = 30
 
 
 def commit_options(result: Name | None, rows: Count | None) -> list[Word]:
@@ -39,9 +42,8 @@ class LeaseCommands(Caller):
             *options(ID=id, SHARED=shared, PERMITS=whole(permits)),
         ]
         waiting = waiting_for(wait, words, lambda *_: True)
-        granted, fence, holds, ms = await self._decide(
-            words, waiting, partial(self.release, key, owner, id=id)
-        )
+        grant = Grant(partial(self.release, key, owner, id=id), lease)
+        granted, fence, holds, ms = await self._decide(words, waiting, grant)
         return LockReply(True, fence, holds, ms, 0) if granted else LockReply(False, 0, 0, 0, ms)
 
     async def idem(
@@ -69,8 +71,8 @@ class LeaseCommands(Caller):
         )
         words = ["RL.IDEM", key, duration(ttl), *extra]
         waiting = waiting_for(wait, words, lambda reply, _: reply[1] == b"busy")
-        give_back = partial(self.release, key, owner) if owner else None
-        proceed, status, *rest = await self._decide(words, waiting, give_back)
+        grant = None if peek else self._claim_of(key, owner, lease)
+        proceed, status, *rest = await self._decide(words, waiting, grant)
         return IdemReply(proceed == 1, status.decode(), *rest)
 
     async def try_page(
@@ -104,9 +106,12 @@ class LeaseCommands(Caller):
             REPEATS=whole(repeats),
         )
         words = ["RL.PAGE", key, whole(limit), whole(offset), duration(window), *extra]
-        give_back = partial(self.release, key, owner) if owner else None
-        allowed, status, *rest = await self._decide(words, None, give_back)
+        grant = None if peek else self._claim_of(key, owner, lease)
+        allowed, status, *rest = await self._decide(words, None, grant)
         return PageReply(allowed == 1, status.decode(), *rest)
+
+    def _claim_of(self, key: Name, owner: Name | None, lease: Duration | None) -> Grant | None:
+        return Grant(partial(self.release, key, owner), lease or DEFAULT_LEASE_S) if owner else None
 
     async def extend(self, key: Name, owner: Name, lease: Duration) -> int:
         """RL.EXTEND: `owner` keeps `key` for at least `lease`. Gives the ms left, or 0 if it is lost."""
@@ -114,7 +119,7 @@ class LeaseCommands(Caller):
 
     async def release(self, key: Name, owner: Name, *, id: Name | None = None) -> bool:
         """RL.RELEASE: `owner` gives up `key`, or only its hold `id`. False if it holds nothing."""
-        return bool(await self._call("RL.RELEASE", key, owner, *options(ID=id)))
+        return bool(await self._finish("RL.RELEASE", key, owner, *options(ID=id)))
 
     async def commit(
         self, key: Name, owner: Name, result: Name | None = None, *, rows: Count | None = None

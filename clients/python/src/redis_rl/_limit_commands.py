@@ -3,13 +3,14 @@
 import math
 import time
 from collections.abc import Mapping
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from ._arguments import Count, Name, options, whole
-from ._caller import Caller, Waiting, Words, log, waiting_for
+from ._caller import Caller, Grant, Waiting, Words, log, waiting_for
 from ._durations import Duration, duration
-from ._errors import PoolFull, Unavailable
+from ._errors import Overloaded, PoolFull, Unavailable
 from ._replies import LimitReply, ThrottleReply
 from ._rule_text import Rules, lock_leases_s, read_rule
 
@@ -47,13 +48,15 @@ def _combined(head: Words, rules: Rules) -> tuple[Words, Waiting | None]:
 
 
 class LimitCommands(Caller):
-    async def _call_limiter(self, words: Words, waiting: Waiting | None = None) -> Any:
+    async def _call_limiter(
+        self, words: Words, waiting: Waiting | None = None, grant: Grant | None = None
+    ) -> Any:
         """None if the call goes through unchecked."""
         try:
-            return await self._decide(words, waiting)
+            return await self._decide(words, waiting, grant)
         except Unavailable as outage:
-            # Any caller can fill a pool, so that must not lift the limit.
-            if self._settings.when_down == "refuse" or isinstance(outage, PoolFull):
+            # Any flood can fill a pool or slow this process down, so that must not lift the limit.
+            if self._settings.when_down == "refuse" or isinstance(outage, PoolFull | Overloaded):
                 raise
             log.warning("%s goes through unchecked: %s", words[0], outage)
             return None
@@ -160,15 +163,15 @@ class LimitCommands(Caller):
         The key `receipt` is kept for `ttl`. It makes the call safe to resend, and lets it be settled.
         """
         words, waiting = _combined(["RL.RESERVE", receipt, duration(ttl)], rules)
-        if not lock_leases_s(rules):
-            return _limit_reply(await self._call_limiter(words, waiting))
-        nothing = dict.fromkeys(rules, 0)
-        return _limit_reply(await self._decide(words, waiting, lambda: self.settle(receipt, nothing)))
+        has_locks = bool(lock_leases_s(rules))
+        grant = Grant(partial(self.settle, receipt, dict.fromkeys(rules, 0)), ttl, needs_replicas=has_locks)
+        decide = self._decide if has_locks else self._call_limiter
+        return _limit_reply(await decide(words, waiting, grant))
 
     async def settle(self, receipt: Name, costs: Mapping[str, Count]) -> bool:
         """RL.SETTLE: `costs` maps keys of `receipt` to their real costs. False if the receipt is gone."""
         words = chain(*((key, whole(cost)) for key, cost in costs.items()))
-        return bool(await self._call("RL.SETTLE", receipt, *words))
+        return bool(await self._finish("RL.SETTLE", receipt, *words))
 
     async def throttle(
         self, key: Name, max_burst: Count, count: Count, period_s: Count, quantity: Count = 1

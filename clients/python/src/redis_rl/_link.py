@@ -2,16 +2,29 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from ._direct import Exchange, direct, is_cluster, with_its_nodes
-from ._io import IO, Job, Send, Threads
-from ._pool import FINISHING_COMMANDS, MAX_WAITING_CALLS, shares_of
+from redis import exceptions
+
+from ._direct import Exchange, direct, is_cluster, rewrites_commands, with_its_nodes
+from ._io import IO, Asyncio, Job, Send, Threads
+from ._pool import FINISHING_COMMANDS, MAX_WAITING_CALLS
+from ._sender import Sender
+
+_RETRIED_ERRORS = (
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.ClusterDownError,
+    exceptions.SlotNotCoveredError,
+)
 
 
 @dataclass(frozen=True)
 class Link:
+    # Both take `is_resend`, for a call that goes out even in a known outage.
     call: Send
     # Takes an `exchange`, and is not retried. One that waits needs one of the `waiting_connections`.
     call_direct: Send
@@ -26,24 +39,43 @@ class Link:
         def threads_for(command: str) -> Threads:
             return finishing if command in FINISHING_COMMANDS else starting
 
-        async def call(command: str, *words: object) -> Any:
-            return await threads_for(command).run(self.call(command, *words))
+        async def call(command: str, *words: object, **options: object) -> Any:
+            return await threads_for(command).run(self.call(command, *words, **options))
 
-        async def call_direct(command: str, *words: object, exchange: Exchange) -> Any:
+        async def call_direct(command: str, *words: object, exchange: Exchange, **options: object) -> Any:
+            send = partial(self.call_direct, command, *words, **options)
             if not exchange.wait_s:
-                return await threads_for(command).run(self.call_direct(command, *words, exchange=exchange))
+                return await threads_for(command).run(send(exchange=exchange))
             cancelled = threading.Event()
-            job = self.call_direct(command, *words, exchange=replace(exchange, cancelled=cancelled))
+            job = send(exchange=replace(exchange, cancelled=cancelled))
             return await waiting.run(job, on_cancel=cancelled.set)
 
         return replace(self, call=call, call_direct=call_direct)
 
 
-def link_to(client: Any, io: IO, execute: Send) -> Link:
-    shares = shares_of(io, client)
+def _ordinary(client: Any, io: IO) -> Send:
+    """The client's own way to send a command, with its routing and its retries."""
 
-    def in_turn(send: Send) -> Send:
-        return lambda *words, **options: shares.get().send(send, *words, **options)
+    async def execute(*words: object, **options: object) -> Any:
+        # Looked up for each call, so that a tracer that starts later sees it too.
+        reply = client.execute_command(*words, **options)
+        return await reply if isinstance(io, Asyncio) else reply
+
+    async def on_a_cluster(command: str, *words: object, **options: object) -> Any:
+        if command == "RL.SETTLE":
+            # redis-py 6 would ask a node for the keys, and spoil those that are not UTF-8.
+            # Naming the node turns its retries off, so an ordinary call follows a failure.
+            with suppress(*_RETRIED_ERRORS):
+                node = (await with_its_nodes(client)).get_node_from_key(words[0])
+                return await execute(command, *words, **options, target_nodes=node)
+        return await execute(command, *words, **options)
+
+    return on_a_cluster if is_cluster(client) and not rewrites_commands(client) else execute
+
+
+def link_to(client: Any, io: IO) -> Link:
+    execute = _ordinary(client, io)
+    sender = Sender(client, io, execute)
 
     async def primaries() -> list[dict[str, Any]]:
         if not is_cluster(client):
@@ -52,8 +84,8 @@ def link_to(client: Any, io: IO, execute: Send) -> Link:
         return [{"target_nodes": node} for node in sorted(nodes, key=lambda node: node.name)]
 
     return Link(
-        in_turn(execute),
-        in_turn(direct(client, execute)),
-        lambda: shares.get().waiting_connections,
+        partial(sender.send, execute),
+        partial(sender.send, direct(client, execute)),
+        lambda: sender.shares.get().waiting_connections,
         primaries,
     )

@@ -1,25 +1,18 @@
 """Sharing out a client's connections, so that a burst neither fails calls nor starves a holder."""
 
 import threading
-import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from redis import exceptions
-from redis.client import NEVER_DECODE
-
-from ._errors import Unavailable, translated
 from ._fork import PerProcess, reconnect_after_fork
-from ._io import IO, Job, Send
+from ._io import IO
+from ._node import Node
 
 DEFAULT_POOL_SIZE = 100
 # Some versions of redis-py do not bound a pool.
 MAX_WAITING_CALLS = 1_000
 FINISHING_COMMANDS = ("RL.EXTEND", "RL.COMMIT", "RL.RELEASE", "RL.SETTLE")
-# A call that has queued this long behind an outage does not go on to wait for a timeout of its own.
-QUEUE_PATIENCE_S = 1
 
 
 class Shares:
@@ -33,31 +26,11 @@ class Shares:
         self.waiting_connections = threading.Semaphore(
             min(pool_size // 2, for_new_calls - 1, MAX_WAITING_CALLS)
         )
-        # Makes the error of the latest call anew, if that was an outage. The error itself would keep
-        # the pool alive through its traceback.
-        self._outage: Callable[[], Unavailable] | None = None
+        # By name. A client that is not a cluster's has one.
+        self.nodes: dict[str, Node] = {}
 
-    def send(self, execute: Send, command: str, *words: object, **options: object) -> Job[Any]:
-        # Timed from here, since the job may queue for a thread before it starts.
-        return self._send(time.monotonic(), execute, command, *words, **options)
-
-    async def _send(
-        self, queued_at: float, execute: Send, command: str, *words: object, **options: object
-    ) -> Any:
-        async with self._finishing if command in FINISHING_COMMANDS else self._starting:
-            if (outage := self._outage) and time.monotonic() - queued_at > QUEUE_PATIENCE_S:
-                raise outage()
-            try:
-                # Results are bytes, whatever decode_responses says.
-                reply = await execute(command, *words, **options, **{NEVER_DECODE: True})
-            except (exceptions.RedisError, exceptions.RedisClusterException) as error:
-                ours = translated(error, command)
-                self._outage = partial(type(ours), str(ours)) if isinstance(ours, Unavailable) else None
-                if ours:
-                    raise ours from error
-                raise
-            self._outage = None
-            return reply
+    def gate_for(self, command: str) -> Any:
+        return self._finishing if command in FINISHING_COMMANDS else self._starting
 
 
 _shares: WeakKeyDictionary[Any, PerProcess[Shares]] = WeakKeyDictionary()

@@ -1,14 +1,17 @@
 """`with rl.reserve(...)`."""
 
+import time
+
 from ._arguments import Count, Name
 from ._block import ErrorType
 from ._caller import log
 from ._commands import Commands
-from ._durations import SHORTEST_S, Duration
-from ._errors import RateLimited, Unavailable
-from ._lease import Lease, OnLost
+from ._durations import SHORTEST_S, Duration, seconds
+from ._errors import ModuleMissing, RateLimited, Unavailable
+from ._lease import Lease, OnLost, may_have_been_granted
 from ._names import new_receipt
 from ._replies import LimitReply
+from ._retries import keep_trying, release_later
 from ._rule_text import Rules, lock_leases_s
 
 
@@ -55,11 +58,21 @@ class Reservation(Lease):
         self.reply = await self._commands.try_reserve(self.receipt, self._ttl, self._rules)
         if not self.reply:
             raise RateLimited(self.reply)
+        self._granted_by = time.monotonic()
         return True
 
     async def _enter(self) -> None:
-        await (super()._enter() if self._lock_leases_s else self._acquire())
+        await (super()._enter() if self._lock_leases_s else self._enter_without_locks())
         self._has_started = True
+
+    async def _enter_without_locks(self) -> None:
+        try:
+            await self._acquire()
+        except Unavailable as outage:
+            # A caller who names the receipt may send it again, and that call must stay charged.
+            if may_have_been_granted(outage) and not self._given_receipt:
+                release_later(self._io, self._send_release, seconds(self._ttl), was_granted=False)
+            raise
 
     async def _send_renewal(self) -> int:
         leases = self._lock_leases_s.items()
@@ -88,7 +101,17 @@ class Reservation(Lease):
         if not self._real_costs or self.reply.unchecked:
             return
         try:
-            if not await self._commands.settle(self.receipt, self._real_costs):
-                log.warning("%r ended before it was settled, so the reserved cost stands", self.receipt)
-        except Unavailable as outage:
-            log.warning("%r was not settled, so the reserved cost stands: %s", self.receipt, outage)
+            await self._send_settlement()
+        except (Unavailable, ModuleMissing) as outage:
+            log.warning("%r is not settled yet: %s", self.receipt, outage)
+            # A receipt can last for hours, which is too long to hold up the caller.
+            self._io.spawn_finishing(self._keep_settling())
+
+    async def _send_settlement(self) -> None:
+        if not await self._commands.settle(self.receipt, self._real_costs):
+            log.warning("%r ended before it was settled, so the reserved cost stands", self.receipt)
+
+    async def _keep_settling(self) -> None:
+        left_s = self._granted_by + seconds(self._ttl) - time.monotonic()
+        if not await keep_trying(self._io, self._send_settlement, left_s):
+            log.warning("%r was not settled, so the reserved cost stands", self.receipt)
