@@ -1,5 +1,6 @@
 """One black-box suite for the example API, in each language and in pairs of them on one Redis."""
 
+import gzip
 import hashlib
 import itertools
 import json
@@ -200,6 +201,57 @@ def test_a_stored_response_is_replayed_byte_for_byte(api, server):
     assert (replay.status_code, replay.content) == (202, b"\xff\0\n")
     assert replay.headers.get_list("set-cookie") == ["a=1", "b=2"]
     assert [value for name, value in replay.headers.raw if name.lower() == b"x-name"] == [b"\xe9"]
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        b"charged",
+        b"42\n",
+        b'{"charged": true}\n',
+        b'{"version": "1", "status": 200, "headers": []}\n',
+        b'{"version": 1, "status": 200, "headers": []}',
+        b'{"version": 1, "status": "ok", "headers": []}\n',
+        b'{"version": 1, "status": 200, "headers": [["a"]]}\n',
+    ],
+)
+def test_a_result_that_is_no_response_gets_410(api, server, result):
+    store(server, KEY_OF_T1, fingerprint(ORDER), result)
+    reply = pay(api)
+    assert reply.status_code == 410
+    assert reply.json() == {"detail": "This request has been carried out, but its response was not kept."}
+
+
+def store_coded(server, coding, body):
+    headers = [["content-encoding", coding], ["content-length", str(len(body))]]
+    head = json.dumps({"version": 1, "status": 201, "headers": headers}).encode()
+    store(server, KEY_OF_T1, fingerprint(ORDER), head + b"\n" + body)
+
+
+@pytest.mark.parametrize(
+    ("accepted", "coding"),
+    [("br, GZIP;q=0.5", "gzip"), ("*", "gzip"), (None, None), ("br", None), ("*, gzip;q=0", None)],
+)
+def test_a_replay_is_in_a_coding_that_the_retry_accepts(api, server, accepted, coding):
+    store_coded(server, "gzip", gzip.compress(b"paid"))
+    request = api.build_request("POST", "/orders", content=ORDER, headers={"Idempotency-Key": "t1"})
+    del request.headers["Accept-Encoding"]
+    request.headers.update({"Accept-Encoding": accepted} if accepted else {})
+    replay = api.send(request)
+    assert (replay.status_code, replay.content) == (201, b"paid")
+    assert replay.headers.get("content-encoding") == coding
+    assert int(replay.headers["content-length"]) == replay.num_bytes_downloaded
+
+
+@pytest.mark.parametrize("coding", ["compress", "gzip"], ids=["unknown", "damaged"])
+def test_a_replay_that_cannot_be_decoded_gets_406(api, server, coding):
+    store_coded(server, coding, b"paid")
+    reply = pay(api, **{"Accept-Encoding": "identity"})
+    assert (reply.status_code, reply.json()["detail"]) == (
+        406,
+        "This request has been carried out, "
+        "but its response is in a coding that this request does not accept.",
+    )
 
 
 def test_an_upload_under_a_new_boundary_is_a_retry(api, server):

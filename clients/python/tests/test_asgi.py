@@ -168,8 +168,9 @@ def test_only_an_exception_or_a_status_that_asks_for_a_retry_frees_the_key(site)
     assert [http.post("/background").status_code for _ in range(2)] == [201, 201]
     assert [http.post("/says500").status_code for _ in range(2)] == [500, 500]
     for _ in range(2):
-        assert [http.post("/broken").status_code, http.post("/says503").status_code] == [500, 503]
-    assert runs == {"raises": 2, "background": 1, "says500": 1, "broken": 2, "says503": 2}
+        assert [http.post("/broken").status_code, http.post("/says429").status_code] == [500, 429]
+    assert [http.post("/says503").status_code for _ in range(2)] == [503, 409]
+    assert runs == {"raises": 2, "background": 1, "says500": 1, "broken": 2, "says429": 2, "says503": 1}
 
 
 def test_a_response_too_large_to_store_is_sent_and_never_made_again(own_server):

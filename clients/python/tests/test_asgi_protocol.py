@@ -148,7 +148,8 @@ async def test_a_file_that_the_server_sends_itself_is_not_made_again(server):
 )
 async def test_a_retry_status_always_frees_the_key(server, rest):
     async with async_rl(server) as rl:
-        app = idempotent(handler := Sending({**START, "status": 503}, *rest), rl, max_response_bytes=10)
+        handler = Sending({**START, "status": 503}, *rest)
+        app = idempotent(handler, rl, max_response_bytes=10, retry_statuses=[503])
         for _ in range(2):
             with suppress(KeyError):
                 assert (await call(app))[0]["status"] == 503

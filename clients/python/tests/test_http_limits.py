@@ -94,7 +94,7 @@ async def test_the_user_can_supply_the_fingerprint(server):
 
 async def test_a_named_error_keeps_the_key_but_a_retry_status_frees_it(server):
     async with async_rl(server) as rl:
-        await call(idempotent(Sending({**START, "status": 503}, END), rl, keep_claim_on=Exception))
+        await call(idempotent(Sending({**START, "status": 429}, END), rl, keep_claim_on=Exception))
         app = idempotent(handler := Sending(TimeoutError()), rl, keep_claim_on=TimeoutError)
         with pytest.raises(TimeoutError):
             await call(app)

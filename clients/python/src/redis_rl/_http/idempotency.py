@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._arguments import Name, as_sent
-from .._claims import ErrorTypes, Once
+from .._claims import ErrorTypes, NothingDone, Once, OutcomeUnknown
 from .._client import Blocks
 from .._durations import Duration
 from .._errors import LeaseLost, RequestRefused, Unavailable
 from .answers import Answer, problem
+from .codings import in_an_accepted_coding
 from .fingerprint import fingerprints
-from .refusals import NOT_KEPT, answer_to
+from .refusals import NOT_ACCEPTED, NOT_KEPT, answer_to
 from .stored import decode
+from .turned_away import TurnedAway
 
 MAX_TOKEN_BYTES = 255
 
@@ -40,6 +42,7 @@ class Request:
     token: bytes
     query: bytes
     content_type: bytes
+    accept_encoding: bytes
     body: bytes
 
 
@@ -52,13 +55,20 @@ class IdempotencySettings:
     keep_claim_on: ErrorTypes = ()
     fingerprint: Callable[[Any, bytes], Name] | None = None
     methods: Collection[str] = ("POST", "PUT", "PATCH", "DELETE")
-    retry_statuses: Collection[int] = (429, 503)
+    retry_statuses: Collection[int] = (429,)
     prefix: str = "idem:"
     max_request_bytes: int = 8 << 20
     max_response_bytes: int = 8 << 20
 
     def _too_large(self) -> Answer:
         return problem(413, f"The request's body must be at most {self.max_request_bytes} bytes.")
+
+    def _ending_of(self, status: int, turned_away: TurnedAway) -> NothingDone | OutcomeUnknown | None:
+        """How a response with this status ends its claim, or None if it is to be stored."""
+        if status in self.retry_statuses or (status == 503 and turned_away.has_happened):
+            return NothingDone()
+        # A timeout wrapper sends 503 while the handler runs on.
+        return OutcomeUnknown() if status == 503 else None
 
     async def _claim_or_answer(self, rl: Blocks, request: Request) -> Once | Answer:
         names = json.dumps([request.caller, request.method, request.path, request.token.decode("latin-1")])
@@ -73,10 +83,11 @@ class IdempotencySettings:
             return answer_to(error)
         if once:
             return once
-        if once.result is None:
+        if once.result is None or (stored := decode(once.result)) is None:
             return NOT_KEPT
-        status, headers, body = decode(once.result)
-        return Answer(status, [*headers, (b"idempotent-replayed", b"true")], body)
+        if (replay := in_an_accepted_coding(stored, request.accept_encoding)) is None:
+            return NOT_ACCEPTED
+        return replay._replace(headers=[*replay.headers, (b"idempotent-replayed", b"true")])
 
     async def _claim(self, rl: Blocks, key: str, fingerprint: bytes, *earlier_fingerprints: bytes) -> Once:
         once = rl.once(

@@ -15,6 +15,10 @@ from .limit_fields import HELD_RETRY_MS, fields_of, too_many_requests
 ANSWERED_ERRORS = (Refused, ResultNotKept, Unavailable)
 UNAVAILABLE = problem(503, "The service cannot take this request now.")
 NOT_KEPT = problem(410, "This request has been carried out, but its response was not kept.")
+NOT_ACCEPTED = problem(
+    406,
+    "This request has been carried out, but its response is in a coding that this request does not accept.",
+)
 _OF_REQUESTS = {
     "busy": (409, "A request with this Idempotency-Key is in progress."),
     "unknown": (409, "A request with this Idempotency-Key was interrupted, and its outcome is not known."),

@@ -20,7 +20,8 @@ class IdempotencyMiddleware(IdempotencySettings):
     `fingerprint` takes the scope and the body, and gives what a retry must have in common with the first
     request. By default that is the query and the body.
     `methods` are those that it acts on.
-    `retry_statuses` say "nothing was done; try again", and so free the key.
+    `retry_statuses` say "nothing was done; try again", and so free the key. A 503 that is not among them
+    is not stored, and keeps the claim until its lease ends, since the handler may still be running.
     `max_request_bytes` bounds a request's body. A body above `max_response_bytes` is sent but not kept.
     """
 
@@ -59,8 +60,9 @@ class IdempotencyMiddleware(IdempotencySettings):
             token=token,
             query=scope.get("query_string", b""),
             content_type=next(iter(header_values(scope["headers"], b"content-type")), b""),
+            accept_encoding=b",".join(header_values(scope["headers"], b"accept-encoding")),
             body=bytes(body),
         )
         if isinstance(once := await self._claim_or_answer(self.rl, request), Answer):
             return await respond(send, once)
-        await Recording(once, request.body, receive, send, self).run(self.app, scope)
+        await Recording(once, scope, request.body, receive, send, self).run(self.app)

@@ -8,6 +8,7 @@ from .._client import RL, AsyncRL
 from .._http.answers import Answer, header_values
 from .._http.limit_fields import with_the_strictest
 from .._http.rate_limit import Admission, RateLimitSettings
+from .._http.turned_away import note_turning_away
 from .._rule_text import Rules
 from ._protocol import App, Message, Receive, Scope, Send, keep_headers_readable, refuse_handshake, respond
 
@@ -44,6 +45,7 @@ class RateLimitMiddleware(RateLimitSettings):
             return await self.app(scope, receive, send)
         admission = await self._admit(self.rl, rules)
         if isinstance(admission, Answer):
+            note_turning_away(scope)
             return await (
                 refuse_handshake(scope, receive, send, admission)
                 if is_handshake

@@ -2,10 +2,11 @@
 
 import asyncio
 
-from .._claims import NothingDone, Once
+from .._claims import Once
 from .._http.answers import Answer
 from .._http.idempotency import IdempotencySettings
 from .._http.stored import encode
+from .._http.turned_away import watch_for_turning_away
 from ._protocol import App, Message, Receive, Scope, Send
 
 # These send a body that the middleware never sees, and so cannot store.
@@ -29,28 +30,30 @@ class Recording:
     def __init__(
         self,
         once: Once,
+        scope: Scope,
         request_body: bytes,
         receive: Receive,
         send: Send,
         settings: IdempotencySettings,
     ) -> None:
         self._once, self._receive, self._send = once, receive, send
-        self._most_bytes, self._retry_statuses = settings.max_response_bytes, settings.retry_statuses
+        self._scope, self._settings = scope, settings
+        self._turned_away = watch_for_turning_away(scope)
         self._request: list[Message] = [{"type": "http.request", "body": request_body, "more_body": False}]
         self._held: list[Message] = []
         self._held_bytes = 0
         self._start: Message = {}
         self._finished = asyncio.Event()
 
-    async def run(self, app: App, scope: Scope) -> None:
-        try:
-            # Extensions would let the app send a response in ways that cannot be stored.
-            extensions = {
-                name: on
-                for name, on in (scope.get("extensions") or {}).items()
-                if not name.startswith("http.response.")
+    async def run(self, app: App) -> None:
+        # The scope is not copied, since outer middleware reads what the app puts there, such as its route.
+        if extensions := self._scope.get("extensions"):
+            # These would let the app send a response in ways that cannot be stored.
+            self._scope["extensions"] = {
+                name: on for name, on in extensions.items() if not name.startswith("http.response.")
             }
-            await app({**scope, "extensions": extensions}, self._app_receives, self._app_sends)
+        try:
+            await app(self._scope, self._app_receives, self._app_sends)
         except BaseException as error:
             # Half a response would keep the framework from sending its 500.
             await self._finish(error, is_answer=self._once.result is not None)
@@ -70,9 +73,9 @@ class Recording:
         self._held_bytes += len(message.get("body", b""))
         if message["type"] == "http.response.start":
             self._start = message
-            if message["status"] in self._retry_statuses:
-                await self._finish(NothingDone())
-        elif self._held_bytes > self._most_bytes or message["type"] in FILE_MESSAGES:
+            if ending := self._settings._ending_of(message["status"], self._turned_away):
+                await self._finish(ending)
+        elif self._held_bytes > self._settings.max_response_bytes or message["type"] in FILE_MESSAGES:
             await self._finish()
         elif message["type"] == "http.response.body" and not message.get("more_body"):
             body = b"".join(part.get("body", b"") for part in self._held)

@@ -13,6 +13,14 @@ from ._protocol import App, Environ, StartResponse, raw, respond
 from ._recording import Recording
 
 
+def _with_the_body(environ: Environ, body: bytes) -> Environ:
+    environ["wsgi.input"] = io.BytesIO(body)
+    environ.pop("HTTP_TRANSFER_ENCODING", None)
+    if body:
+        environ["CONTENT_LENGTH"] = str(len(body))
+    return environ
+
+
 @dataclass(eq=False)
 class IdempotencyMiddleware(IdempotencySettings):
     """Runs `app` once for each Idempotency-Key, and gives duplicates the response that `rl` has stored.
@@ -23,7 +31,8 @@ class IdempotencyMiddleware(IdempotencySettings):
     `fingerprint` takes the environ and the body, and gives what a retry must have in common with the first
     request. By default that is the query and the body.
     `methods` are those that it acts on.
-    `retry_statuses` say "nothing was done; try again", and so free the key.
+    `retry_statuses` say "nothing was done; try again", and so free the key. A 503 that is not among them
+    is not stored, and keeps the claim until its lease ends, since the handler may still be running.
     `max_request_bytes` bounds a request's body. A body above `max_response_bytes` is sent but not kept.
     """
 
@@ -45,24 +54,22 @@ class IdempotencyMiddleware(IdempotencySettings):
         if isinstance(body := self._read_body(environ), Answer):
             return respond(start_response, body)
 
-        def with_the_body() -> Environ:
-            """A copy with a stream of its own, since `caller` may read the form."""
-            others = {name: value for name, value in environ.items() if name != "HTTP_TRANSFER_ENCODING"}
-            return {**others, "wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
-
+        # These get copies with streams of their own, since they may read the form.
         request = Request(
-            native=with_the_body(),
-            caller=self.caller(with_the_body()),
+            native=_with_the_body(dict(environ), body),
+            caller=self.caller(_with_the_body(dict(environ), body)),
             method=environ["REQUEST_METHOD"],
             path=(raw(environ, "SCRIPT_NAME") + raw(environ, "PATH_INFO")).decode(errors="replace"),
             token=token,
             query=raw(environ, "QUERY_STRING"),
             content_type=raw(environ, "CONTENT_TYPE"),
+            accept_encoding=raw(environ, "HTTP_ACCEPT_ENCODING"),
             body=body,
         )
         if isinstance(once := finish(self._claim_or_answer(self.rl, request)), Answer):
             return respond(start_response, once)
-        return Recording(once, start_response, self).run(self.app, with_the_body())
+        # The app gets no copy, since outer middleware reads what it puts there, such as its user.
+        return Recording(once, _with_the_body(environ, body), start_response, self).run(self.app)
 
     def _read_body(self, environ: Environ) -> bytes | Answer:
         length = raw(environ, "CONTENT_LENGTH").strip()

@@ -9,6 +9,7 @@ from .._client import RL, AsyncRL
 from .._http.answers import Answer, as_bytes, as_text, header_values
 from .._http.limit_fields import with_the_strictest
 from .._http.rate_limit import Admission, RateLimitSettings
+from .._http.turned_away import note_turning_away
 from .._io import finish
 from .._rule_text import Rules
 from ._protocol import App, ClosingBody, Environ, StartResponse, close_body, respond, status_code
@@ -36,6 +37,7 @@ class RateLimitMiddleware(RateLimitSettings):
             return self.app(environ, start_response)
         admission = finish(self._admit(self.rl._commands, rules))
         if isinstance(admission, Answer):
+            note_turning_away(environ)
             return respond(start_response, admission)
         return _Admitted(admission, start_response).run(self.app, environ)
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from .._claims import NothingDone, Once
+from .._claims import Once, OutcomeUnknown
 from .._http.answers import Answer, as_bytes
 from .._http.idempotency import IdempotencySettings
 from .._http.stored import encode
+from .._http.turned_away import watch_for_turning_away
 from .._io import finish
 from ._caught_errors import caught_errors
 from ._protocol import App, ClosingBody, Environ, StartResponse, close_body, status_code
@@ -15,24 +16,28 @@ from ._protocol import App, ClosingBody, Environ, StartResponse, close_body, sta
 class Recording:
     """Runs a claimed request, and finishes its claim before the client gets anything."""
 
-    def __init__(self, once: Once, start_response: StartResponse, settings: IdempotencySettings) -> None:
+    def __init__(
+        self, once: Once, environ: Environ, start_response: StartResponse, settings: IdempotencySettings
+    ) -> None:
         self._once, self._start_response, self._settings = once, start_response, settings
+        self._environ = environ
+        self._turned_away = watch_for_turning_away(environ)
         self._status = ""
         self._headers: list[tuple[str, str]] = []
         self._held = bytearray()
         self._is_started = False
 
-    def run(self, app: App, environ: Environ) -> Iterable[bytes]:
-        errors = caught_errors(environ)
+    def run(self, app: App) -> Iterable[bytes]:
+        errors = caught_errors(self._environ)
         body: Iterable[bytes] = ()
         try:
             try:
-                body = app(environ, self._app_starts)
+                body = app(self._environ, self._app_starts)
                 rest = self._hold_back(iter(body))
             except BaseException as error:
                 self._finish(error)
                 raise
-            self._finish(errors[0] if errors else NothingDone() if self._asks_for_a_retry() else None)
+            self._finish(errors[0] if errors else self._ending())
             self._is_started = True
             self._start_response(self._status, self._headers)
         except BaseException:
@@ -49,12 +54,14 @@ class Recording:
         self._status, self._headers = status, headers
         return self._held.extend
 
-    def _asks_for_a_retry(self) -> bool:
-        return bool(self._status) and status_code(self._status) in self._settings.retry_statuses
+    def _ending(self) -> Exception | None:
+        if not self._status:
+            return None
+        return self._settings._ending_of(status_code(self._status), self._turned_away)
 
     def _hold_back(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         """Gives what is left of a response that will not be stored."""
-        while not self._asks_for_a_retry() and len(self._held) <= self._settings.max_response_bytes:
+        while not self._ending() and len(self._held) <= self._settings.max_response_bytes:
             if (chunk := next(chunks, None)) is None:
                 answer = Answer(status_code(self._status), as_bytes(self._headers), bytes(self._held))
                 self._once.result = encode(answer)
@@ -63,6 +70,9 @@ class Recording:
         return chunks
 
     def _finish(self, error: BaseException | None) -> None:
+        # No error that comes with a 503 shows that the handler has stopped.
+        if isinstance(ending := self._ending(), OutcomeUnknown):
+            error = ending
         finish(self._once._leave(None if error is None else type(error), error))
 
     def _chunks(self, rest: Iterator[bytes]) -> Iterator[bytes]:
