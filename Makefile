@@ -98,6 +98,10 @@ test-python: server build $(VENV)/ready ## Test the Python library, the examples
 	@scripts/setup.sh node go java curl
 	npm install --prefix examples/node --no-package-lock --no-audit --no-fund
 	$(BIN)/pytest
+	@# The oldest redis-py that the library claims, on the tests that depend on the client.
+	$(BIN)/pip install --quiet --upgrade --no-deps --target target/oldest-redis-py redis==6.0.0
+	PYTHONPATH=$(CURDIR)/target/oldest-redis-py $(BIN)/pytest \
+	  $(patsubst %,clients/python/tests/test_%.py,api claims denials lease_endings unreachable)
 
 test-node: server build ## Test the Node library
 	@scripts/setup.sh node
