@@ -157,7 +157,8 @@ export class Link {
             const timeoutMs = waitMs - waitedMs + this.settings.timeoutMs;
             return await this.alone(this.waiting, request, waitedMs, timeoutMs);
           } catch (error) {
-            const isOver = now() - startedAt >= waitMs;
+            // A connection that could not be made may hide a denied login, so the user's client has the last word.
+            const isOver = now() - startedAt >= waitMs && error instanceof Error && isTimeout(error.cause);
             if (this.isClosed) throw new Error(CLOSED, { cause: error });
             if (!(error instanceof Unavailable) || error instanceof NotReplicated || isOver) throw error;
             outages++;

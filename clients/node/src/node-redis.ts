@@ -20,8 +20,10 @@ interface SlotTable {
 // The client's timeout is off, since it would drop unsent calls whenever the event loop was blocked.
 const AS_BUFFERS = { typeMapping: { 36: Buffer }, timeout: undefined };
 
-/** The options with which a call that is given up leaves the client's queue. */
-function withdrawable(call: Call) {
+/** A call that must wait for a connection leaves the client's queue when it is given up. */
+function optionsFor(call: Call, client: { isReady: boolean } | undefined) {
+  // A signal for every call would double its cost.
+  if (client?.isReady) return AS_BUFFERS;
   const withdrawing = new AbortController();
   call.withdraw = () => withdrawing.abort();
   return { ...AS_BUFFERS, abortSignal: withdrawing.signal };
@@ -70,7 +72,10 @@ function clusterDriver(client: RedisClusterType, prefix: string): Driver {
         return rediscover((others[Math.floor(Math.random() * others.length)] ?? ready[0])?.client);
       },
     },
-    send: (call) => client.sendCommand(call.key, false, call.words, withdrawable(call)),
+    send(call) {
+      const node = client.slots[slotOf(call.key)]?.master;
+      return client.sendCommand(call.key, false, call.words, optionsFor(call, node?.client));
+    },
     async primary(key, address) {
       const node = address ? client.nodeByAddress.get(address) : client.slots[slotOf(key)]?.master;
       if (!node) throw new Error("the cluster has no node for the key's slot");
@@ -88,7 +93,7 @@ function sentinelDriver(client: Sentinel, prefix: string): Driver {
     send: (call) =>
       client._execute(false, async (primary) => {
         call.sends++;
-        return call.isAbandoned ? primary.ping() : primary.sendCommand(call.words, withdrawable(call));
+        return call.isAbandoned ? primary.ping() : primary.sendCommand(call.words, AS_BUFFERS);
       }),
     primary: () => client._execute(false, async (primary) => primaryLike(primary)),
   };
@@ -101,7 +106,7 @@ export function nodeRedisDriver(client: RedisClientType | RedisClusterType | Sen
   return {
     prefix,
     nodeOf: () => ONLY_NODE,
-    send: (call) => client.sendCommand(call.words, withdrawable(call)),
+    send: (call) => client.sendCommand(call.words, optionsFor(call, client)),
     primary: async () => primaryLike(client),
   };
 }

@@ -108,6 +108,19 @@ for (const topology of [undefined, "sentinel", "cluster"] as const) {
       await Promise.all(all.map(assertDenied));
     });
 
+    await whole.test("nor does a wait pass whose new connection is denied", async (t) => {
+      await makeUser(nodes, user);
+      const all = await Promise.all(kinds.map((kind) => open(t, kind, entry, setup)));
+      for (const rl of all) await rl.fixed("api:k", 1, "1h");
+      for (const node of nodes) await node.run("ACL", "SETUSER", "api", "resetpass", ">changed");
+      for (const rl of all) {
+        const outcome = await rl
+          .fixed("api:k", 1, "1h", { wait: 1 })
+          .then((reply) => `allowed: ${reply.allowed}`, String);
+        assert.match(outcome, /allowed: false|WRONGPASS|NOAUTH/);
+      }
+    });
+
     if (topology !== "cluster") return;
     await whole.test("a user who may not read the table of slots never passes", async (t) => {
       await makeUser(nodes, [...user, ["SETUSER", "api", "-cluster|slots"]]);

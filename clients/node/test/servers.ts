@@ -211,12 +211,14 @@ export function startClient(t: TestContext, kind: Kind, { port }: { port: number
         ? new Cluster([node], {
             keyPrefix,
             enableAutoPipelining: true,
-            redisOptions: { ...login, disconnectTimeout: 0 },
+            redisOptions: { ...login, enableReadyCheck: !login, disconnectTimeout: 0 },
           })
         : new Redis({
             ...place,
             ...login,
             db: database,
+            // It would warn of each user who may not send INFO.
+            enableReadyCheck: !login,
             keyPrefix,
             retryStrategy: () => 10,
             maxRetriesPerRequest: null,
