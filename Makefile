@@ -115,7 +115,8 @@ test-servers: server build $(VENV)/ready ## Test on other versions of Redis, and
 	  RL_SERVER=$$(scripts/conda-server.sh $$package); export RL_SERVER; \
 	  cargo test --locked --test commands --test faults; \
 	  RL_PROTOCOL=resp3 cargo test --locked --test commands; \
-	  $(BIN)/pytest clients/python/tests/test_commands.py clients/python/tests/test_lock.py; \
+	  $(BIN)/pytest clients/python/tests/test_commands.py clients/python/tests/test_lock.py \
+	    clients/python/tests/test_denials.py; \
 	done
 	set -e; for package in $(OTHER_SERVERS); do \
 	  RL_SERVER=$$(scripts/conda-server.sh $$package) cargo test --locked --test commands; \
