@@ -25,7 +25,6 @@ use crate::decide::limit::throttle::Throttle;
 use crate::decide::request::{Request, Situation};
 
 const NOW_US: u64 = 1_800_000_000_000_000;
-static LAST_FENCE: lock::LastFence = lock::LastFence::new(0);
 const SPAN: Millis = Millis(1_000);
 
 /// Each entry is an argument. Every error must be short, printable ASCII.
@@ -84,7 +83,7 @@ pub fn lock_calls(data: &[u8]) {
         match action % 4 {
             0 => _ = lock.release(None),
             1 => _ = lock.extend(lease),
-            _ => _ = lock.acquire(&id, lock::Terms { lease, permits: 200 }, &LAST_FENCE),
+            _ => _ = lock.acquire(&id, lock::Terms { lease, permits: 200 }, 0),
         }
         let (totals, change) = (lock.totals(), lock.change().unwrap());
         drop(lock);
@@ -117,7 +116,7 @@ fn changes(stored: Option<Stored>, now: Now) -> Vec<Result<Change>> {
         page::Guard::read(stored, now.ms)
             .and_then(|mut guard| guard.request(&request).map(|_| guard.change())),
         lock::Lock::read(stored, b"a", now).and_then(|mut lock| {
-            lock.acquire(b"", lock::Terms { lease: SPAN, permits: 2 }, &LAST_FENCE)?;
+            lock.acquire(b"", lock::Terms { lease: SPAN, permits: 2 }, 0)?;
             lock.change()
         }),
         idem::Idem::read(stored, now.ms).map(|mut idem| {
@@ -132,12 +131,12 @@ fn changes(stored: Option<Stored>, now: Now) -> Vec<Result<Change>> {
     changes.extend([limit, None].map(|limit| key().and_then(|key| Ok(key.set_override(limit)?.1))));
     changes.push(finish::commit(stored, b"a", finish::Committed::Rows(1), now).map(|done| done.1));
     let rules = [[&b"k"[..], b"LOCK 1s PERMITS 2"], [b"s", b"FIXED 0 1s SHADOW"]];
-    let reservation = Reservation::parse(b"a", SPAN, rules.into_iter(), &LAST_FENCE).unwrap();
+    let reservation = Reservation::parse(b"a", SPAN, rules.into_iter()).unwrap();
     let settlement = Settlement { receipt_name: b"a", real_costs: vec![(b"k", 0), (b"s", 1)] };
     for keys in [[stored, None, None], [None, stored, None]] {
         changes.extend(
             reservation
-                .decide(&keys, &Situation::alone(now))
+                .decide(&keys, &Situation::alone(now, 0))
                 .into_iter()
                 .flat_map(|decision| decision.changes)
                 .map(Ok),

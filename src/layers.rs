@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 /// A layer may import from itself and from those before it.
-const LAYERS: [&str; 5] = ["core", "decide", "server", "wait", "command"];
+const LAYERS: [&str; 6] = ["core", "decide", "server", "reply", "wait", "command"];
 /// These two files connect the pure part of `wait` to the server.
 const IMPURE_IN_WAIT: [&str; 2] = ["wait::admit", "wait::driver"];
 
@@ -76,7 +76,7 @@ fn each_layer_imports_only_from_those_below_it() {
             "{module} imports `{imported}`"
         );
         let is_pure = module.starts_with("wait::") && !IMPURE_IN_WAIT.contains(&module.as_str());
-        let knows_too_much = ["server", "decide::claim", "decide::limit", "decide::combined"]
+        let knows_too_much = ["server", "reply", "decide::claim", "decide::limit", "decide::combined"]
             .iter()
             .chain(&IMPURE_IN_WAIT)
             .any(|part| imported.starts_with(part));

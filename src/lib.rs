@@ -22,6 +22,7 @@ mod decide;
 pub mod fuzz;
 #[cfg(test)]
 mod layers;
+mod reply;
 #[allow(unsafe_code)]
 mod server;
 mod wait;
@@ -38,7 +39,7 @@ impl Module for RedisRl {
 
     fn free_statics() {
         wait::forget_all();
-        command::forget_refusals();
+        reply::refusals::forget_all();
         jiff::tz::db().reset();
     }
 }

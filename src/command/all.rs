@@ -1,11 +1,9 @@
 //! `RL.ALL` checks several limits at once, and charges all of them or none.
 
-use std::convert::identity;
-
 use super::arguments::{KeyList, pairs};
-use super::{reply, stats};
 use crate::core::error::{Error, Result};
 use crate::decide::combined::rules::{AnyRule, Rules};
+use crate::reply::stats;
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
@@ -13,7 +11,6 @@ use crate::wait;
 pub const KEYS_AND_RULES: Param =
     Param::new(c"limit", Shape::Block(&[Param::KEY, Param::text(c"rule")])).repeated();
 
-/// `All` is the command `RL.ALL`.
 pub struct All;
 
 impl Command for All {
@@ -43,6 +40,6 @@ impl Command for All {
             return Err(Error::invalid("PEEK must be on every rule or on none"));
         }
         let keys: KeyList = pairs.iter().map(|[key, _]| *key).collect();
-        wait::admit(ctx, &keys, request, identity, |to, answers| reply::rules(to, &stats::ALL, answers))
+        wait::admit(ctx, &keys, request, &stats::ALL)
     }
 }

@@ -18,7 +18,6 @@ enum Opt {
     Rows,
 }
 
-/// `Commit` is the command `RL.COMMIT`.
 pub struct Commit;
 
 impl Command for Commit {
@@ -59,7 +58,7 @@ impl Command for Commit {
         let (committed, change) = finish::commit(key.stored(), owner, record, now)?;
         key.apply_appending(&change.confirmed_if(committed), result)?;
         if committed {
-            wait::wake(ctx, &[name], false, now);
+            wait::wake(ctx, &[name], now);
         }
         ctx.reply_integer(committed.into());
         Ok(())

@@ -23,13 +23,12 @@ fn control(
     let (number, change) = decide(&ControlledKey::read(key.stored(), now)?, now)?;
     key.apply(&change)?;
     if !matches!(change, Change::Keep | Change::Confirm) {
-        wait::wake(ctx, &[name], true, now);
+        wait::wake(ctx, &[name], now);
     }
     ctx.reply_count(number);
     Ok(())
 }
 
-/// `Ban` is the command `RL.BAN`, which refuses every call on a key for a time.
 pub struct Ban;
 
 impl Command for Ban {
@@ -53,7 +52,6 @@ impl Command for Ban {
     }
 }
 
-/// `Unban` is the command `RL.UNBAN`, which lifts a ban.
 pub struct Unban;
 
 impl Command for Unban {
@@ -75,7 +73,6 @@ impl Command for Unban {
     }
 }
 
-/// `Override` is the command `RL.OVERRIDE`, which replaces a key's limit for a time.
 pub struct Override;
 
 impl Command for Override {

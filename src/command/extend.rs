@@ -6,7 +6,6 @@ use crate::decide::claim::finish;
 use crate::server::spec::{Effect, Keys, Param, Spec, Version};
 use crate::server::{Arg, Command, Context};
 
-/// `Extend` is the command `RL.EXTEND`.
 pub struct Extend;
 
 impl Command for Extend {

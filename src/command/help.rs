@@ -10,7 +10,6 @@ use crate::server::{Arg, Command, Context, registered_specs};
 /// A rule takes all the arguments of its command except these.
 const NOT_IN_A_RULE: [&str; 4] = ["key", "owner", "id", "delay"];
 
-/// `Help` is the command `RL.HELP`.
 pub struct Help;
 
 impl Command for Help {

@@ -1,13 +1,12 @@
 //! `RL.IDEM` lets a request run once, and gives its duplicates the stored result.
 
 use super::arguments::key_and_words;
-use super::{reply, stats};
 use crate::core::error::Result;
-use crate::decide::claim::idem::Standing;
-use crate::decide::claim::idem_request::{IdemAnswer, IdemRequest};
+use crate::decide::claim::idem_request::IdemRequest;
+use crate::reply::stats;
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
-use crate::wait::{self, Replying};
+use crate::wait;
 
 const CLAIM: Param = Param::new(
     c"claim",
@@ -19,7 +18,6 @@ const CLAIM: Param = Param::new(
     ]),
 );
 
-/// `Idem` is the command `RL.IDEM`.
 pub struct Idem;
 
 impl Command for Idem {
@@ -43,21 +41,6 @@ impl Command for Idem {
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let (key, words) = key_and_words(args)?;
-        wait::admit(ctx, &[key], IdemRequest::parse(words)?, IdemRequest::into_owned, reply)
-    }
-}
-
-#[inline]
-fn reply(Replying { ctx, attachment, .. }: Replying, answer: &IdemAnswer) {
-    let IdemAnswer { outcome: Standing { status, attempt }, took_over } = *answer;
-    stats::count_idem(status, took_over);
-    ctx.reply_array(5);
-    ctx.reply_integer(status.proceeds().into());
-    ctx.reply_bytes(status.name().as_bytes());
-    ctx.reply_count(attempt);
-    reply::retry(ctx, status.retry());
-    match attachment {
-        Some(result) => ctx.reply_bytes(result),
-        None => ctx.reply_nil(),
+        wait::admit(ctx, &[key], IdemRequest::parse(words)?, &stats::IDEM)
     }
 }

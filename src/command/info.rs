@@ -1,14 +1,13 @@
 //! `RL.INFO` describes what a key holds, and who waits for it.
 
 use super::arguments::key_and_words;
-use super::reply;
 use crate::core::error::Result;
 use crate::decide::describe::describe;
+use crate::reply;
 use crate::server::spec::{Effect, Keys, Param, Spec, Version};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
 
-/// `Info` is the command `RL.INFO`.
 pub struct Info;
 
 impl Command for Info {
@@ -31,11 +30,11 @@ impl Command for Info {
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let (name, _) = key_and_words(args)?;
         let now = ctx.now();
-        let waiters = wait::waiters_at(ctx, name, now);
+        let waiters = wait::waiters_at(ctx, name, now)?;
         let key = ctx.open_to_read(name, now)?;
         match key.stored().map_or(Ok(None), |stored| describe(stored, &waiters, now))? {
-            Some(fields) => reply::fields(key.ctx, &fields),
-            None => key.ctx.reply_nil(),
+            Some(fields) => reply::fields(key.ctx(), &fields),
+            None => key.ctx().reply_nil(),
         }
         Ok(())
     }

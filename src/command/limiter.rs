@@ -1,12 +1,9 @@
 //! `RL.FIXED`, `RL.SLIDE` and `RL.BUCKET` each check one rate limit, and charge it if the call fits.
 
-use std::convert::identity;
-
 use super::arguments::key_and_words;
-use super::reply;
-use super::stats::{self, VerdictCounts};
 use crate::core::error::Result;
 use crate::decide::limit::text::{self, Family};
+use crate::reply::stats::{self, VerdictCounts};
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
@@ -24,17 +21,9 @@ const SHADOW: Param = Param::flag(c"shadow", c"SHADOW").optional().since(Version
 #[inline(always)]
 fn run(family: Family, ctx: &mut Context, args: &[Arg], counts: &'static VerdictCounts) -> Result<()> {
     let (key, words) = key_and_words(args)?;
-    wait::admit(
-        ctx,
-        &[key],
-        text::parse(family, words)?,
-        identity,
-        #[inline(always)]
-        move |to, verdict| reply::verdict(to, counts, verdict),
-    )
+    wait::admit(ctx, &[key], text::parse(family, words)?, counts)
 }
 
-/// `Fixed` is the command `RL.FIXED`, which counts in fixed windows.
 pub struct Fixed;
 
 impl Command for Fixed {
@@ -67,7 +56,6 @@ impl Command for Fixed {
     }
 }
 
-/// `Slide` is the command `RL.SLIDE`, which counts in a sliding window.
 pub struct Slide;
 
 impl Command for Slide {
@@ -95,7 +83,6 @@ impl Command for Slide {
     }
 }
 
-/// `Bucket` is the command `RL.BUCKET`, which takes tokens from a bucket.
 pub struct Bucket;
 
 impl Command for Bucket {

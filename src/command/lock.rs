@@ -1,18 +1,13 @@
 //! `RL.LOCK` takes a lock, a permit of a semaphore or a read lock.
 
 use super::arguments::key_and_words;
-use super::{refusals, stats};
 use crate::core::error::Result;
-use crate::decide::claim::lock::{LastFence, LockAnswer};
 use crate::decide::claim::lock_request::LockRequest;
+use crate::reply::stats;
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
-use crate::wait::{self, Replying};
+use crate::wait;
 
-/// `RL.LOCK` and the `LOCK` rule draw their fences from this one sequence.
-pub static LAST_FENCE: LastFence = LastFence::new(0);
-
-/// `Lock` is the command `RL.LOCK`.
 pub struct Lock;
 
 impl Command for Lock {
@@ -45,22 +40,6 @@ impl Command for Lock {
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let (key, words) = key_and_words(args)?;
-        wait::admit(ctx, &[key], LockRequest::parse(words, &LAST_FENCE)?, LockRequest::into_owned, reply)
-    }
-}
-
-#[inline]
-fn reply(to: Replying, outcome: &LockAnswer) {
-    let elements = match *outcome {
-        LockAnswer::Granted { fence, holds, lease_left } => [1, fence, holds as u64, lease_left.0],
-        LockAnswer::Refused { retry_after } => [0, 0, 0, retry_after.0],
-    };
-    stats::LOCK.count(elements[0] == 1);
-    if let (LockAnswer::Refused { .. }, [key]) = (outcome, to.keys) {
-        refusals::ENFORCED.count(to.ctx, *key, to.now);
-    }
-    to.ctx.reply_array(elements.len());
-    for element in elements {
-        to.ctx.reply_count(element);
+        wait::admit(ctx, &[key], LockRequest::parse(words)?, &stats::LOCK)
     }
 }

@@ -11,17 +11,13 @@ mod info;
 mod limiter;
 mod lock;
 mod page;
-mod refusals;
 mod release;
-mod reply;
+mod report;
 mod reserve;
 mod scan;
 mod settle;
-mod stats;
 mod throttle;
 mod top;
-
-pub use refusals::forget_all as forget_refusals;
 
 use crate::server::{Registration, settings};
 
@@ -63,7 +59,7 @@ pub fn parse_every_way(args: &[&[u8]]) -> Vec<crate::core::error::Error> {
 
     let words = || crate::core::words::Words::new(args.iter().copied());
     let mut errors = vec![
-        LockRequest::parse(words(), &lock::LAST_FENCE).err(),
+        LockRequest::parse(words()).err(),
         IdemRequest::parse(words()).err(),
         page::parse(words()).err(),
         commit::parse(words()).err(),

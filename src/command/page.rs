@@ -3,13 +3,13 @@
 use strum::{IntoStaticStr, VariantArray};
 
 use super::arguments::key_and_words;
-use super::{refusals, reply, stats};
 use crate::core::MAX_COUNT;
 use crate::core::error::Result;
 use crate::core::words::mistake::{contradiction, needs_owner};
 use crate::core::words::{Keyword, Words};
 use crate::decide::claim::lease::DEFAULT_LEASE;
 use crate::decide::claim::page::{Guard, Mode, PageRequest, Status};
+use crate::reply::{self, refusals, stats};
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
 
@@ -29,7 +29,6 @@ enum Opt {
     Repeats,
 }
 
-/// `Page` is the command `RL.PAGE`.
 pub struct Page;
 
 impl Command for Page {
@@ -69,7 +68,7 @@ impl Command for Page {
         let allowed = answer.status == Status::Ok;
         stats::PAGE.count(allowed);
         if !allowed && request.mode != Mode::Peek {
-            refusals::ENFORCED.count(ctx, name, now);
+            refusals::ENFORCED.count(ctx, name.bytes(), now);
         }
         ctx.reply_array(6);
         ctx.reply_integer(allowed.into());

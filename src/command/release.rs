@@ -15,7 +15,6 @@ enum Opt {
     Id,
 }
 
-/// `Release` is the command `RL.RELEASE`.
 pub struct Release;
 
 impl Command for Release {
@@ -46,7 +45,7 @@ impl Command for Release {
         let (released, change) = finish::release(key.stored(), owner, id, now)?;
         key.apply(&change)?;
         if released {
-            wait::wake(ctx, &[name], false, now);
+            wait::wake(ctx, &[name], now);
         }
         ctx.reply_integer(released.into());
         Ok(())

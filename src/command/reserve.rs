@@ -2,15 +2,13 @@
 
 use super::all::KEYS_AND_RULES;
 use super::arguments::{key_and_words, pairs, receipt_and_keys};
-use super::lock::LAST_FENCE;
-use super::{reply, stats};
 use crate::core::error::Result;
 use crate::decide::combined::reservation::Reservation;
+use crate::reply::stats;
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
 
-/// `Reserve` is the command `RL.RESERVE`.
 pub struct Reserve;
 
 impl Command for Reserve {
@@ -34,18 +32,8 @@ impl Command for Reserve {
         let (receipt, mut words) = key_and_words(args)?;
         let ttl = words.duration("ttl")?;
         let pairs = pairs("rule", args.get(2..).unwrap_or_default())?;
-        let request = Reservation::parse(
-            receipt.bytes(),
-            ttl,
-            pairs.iter().map(|pair| pair.map(Arg::bytes)),
-            &LAST_FENCE,
-        )?;
-        wait::admit(
-            ctx,
-            &receipt_and_keys(receipt, pairs),
-            request,
-            Reservation::into_owned,
-            |to, answers| reply::rules(to, &stats::RESERVE, answers),
-        )
+        let request =
+            Reservation::parse(receipt.bytes(), ttl, pairs.iter().map(|pair| pair.map(Arg::bytes)))?;
+        wait::admit(ctx, &receipt_and_keys(receipt, pairs), request, &stats::RESERVE)
     }
 }

@@ -3,11 +3,11 @@
 use strum::{IntoStaticStr, VariantArray};
 
 use super::arguments::words;
-use super::reply;
 use crate::core::error::Result;
 use crate::core::words::mistake::expected;
 use crate::core::words::{Keyword, Words};
 use crate::decide::describe::{Field, KeyKind, Value, describe, text};
+use crate::reply;
 use crate::server::spec::{Effect, Keys, Param, Spec, Version};
 use crate::server::{Arg, Command, Context, Rights};
 use crate::wait;
@@ -46,7 +46,6 @@ pub struct Query<'a> {
     wanted: Vec<Field>,
 }
 
-/// `Scan` is the command `RL.SCAN`.
 pub struct Scan;
 
 impl Command for Scan {
@@ -84,7 +83,7 @@ impl Command for Scan {
             let names;
             (cursor, names) = ctx.scan(&cursor, pattern, count.min(KEYS_PER_STEP))?;
             for name in names.into_iter().filter(|name| rights.may_read(name.arg())) {
-                let waiters = wait::waiters_at(ctx, name.arg(), now);
+                let waiters = wait::waiters_at(ctx, name.arg(), now)?;
                 let Some(Ok(Some(fields))) =
                     ctx.inspect(name.arg(), now, |stored| describe(stored, &waiters, now))
                 else {

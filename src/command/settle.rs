@@ -7,7 +7,6 @@ use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context, OpenKeys};
 use crate::wait;
 
-/// `Settle` is the command `RL.SETTLE`.
 pub struct Settle;
 
 impl Command for Settle {
@@ -48,7 +47,7 @@ impl Command for Settle {
         let keys = ctx.open_all(names.iter().copied(), now)?;
         let (has_receipt, changes) = keys.with_stored(|stored| settlement.decide(stored, now))?;
         keys.apply_all(&changes)?;
-        wait::wake(ctx, &names, false, now);
+        wait::wake(ctx, &names, now);
         ctx.reply_integer(has_receipt.into());
         Ok(())
     }

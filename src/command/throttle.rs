@@ -1,16 +1,15 @@
 //! `CL.THROTTLE` is a rate limiter with the arguments and the reply of redis-cell's.
 
 use super::arguments::key_and_words;
-use super::{refusals, stats};
 use crate::core::MAX_COUNT;
 use crate::core::error::Result;
 use crate::core::time::Millis;
 use crate::core::words::{self, Words};
 use crate::decide::limit::throttle;
+use crate::reply::{refusals, stats};
 use crate::server::spec::{Effect, Keys, Param, Spec, Version};
 use crate::server::{Arg, Command, Context};
 
-/// `Throttle` is the command `CL.THROTTLE`.
 pub struct Throttle;
 
 impl Command for Throttle {
@@ -43,7 +42,7 @@ impl Command for Throttle {
 
         stats::THROTTLE.count(!answer.limited);
         if answer.limited {
-            refusals::ENFORCED.count(ctx, name, now);
+            refusals::ENFORCED.count(ctx, name.bytes(), now);
         }
         ctx.reply_array(5);
         ctx.reply_integer(answer.limited.into());

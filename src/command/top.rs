@@ -3,9 +3,9 @@
 use strum::{IntoStaticStr, VariantArray};
 
 use super::arguments::words;
-use super::refusals::{self, Refusals};
 use crate::core::error::Result;
 use crate::core::words::Words;
+use crate::reply::refusals::{self, Refusals};
 use crate::server::spec::{Effect, Keys, Param, Spec, Version};
 use crate::server::{Arg, Command, Context, OwnedArg, Rights};
 
@@ -19,7 +19,6 @@ enum Opt {
     Shadow,
 }
 
-/// `Top` is the command `RL.TOP`.
 pub struct Top;
 
 impl Command for Top {
@@ -42,7 +41,7 @@ impl Command for Top {
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let (count, refusals) = parse(words(args))?;
         let (rights, mut ranked) = (Rights::of_caller(ctx), refusals.ranked(ctx));
-        ranked.retain(|(key, _)| rights.may_read(OwnedArg::new(key).arg()));
+        ranked.retain(|(key, _)| rights.may_read(OwnedArg::new(ctx, key).arg()));
         ranked.truncate(count);
         ctx.reply_array(ranked.len());
         for (key, refusals) in ranked {

@@ -16,12 +16,22 @@ pub enum Error {
     Invalid(Box<str>),
     /// This server may not write now. The text starts with an error code that clients act on.
     Unavailable(Box<str>),
+    /// One of the module's invariants is broken. The text is for the log.
+    Bug(&'static str),
 }
 
 impl Error {
     #[cold]
     pub fn invalid(message: impl fmt::Display) -> Self {
         Self::Invalid(message.to_string().into())
+    }
+
+    /// A test stops at a bug, but a server goes on with its other calls.
+    #[cold]
+    #[track_caller]
+    pub fn bug(what: &'static str) -> Self {
+        debug_assert!(false, "{what}");
+        Self::Bug(what)
     }
 }
 
@@ -37,6 +47,7 @@ impl fmt::Display for Error {
             }
             Self::Invalid(message) => write!(out, "ERR {message}"),
             Self::Unavailable(message) => out.write_str(message),
+            Self::Bug(_) => out.write_str("ERR internal error in redis-rl; the server's log has the cause"),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Moments and spans of time have types of their own, so that one cannot be taken for the other.
 
 /// `Millis` is a span of time in milliseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Millis(pub u64);
 
 impl Millis {

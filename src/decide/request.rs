@@ -1,6 +1,8 @@
 //! A request is a call that may have to wait. The wait queues know a request only through the types in this
 //! file.
 
+use std::hash::Hasher;
+
 use smallvec::SmallVec;
 
 use crate::core::USUAL_KEYS;
@@ -8,8 +10,11 @@ use crate::core::change::{Change, Stored};
 use crate::core::error::Result;
 use crate::core::time::{Millis, Now, Retry, UnixMs};
 
+/// A waiter that a pause keeps from its grant is told to ask again after this time.
+pub const RETRY_WHILE_PAUSED: Millis = Millis(5);
+
 /// A request holds the parsed arguments of one call. Its keys are numbered from 0, in the call's order.
-pub trait Request {
+pub trait Request: Waitable {
     type Answer;
     /// A request with one key has an array of one change, which costs less than a list.
     type Changes: AsRef<[Change]> + IntoIterator<Item = Change>;
@@ -20,7 +25,10 @@ pub trait Request {
         stored: &[Option<Stored<'v>>],
         situation: &Situation,
     ) -> Result<Decision<'v, Self::Answer, Self::Changes>>;
+}
 
+/// The scheduler needs to know this much about a request.
+pub trait Waitable {
     /// Says how long after its arrival the caller will still wait for `key`.
     fn wait(&self, key: usize) -> Millis;
 
@@ -29,6 +37,9 @@ pub trait Request {
         None
     }
 
+    /// Hashes all that a resend must repeat beside its keys and its caller. That leaves out each `WAIT`.
+    fn hash_terms(&self, hasher: &mut dyn Hasher);
+
     /// Says whether `key`, holding `stored`, would have room for the call when `delay` ends.
     ///
     /// Room is set aside only for a call with several keys, so no other call is asked this.
@@ -36,8 +47,8 @@ pub trait Request {
         true
     }
 
-    /// Says how long room may stay set aside for the call. `None` means until it is answered.
-    fn longest_set_aside(&self) -> Option<Millis> {
+    /// Gives the shortest lease of a call that has several keys, and locks among them.
+    fn shortest_lease(&self) -> Option<Millis> {
         None
     }
 }
@@ -58,8 +69,10 @@ pub struct Decision<'v, A, C = Changes> {
     pub answer: A,
     pub outcome: Outcome,
     pub changes: C,
-    /// These stored bytes go out with the answer. A decision that has them changes nothing.
+    /// This end of the first key's value goes out with the answer. A decision that has them changes nothing.
     pub attachment: Option<&'v [u8]>,
+    /// The next decision's `last_fence` must be at least this.
+    pub fence: Option<u64>,
 }
 
 /// A request with one key gives this form of decision.
@@ -68,7 +81,7 @@ pub type OneKeyDecision<'v, A> = Decision<'v, A, [Change; 1]>;
 impl<A> OneKeyDecision<'_, A> {
     #[inline]
     pub fn of_one_key(answer: A, outcome: Outcome, change: Change) -> Self {
-        Self { answer, outcome, changes: [change], attachment: None }
+        Self { answer, outcome, changes: [change], attachment: None, fence: None }
     }
 }
 
@@ -78,14 +91,15 @@ impl<A> Decision<'_, A> {
     }
 }
 
-/// The outcome says what becomes of the caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Granted,
     /// Something holds the call up, and it waits no longer.
     Refused,
-    /// There is nothing to wait for, as when a duplicate finds its request done.
+    /// There is nothing to wait for, as when a duplicate has another fingerprint.
     Informed,
+    /// The call's one key holds a final result, which answers everybody who waits there.
+    Done,
     /// The answer is not sent. The call is decided again later.
     Waits(Delay),
 }
@@ -134,7 +148,11 @@ pub struct Obstacle {
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
     pub now: Now,
+    /// This node has granted no higher fence, on any key.
+    pub last_fence: u64,
     pub may_wait: bool,
+    /// Nothing may be written, so the key at which the call waits holds it up even if it has room.
+    pub is_paused: bool,
     /// For each key, earlier callers hold it up for at least this long.
     pub ahead: &'a [Option<Millis>],
     /// For each key, the caller's `WAIT` ends at this moment. A call that has just arrived has none.
@@ -148,76 +166,64 @@ pub struct Situation<'a> {
 impl Situation<'_> {
     /// Gives the situation of a call that arrives at keys where nobody waits.
     #[inline]
-    pub fn alone(now: Now) -> Self {
-        Self { now, may_wait: true, ahead: &[], deadlines: &[], waits_at: None, rehearses: false }
+    pub fn alone(now: Now, last_fence: u64) -> Self {
+        Self {
+            now,
+            last_fence,
+            may_wait: true,
+            is_paused: false,
+            ahead: &[],
+            deadlines: &[],
+            waits_at: None,
+            rehearses: false,
+        }
     }
 
+    /// Says for how long the call must leave `key` alone, whatever room the key has.
     #[inline]
-    pub fn ahead(&self, key: usize) -> Option<Millis> {
-        self.ahead.get(key).copied().flatten()
+    pub fn held_for(&self, key: usize) -> Option<Millis> {
+        match self.ahead.get(key) {
+            Some(Some(ahead)) => Some(*ahead),
+            _ if self.is_paused && self.waits_at == Some(key) => Some(RETRY_WHILE_PAUSED),
+            _ => None,
+        }
     }
 
     /// Decides whether a call that the `obstacles` hold up waits, and at which of them.
     pub fn wait_or_refuse(&self, obstacles: &[Obstacle], takes: KeyMask) -> Outcome {
-        let now = self.now.ms;
-        let time_left = |obstacle: &Obstacle| {
-            self.deadlines.get(obstacle.key).map_or(obstacle.wait, |end| now.until(*end))
+        if !self.may_wait || obstacles.iter().any(|obstacle| obstacle.room == Retry::Never) {
+            return Outcome::Refused;
+        }
+        let present = obstacles.iter().find(|obstacle| Some(obstacle.key) == self.waits_at);
+        // While its own key holds a waiter up, the other keys have time to change.
+        let judged = present.map_or(obstacles, std::slice::from_ref);
+        if !judged.iter().all(|obstacle| self.is_worth_waiting_for(obstacle)) {
+            return Outcome::Refused;
+        }
+        // Of equal waits, `max_by_key` takes the last, so this takes the first.
+        match judged.iter().rev().max_by_key(|obstacle| self.length_of(obstacle)) {
+            Some(longest) => Outcome::Waits(Delay {
+                key: longest.key,
+                ends_at: self.now.ms.plus(self.length_of(longest)),
+                may_end_early: longest.may_end_early,
+                takes,
+            }),
+            None => Outcome::Refused,
+        }
+    }
+
+    fn is_worth_waiting_for(&self, obstacle: &Obstacle) -> bool {
+        let time_left = match self.deadlines.get(obstacle.key) {
+            Some(deadline) => self.now.ms.until(*deadline),
+            None => obstacle.wait,
         };
-        let length = |obstacle: &Obstacle| match obstacle.room {
-            Retry::After(wait) => wait.max(self.ahead(obstacle.key).unwrap_or_default()),
-            Retry::Never => time_left(obstacle),
-        };
-        let is_worth_waiting_for = |obstacle: &Obstacle| {
-            let time_left = time_left(obstacle);
-            time_left > Millis::ZERO && (obstacle.may_end_early || obstacle.room <= Retry::After(time_left))
-        };
-        let chosen = match obstacles.iter().find(|obstacle| Some(obstacle.key) == self.waits_at) {
-            Some(present) => Some(present).filter(|present| time_left(present) > Millis::ZERO),
-            None if obstacles.iter().all(is_worth_waiting_for) => {
-                obstacles.iter().rev().max_by_key(|obstacle| length(obstacle))
-            }
-            None => None,
-        };
-        chosen.filter(|_| self.may_wait).map_or(Outcome::Refused, |obstacle| {
-            let (key, may_end_early) = (obstacle.key, obstacle.may_end_early);
-            Outcome::Waits(Delay { key, ends_at: now.plus(length(obstacle)), may_end_early, takes })
-        })
-    }
-}
-
-/// `Mapped` passes a request's answer through `map`, so that the requests of all commands can share a queue.
-pub struct Mapped<R, F> {
-    pub request: R,
-    pub map: F,
-}
-
-impl<A, R: Request, F: Fn(R::Answer) -> A> Request for Mapped<R, F> {
-    type Answer = A;
-    type Changes = Changes;
-
-    fn decide<'v>(&self, stored: &[Option<Stored<'v>>], situation: &Situation) -> Result<Decision<'v, A>> {
-        let Decision { answer, outcome, changes, attachment } = self.request.decide(stored, situation)?;
-        Ok(Decision {
-            answer: (self.map)(answer),
-            outcome,
-            changes: changes.into_iter().collect(),
-            attachment,
-        })
+        time_left > Millis::ZERO && (obstacle.may_end_early || obstacle.room <= Retry::After(time_left))
     }
 
-    fn wait(&self, key: usize) -> Millis {
-        self.request.wait(key)
-    }
-
-    fn caller(&self) -> Option<Caller<'_>> {
-        self.request.caller()
-    }
-
-    fn would_fit(&self, key: usize, stored: Option<Stored>, delay: Delay, now: Now) -> bool {
-        self.request.would_fit(key, stored, delay, now)
-    }
-
-    fn longest_set_aside(&self) -> Option<Millis> {
-        self.request.longest_set_aside()
+    fn length_of(&self, obstacle: &Obstacle) -> Millis {
+        match obstacle.room {
+            Retry::After(room) => room.max(self.held_for(obstacle.key).unwrap_or_default()),
+            Retry::Never => Millis::MAX,
+        }
     }
 }

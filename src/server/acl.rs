@@ -1,60 +1,47 @@
-//! The server's ACL decides which keys `RL.SCAN` and `RL.TOP` may show to their caller.
+//! The server's ACL decides which keys an inspection may show, and whether a waiter may still be granted.
 
 use std::ffi::c_int;
 use std::ptr::{self, NonNull};
 
-use redis_module::raw::{self, RedisModuleUser};
+use redis_module::raw;
 
 use super::api::OK;
 use super::context::Context;
 use super::string::{Arg, OwnedArg};
 
-/// `Rights` says which keys the user of the running command may read.
-pub enum Rights {
-    /// Another module has made the call, with no user.
-    Unrestricted,
-    /// The user is null if it is not one of the ACL's, and then no key may be read.
-    OfUser(*mut RedisModuleUser),
+/// The rights of a user are looked up for each question, because a key's event can delete that user.
+pub struct Rights {
+    /// There is none if another module has made the call, and then all is allowed.
+    user_name: Option<OwnedArg>,
 }
 
 impl Rights {
     pub fn of_caller(ctx: &mut Context) -> Self {
-        ctx.user_name().map_or(Self::Unrestricted, |name| Self::of_user(&name))
+        Self { user_name: ctx.user_name().map(|name| OwnedArg::new(ctx, &name)) }
     }
 
-    pub fn of_user(name: &[u8]) -> Self {
-        // SAFETY: the name is live, and the handle is ours to free.
-        Self::OfUser(unsafe { api!(RedisModule_GetModuleUserFromUserName)(OwnedArg::new(name).arg().raw) })
-    }
-
-    /// A user that another module has made is not in the ACL.
-    pub fn are_unknown(&self) -> bool {
-        matches!(self, Self::OfUser(user) if user.is_null())
+    pub fn of_user(ctx: &Context, name: &[u8]) -> Self {
+        Self { user_name: Some(OwnedArg::new(ctx, name)) }
     }
 
     pub fn may_read(&self, key: Arg) -> bool {
-        self.allow(key, raw::REDISMODULE_CMD_KEY_ACCESS)
+        self.allow(key, raw::REDISMODULE_CMD_KEY_ACCESS) == Some(true)
     }
 
-    pub fn may_read_and_write(&self, key: Arg) -> bool {
-        self.allow(key, raw::REDISMODULE_CMD_KEY_ACCESS | raw::REDISMODULE_CMD_KEY_UPDATE)
+    /// A user that another module has made is not in the ACL, so nothing is known against it.
+    pub fn forbid_writing(&self, key: Arg) -> bool {
+        self.allow(key, raw::REDISMODULE_CMD_KEY_ACCESS | raw::REDISMODULE_CMD_KEY_UPDATE) == Some(false)
     }
 
-    fn allow(&self, key: Arg, uses: u32) -> bool {
-        let Self::OfUser(user) = *self else { return true };
-        // SAFETY: the handle and the key are live.
-        !user.is_null()
-            && unsafe { api!(RedisModule_ACLCheckKeyPermissions)(user, key.raw, uses as c_int) } == OK
-    }
-}
-
-impl Drop for Rights {
-    fn drop(&mut self) {
-        if let Self::OfUser(user) = *self
-            && !user.is_null()
-        {
-            // SAFETY: this frees our handle, and not the ACL's user.
-            unsafe { api!(RedisModule_FreeModuleUser)(user) };
+    /// Gives `None` for a user that is not in the ACL.
+    fn allow(&self, key: Arg, uses: u32) -> Option<bool> {
+        let Some(name) = &self.user_name else { return Some(true) };
+        // SAFETY: the name and the key are live, and nothing runs between getting the handle and freeing it.
+        unsafe {
+            let user = NonNull::new(api!(RedisModule_GetModuleUserFromUserName)(name.arg().raw))?.as_ptr();
+            let status = api!(RedisModule_ACLCheckKeyPermissions)(user, key.raw, uses as c_int);
+            api!(RedisModule_FreeModuleUser)(user);
+            Some(status == OK)
         }
     }
 }

@@ -62,7 +62,7 @@ impl Context {
             Checks::None => c"Ev",
             Checks::OfScripts => c"SEv",
         };
-        let args: Vec<OwnedArg> = args.iter().map(|arg| OwnedArg::new(arg)).collect();
+        let args: Vec<OwnedArg> = args.iter().map(|arg| OwnedArg::new(self, arg)).collect();
         // SAFETY: `OwnedArg` is a transparent pointer, so the arguments match the format. With `E` there
         // is always a reply, which is copied before it is freed.
         unsafe {

@@ -94,6 +94,19 @@ pub struct Key<'a> {
     pub(super) now: UnixMs,
 }
 
+/// A key that was opened only to read. The server would give a write no bytes to write to.
+pub struct ReadKey<'a>(Key<'a>);
+
+impl<'a> ReadKey<'a> {
+    pub fn ctx(&self) -> &'a Context {
+        self.0.ctx
+    }
+
+    pub fn stored(&self) -> Option<Stored<'_>> {
+        self.0.stored()
+    }
+}
+
 impl Context {
     #[inline]
     pub fn open<'a>(&'a mut self, name: Arg<'a>, now: Now) -> Result<Key<'a>> {
@@ -101,13 +114,13 @@ impl Context {
     }
 
     /// Opens a key only to read it, which works on a replica too.
-    pub fn open_to_read<'a>(&'a mut self, name: Arg<'a>, now: Now) -> Result<Key<'a>> {
-        Key::open(self, name, READ, now)
+    pub fn open_to_read<'a>(&'a mut self, name: Arg<'a>, now: Now) -> Result<ReadKey<'a>> {
+        Key::open(self, name, READ, now).map(ReadKey)
     }
 
     /// Opens a key to read without counting as a use of it.
-    pub fn open_unnoticed<'a>(&'a mut self, name: Arg<'a>, now: Now) -> Result<Key<'a>> {
-        Key::open(self, name, READ | UNNOTICED, now)
+    pub fn open_unnoticed<'a>(&'a mut self, name: Arg<'a>, now: Now) -> Result<ReadKey<'a>> {
+        Key::open(self, name, READ | UNNOTICED, now).map(ReadKey)
     }
 }
 

@@ -31,7 +31,7 @@ pub use context::Context;
 pub use key::OpenKeys;
 pub use load::Module;
 pub(crate) use load::entry_points;
-pub use panics::caught_panics;
+pub use panics::{caught_panics, report_bug};
 pub use register::{Command, Registrar, Registration, registered_specs};
 pub use string::{Arg, OwnedArg};
 

@@ -11,6 +11,12 @@ pub fn caught_panics() -> u64 {
     CAUGHT_PANICS.load(Relaxed)
 }
 
+/// Counts and logs a bug that was noticed without a panic.
+pub fn report_bug(what: &str) {
+    CAUGHT_PANICS.fetch_add(1, Relaxed);
+    warn(&format!("found a bug: {what}"));
+}
+
 /// Runs the body of an entry point. It gives `None` if the body panicked.
 #[inline]
 pub fn catch_panic<T>(entry_point: &str, body: impl FnOnce() -> T) -> Option<T> {

@@ -17,7 +17,7 @@ const COMMANDS: [&CStr; 7] = [c"SET", c"SETRANGE", c"APPEND", c"INCR", c"INCRBY"
 /// write in silence.
 pub fn renamed_command(ctx: &Context) -> Option<&'static CStr> {
     COMMANDS.into_iter().find(|command| {
-        let name = OwnedArg::new(command.to_bytes());
+        let name = OwnedArg::new(ctx, command.to_bytes());
         let (mut argv, mut keys) = ([name.arg().raw], 0);
         // SAFETY: `argv` holds one live string. That is too few for any key, so nothing is allocated.
         unsafe { api!(RedisModule_GetCommandKeys)(ctx.raw, argv.as_mut_ptr(), 1, &mut keys) };
@@ -60,12 +60,12 @@ impl SharedString {
 }
 
 #[inline]
-fn expiry(expires_at: UnixMs) -> *mut RedisModuleString {
+fn expiry(ctx: &Context, expires_at: UnixMs) -> *mut RedisModuleString {
     if LAST_EXPIRY_MS.load(Relaxed) != expires_at.0 {
         LAST_EXPIRY_MS.store(expires_at.0, Relaxed);
         LAST_EXPIRY.clear();
     }
-    LAST_EXPIRY.get_or(|| OwnedArg::new(Buffer::new().format(expires_at.0).as_bytes()))
+    LAST_EXPIRY.get_or(|| OwnedArg::new(ctx, Buffer::new().format(expires_at.0).as_bytes()))
 }
 
 pub(super) fn forget_all() {
@@ -104,11 +104,18 @@ impl<'a> Replica<'a> {
                     c"sbss",
                     start,
                     length,
-                    PXAT.get_or(|| OwnedArg::new(b"PXAT")),
-                    expiry(at)
+                    PXAT.get_or(|| OwnedArg::new(self.ctx, b"PXAT")),
+                    expiry(self.ctx, at)
                 ),
                 None => {
-                    send!(self, c"SET", c"sbs", start, length, KEEPTTL.get_or(|| OwnedArg::new(b"KEEPTTL")))
+                    send!(
+                        self,
+                        c"SET",
+                        c"sbs",
+                        start,
+                        length,
+                        KEEPTTL.get_or(|| OwnedArg::new(self.ctx, b"KEEPTTL"))
+                    )
                 }
             }
         };
@@ -142,7 +149,7 @@ impl<'a> Replica<'a> {
 
     pub fn expire(self, expires_at: UnixMs) {
         // SAFETY: the arguments are live and match the format.
-        unsafe { send!(self, c"PEXPIREAT", c"ss", expiry(expires_at)) };
+        unsafe { send!(self, c"PEXPIREAT", c"ss", expiry(self.ctx, expires_at)) };
     }
 
     /// Sends a write that changes nothing: no TTL ends before 1970.

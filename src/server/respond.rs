@@ -57,6 +57,6 @@ impl Context {
 
     #[cold]
     pub(super) fn reply_bug(&self) {
-        self.reply_error(&Error::invalid("internal error in redis-rl; the server's log has the cause"));
+        self.reply_error(&Error::Bug("a panic"));
     }
 }

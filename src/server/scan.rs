@@ -28,8 +28,9 @@ impl Context {
         let reply = self
             .call(c"SCAN", &args, Checks::None)
             .map_err(|text| Error::invalid(format_args!("SCAN failed: {}", text.escape_default())))?;
-        let name =
-            |key: &CallReply| if let CallReply::Bytes(name) = key { Some(OwnedArg::new(name)) } else { None };
+        let name = |key: &CallReply| {
+            if let CallReply::Bytes(name) = key { Some(OwnedArg::new(self, name)) } else { None }
+        };
         match if let CallReply::List(parts) = &reply { &parts[..] } else { &[] } {
             [CallReply::Bytes(next), CallReply::List(keys)] => {
                 let names: Vec<OwnedArg> = keys.iter().filter_map(name).collect();

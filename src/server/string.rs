@@ -6,6 +6,8 @@ use std::{ptr, slice};
 
 use redis_module::raw::RedisModuleString;
 
+use super::context::Context;
+
 /// An `Arg` is a string that the server keeps alive and unchanged for `'a`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -42,13 +44,21 @@ impl<'a> Arg<'a> {
     }
 }
 
+impl AsRef<[u8]> for Arg<'_> {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
 /// An `OwnedArg` is a server string that the module has created, and frees when it is dropped.
 #[repr(transparent)]
 pub struct OwnedArg(*mut RedisModuleString);
 
 impl OwnedArg {
-    pub fn new(bytes: &[u8]) -> Self {
-        // SAFETY: the server copies `bytes`; without a context the string is ours to free.
+    /// The context shows that the module is loaded, and that this is the server's own thread.
+    pub fn new(_: &Context, bytes: &[u8]) -> Self {
+        // SAFETY: we are inside a call from the server, which copies `bytes`. The string is ours to free.
         Self(unsafe { api!(RedisModule_CreateString)(ptr::null_mut(), bytes.as_ptr().cast(), bytes.len()) })
     }
 

@@ -19,8 +19,7 @@ pub type Callback = fn(&mut Context, usize);
 /// The purpose says who set a timer. There is at most one timer for each purpose and id.
 #[derive(Clone, Copy, EnumCount)]
 pub enum Purpose {
-    Queue,
-    Watch,
+    Turn,
     DeferredAnswer,
     DuplicateLoad,
 }

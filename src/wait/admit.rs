@@ -1,98 +1,72 @@
 //! Every call that can wait takes the same path: it opens its keys, decides, writes and replies.
 
-use std::sync::Arc;
-
-use super::driver::{self, Reply, Replying};
-use super::waiter::{Call, KeyName};
+use super::call::Call;
+use super::driver;
 use crate::core::error::Result;
 use crate::core::time::{Millis, Now};
-use crate::decide::request::{Decision, Mapped, Outcome, Request, Situation};
-use crate::server::{Arg, Context, OpenKeys, OwnedArg};
+use crate::decide::any::AnyRequest;
+use crate::decide::request::{Decision, Outcome, Request, Situation};
+use crate::reply::stats::VerdictCounts;
+use crate::reply::{Reply, Tally};
+use crate::server::{Arg, Context, OpenKeys};
 
-/// Answers `request` through `reply`, now or after a wait.
-///
-/// A call that meets no queue and need not wait never reaches the scheduler. Any other may outlive its
-/// arguments, so `into_owned` copies them.
+/// Answers `request`, now or after a wait. A call that meets no queue and need not wait never reaches the
+/// scheduler.
 #[inline(always)]
-pub fn admit<R, Owned>(
-    ctx: &mut Context,
-    keys: &[Arg],
-    request: R,
-    into_owned: impl FnOnce(R) -> Owned,
-    reply: impl Fn(Replying, &R::Answer) + Copy + Send + Sync + 'static,
-) -> Result<()>
+pub fn admit<R>(ctx: &mut Context, keys: &[Arg], request: R, counts: &'static VerdictCounts) -> Result<()>
 where
-    R: Request<Answer: Send + 'static>,
-    Owned: Request<Answer = R::Answer> + Send + Sync + 'static,
+    R: Request<Answer: Reply> + Into<AnyRequest>,
 {
     let now = ctx.now();
     let is_answered = match keys {
         _ if driver::has_queue(ctx, keys) => false,
-        [key] => answer_at_once(ctx.open(*key, now)?, keys, &request, reply, now)?,
-        _ => answer_at_once(ctx.open_all(keys.iter().copied(), now)?, keys, &request, reply, now)?,
+        [key] => answer_at_once(ctx.open(*key, now)?, keys, &request, counts, now)?,
+        _ => answer_at_once(ctx.open_all(keys.iter().copied(), now)?, keys, &request, counts, now)?,
     };
     if is_answered {
         return Ok(());
     }
-    join_queues(ctx, keys, into_owned(request), reply, now)
+    join_queues(ctx, keys, request.into(), now)
 }
 
 /// Gives false, having changed nothing, if the call would rather wait.
 #[inline(always)]
-fn answer_at_once<'a, R: Request>(
+fn answer_at_once<'a, R: Request<Answer: Reply>>(
     keys: impl OpenKeys<'a>,
     names: &[Arg],
     request: &R,
-    reply: impl Fn(Replying, &R::Answer),
+    counts: &'static VerdictCounts,
     now: Now,
 ) -> Result<bool> {
     let ctx = keys.ctx();
-    let Decision { answer, outcome, changes, attachment } = keys.with_stored(
+    let Decision { answer, outcome, changes, attachment, fence } = keys.with_stored(
         #[inline(always)]
-        |stored| request.decide(stored, &Situation::alone(now)),
+        |stored| request.decide(stored, &Situation::alone(now, driver::last_fence())),
     )?;
     if matches!(outcome, Outcome::Waits(_)) {
         return Ok(false);
     }
     if attachment.is_some() {
         // It goes out straight from the key, which stays as it is.
-        reply(Replying { ctx, keys: names, now, attachment }, &answer);
+        answer.send(ctx, attachment);
     } else {
+        driver::note_fence(fence);
         keys.apply_all(changes.as_ref())?;
-        reply(Replying { ctx, keys: names, now, attachment: None }, &answer);
+        answer.send(ctx, None);
     }
+    answer.count(Tally { ctx, command: counts, keys: names, now });
     Ok(true)
 }
 
 #[inline(never)]
-fn join_queues<R>(
-    ctx: &mut Context,
-    keys: &[Arg],
-    request: R,
-    reply: impl Fn(Replying, &R::Answer) + Copy + Send + Sync + 'static,
-    now: Now,
-) -> Result<()>
-where
-    R: Request<Answer: Send + 'static> + Send + Sync + 'static,
-{
-    let names: Arc<[KeyName]> = keys.iter().map(|key| key.bytes().into()).collect();
-    let names_for_replies = Arc::clone(&names);
-    let map = move |answer| -> Reply {
-        let names = Arc::clone(&names_for_replies);
-        Box::new(move |ctx, attachment| {
-            let names = driver::owned_names(&names);
-            let keys: Vec<Arg> = names.iter().map(OwnedArg::arg).collect();
-            reply(Replying { ctx, keys: &keys, now: ctx.now(), attachment }, &answer);
-        })
-    };
-    let may_wait = ctx.may_block() && (0..keys.len()).any(|key| request.wait(key) > Millis::ZERO);
-    let user_name = may_wait.then(|| ctx.user_name()).flatten();
+fn join_queues(ctx: &mut Context, keys: &[Arg], request: AnyRequest, now: Now) -> Result<()> {
+    let may_wait = ctx.may_block() && (0..keys.len()).any(|key| request.terms().wait(key) > Millis::ZERO);
     let call = Call {
         db: ctx.db(),
-        keys: names,
-        request: Box::new(Mapped { request, map }),
+        keys: keys.iter().map(|key| key.bytes().into()).collect(),
+        request,
         client_id: ctx.client_id(),
-        user_name,
+        user_name: if may_wait { ctx.user_name() } else { None },
     };
-    driver::arrive(ctx, keys, call, now)
+    driver::arrive(ctx, keys, call, may_wait, now)
 }

@@ -1,73 +1,76 @@
 //! The driver connects the service to the real server: its keys, its timers and its blocked clients.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, TryLockError};
 
 use lazy_static::lazy_static;
 
-use super::queue::{Alarm, Digest};
+use super::agenda::Writes;
+use super::ahead::Reading;
+use super::call::Call;
+use super::host::{Answered, Attachment, Effects, Host};
+use super::queue::Digest;
 use super::scheduler::Scheduler;
-use super::service::{Answered, Arrival, Host, Service, Timer};
-use super::waiter::{Call, KeyName, Place};
-use crate::core::change::Stored;
+use super::service::{Arrival, Service};
+use super::turn::Alarm;
+use super::waiter::Place;
 use crate::core::error::{Error, Result};
 use crate::core::sync::exclusive;
 use crate::core::time::Now;
+use crate::decide::any::{AnyAnswer, AnyRequest};
 use crate::decide::describe::{MAX_LISTED, WaiterView, Waiters};
-use crate::decide::request::{Changes, Outcome};
+use crate::decide::limit::rule::{Limiter, Rule};
+use crate::reply::{Reply, Tally, stats};
 use crate::server::park::{self, Departure};
 use crate::server::timer::{self, Purpose};
-use crate::server::{Arg, Context, OpenKeys, OwnedArg, Rights};
-
-/// `Replying` has what a command needs, beside its answer, to write its reply.
-#[derive(Clone, Copy)]
-pub struct Replying<'a> {
-    pub ctx: &'a Context,
-    pub keys: &'a [Arg<'a>],
-    pub now: Now,
-    pub attachment: Option<&'a [u8]>,
-}
-
-/// A reply holds the answer of any command, and sends it.
-pub type Reply = Box<dyn FnOnce(&Context, Option<&[u8]>) + Send>;
+use crate::server::{Arg, Context, OpenKeys, OwnedArg, Rights, report_bug};
 
 lazy_static! {
-    static ref SCHEDULER: Mutex<Scheduler<Reply>> = Mutex::default();
+    static ref SCHEDULER: Mutex<Scheduler> = Mutex::default();
 }
 
 /// While this is false, a call need not take the scheduler to learn that its keys have no queue.
 static HAS_QUEUES: AtomicBool = AtomicBool::new(false);
-static GRANTS: AtomicU64 = AtomicU64::new(0);
-static TIMEOUTS: AtomicU64 = AtomicU64::new(0);
+/// All locks draw their fences from one sequence, so that a fence rises even after its key has gone.
+static LAST_FENCE: AtomicU64 = AtomicU64::new(0);
 
-/// `Server` is the real server as the service sees it during one event.
+#[inline]
+pub(super) fn last_fence() -> u64 {
+    LAST_FENCE.load(Relaxed)
+}
+
+/// Call this before the grant is written, since the write's events can run another lock's call.
+#[inline]
+pub(super) fn note_fence(fence: Option<u64>) {
+    if let Some(fence) = fence {
+        LAST_FENCE.store(last_fence().max(fence), Relaxed);
+    }
+}
+
+/// The real server, as the service sees it during one event.
 struct Server<'a> {
     ctx: &'a mut Context,
     now: Now,
-    /// The running command has these keys. A timer or a departure has none.
+    /// The running command may write these keys. A timer or a departure has none.
     command_keys: &'a [Arg<'a>],
 }
 
-pub(super) fn owned_names(keys: &[KeyName]) -> Vec<OwnedArg> {
-    keys.iter().map(|key| OwnedArg::new(key)).collect()
-}
-
-fn has_rights(call: &Call<Reply>) -> bool {
-    call.user_name.as_deref().map(Rights::of_user).is_none_or(|rights| {
-        rights.are_unknown() || owned_names(&call.keys).iter().all(|key| rights.may_read_and_write(key.arg()))
-    })
+impl Server<'_> {
+    fn has_rights(&self, call: &Call) -> bool {
+        let Some(user_name) = &call.user_name else { return true };
+        let rights = Rights::of_user(self.ctx, user_name);
+        !call.keys.iter().any(|key| rights.forbid_writing(OwnedArg::new(self.ctx, key).arg()))
+    }
 }
 
 impl Host for Server<'_> {
-    type Answer = Reply;
-
     fn with_keys<T>(
         &mut self,
-        call: &Call<Reply>,
-        decide: impl FnOnce(&[Option<Stored>], Now) -> Result<(T, Changes)>,
+        call: &Call,
+        decide: impl FnOnce(Reading) -> Result<(T, Effects)>,
     ) -> Result<T> {
         self.ctx.select_db(call.db);
-        let names = owned_names(&call.keys);
+        let names: Vec<_> = call.keys.iter().map(|key| OwnedArg::new(self.ctx, key)).collect();
         let mut keys = self.ctx.open_all(names.iter().map(OwnedArg::arg), self.now)?;
         if self.command_keys.is_empty() {
             // Outside a command, Redis 7.0 expires each key by a new reading of the clock. By our earlier
@@ -75,50 +78,68 @@ impl Host for Server<'_> {
             self.now = keys.ctx().now();
             keys.advance_to(self.now);
         }
-        let (result, changes) = keys.with_stored(|stored| decide(stored, self.now))?;
-        keys.apply_all(&changes)?;
+        let (result, effects) =
+            keys.with_stored(|stored| decide(Reading { stored, now: self.now, last_fence: last_fence() }))?;
+        note_fence(effects.fence);
+        keys.apply_all(&effects.changes)?;
         Ok(result)
     }
 
-    fn has_checked(&self, call: &Call<Reply>) -> bool {
+    fn has_checked(&self, call: &Call) -> bool {
         call.keys.iter().all(|key| self.command_keys.iter().any(|checked| checked.bytes() == &**key))
-            && has_rights(call)
+            && self.has_rights(call)
     }
 
-    fn check_writable(&mut self, call: &Call<Reply>) -> Result<()> {
-        if !has_rights(call) {
+    fn check_writable(&mut self, call: &Call) -> Result<()> {
+        if !self.has_rights(call) {
             return Err(Error::Unavailable("NOPERM this user has lost its right to one of the keys".into()));
         }
         self.ctx.select_db(call.db);
         self.ctx.check_writable(&call.keys.iter().map(|key| &**key).collect::<Vec<_>>())
     }
 
-    fn writes_are_paused(&self) -> bool {
+    fn writes(&self) -> Writes {
         // The command that pauses writes may share a transaction with the running one.
-        self.command_keys.is_empty() && self.ctx.writes_are_paused()
+        if self.command_keys.is_empty() && self.ctx.writes_are_paused() {
+            Writes::Paused
+        } else {
+            Writes::Allowed
+        }
     }
 
     fn digest(&mut self, db: i32, key: &[u8]) -> Option<Digest> {
-        let name = OwnedArg::new(key);
+        let name = OwnedArg::new(self.ctx, key);
         self.ctx.select_db(db);
         Some(Digest::of(self.ctx.open_unnoticed(name.arg(), self.now).ok()?.stored()))
     }
 
-    fn answer(&mut self, place: Place, answered: Result<Answered<Reply>>) {
-        count_leaving(&answered);
+    fn count(&mut self, call: &Call, answer: &AnyAnswer) {
+        let command = match call.request {
+            AnyRequest::Limit(Rule { limiter: Limiter::Fixed(_), .. }) => &stats::FIXED,
+            AnyRequest::Limit(Rule { limiter: Limiter::Slide(_), .. }) => &stats::SLIDE,
+            AnyRequest::Limit(Rule { limiter: Limiter::Bucket(_), .. }) => &stats::BUCKET,
+            AnyRequest::All(_) => &stats::ALL,
+            AnyRequest::Reserve(_) => &stats::RESERVE,
+            AnyRequest::Lock(_) => &stats::LOCK,
+            AnyRequest::Idem(_) => &stats::IDEM,
+        };
+        self.ctx.select_db(call.db);
+        answer.count(Tally { ctx: self.ctx, command, keys: &call.keys, now: self.now });
+    }
+
+    fn answer(&mut self, place: Place, answered: Result<Answered>) {
         park::answer(self.ctx, place.id, Box::new(move |ctx| send(ctx, answered)));
     }
 
-    fn set_timer(&mut self, timer: Timer, alarm: Alarm) {
-        let (purpose, id, callback): (_, _, timer::Callback) = match timer {
-            Timer::Queue(id) => (Purpose::Queue, id, |ctx, id| on_timer(ctx, Timer::Queue(id))),
-            Timer::Watch => (Purpose::Watch, 0, |ctx, _| on_timer(ctx, Timer::Watch)),
-        };
+    fn set_timer(&mut self, number: usize, alarm: Alarm) {
         match alarm {
-            Alarm::Keep => {}
-            Alarm::SetAfter(after) => timer::set(self.ctx, purpose, id, after, callback),
-            Alarm::Stop => timer::stop(self.ctx, purpose, id),
+            Alarm::SetAfter(after) => timer::set(self.ctx, Purpose::Turn, number, after, on_timer),
+            Alarm::Stop => timer::stop(self.ctx, Purpose::Turn, number),
         }
+    }
+
+    fn report_bug(&mut self, what: &'static str) {
+        report_bug(what);
     }
 }
 
@@ -145,33 +166,32 @@ fn find_queue(ctx: &Context, keys: &[Arg]) -> bool {
 }
 
 /// Answers a call that meets a queue or must wait, or else blocks its client.
-pub(super) fn arrive(ctx: &mut Context, keys: &[Arg], call: Call<Reply>, now: Now) -> Result<()> {
-    let may_block = ctx.may_block();
-    match serve(ctx, keys, now, |service| service.arrive(Arc::new(call), may_block))? {
+pub(super) fn arrive(ctx: &mut Context, keys: &[Arg], call: Call, may_wait: bool, now: Now) -> Result<()> {
+    match serve(ctx, keys, now, |service| service.arrive(Arc::new(call), may_wait))? {
         Arrival::Answered(answered) => send(ctx, Ok(answered)),
-        Arrival::Waits(place) => park::park(
-            ctx,
-            keys,
-            place.id,
-            Box::new(move |ctx, departure| on_departure(ctx, place, departure)),
-        ),
+        Arrival::Waits(place) => {
+            park::park(
+                ctx,
+                keys,
+                place.id,
+                Box::new(move |ctx, departure| on_departure(ctx, place, departure)),
+            );
+        }
     }
     Ok(())
 }
 
-/// Serves those who wait at `keys`, after a command has made room there.
-///
-/// `has_new_terms` says that a ban or an override has changed, which can also end a wait with a refusal.
+/// Serves those who wait at `keys`, after a command has changed them.
 #[inline]
-pub fn wake(ctx: &mut Context, keys: &[Arg], has_new_terms: bool, now: Now) {
+pub fn wake(ctx: &mut Context, keys: &[Arg], now: Now) {
     if has_queue(ctx, keys) {
         let db = ctx.db();
-        serve(ctx, keys, now, |service| service.wake(db, keys.iter().map(|key| key.bytes()), has_new_terms));
+        serve(ctx, keys, now, |service| service.wake(db, keys.iter().map(|key| key.bytes())));
     }
 }
 
-fn on_timer(ctx: &mut Context, timer: Timer) {
-    serve(ctx, &[], ctx.now(), |service| service.on_timer(timer));
+fn on_timer(ctx: &mut Context, number: usize) {
+    serve(ctx, &[], ctx.now(), |service| service.on_timer(number));
 }
 
 fn on_departure(ctx: &mut Context, place: Place, departure: Departure) {
@@ -179,53 +199,54 @@ fn on_departure(ctx: &mut Context, place: Place, departure: Departure) {
         Departure::Gone => serve(ctx, &[], ctx.now(), |service| service.disconnect(place)),
         Departure::Dismissed => {
             let answered = serve(ctx, &[], ctx.now(), |service| service.dismiss(place));
-            count_leaving(&answered);
             send(ctx, answered);
         }
     }
 }
 
-fn send(ctx: &Context, answered: Result<Answered<Reply>>) {
+fn send(ctx: &Context, answered: Result<Answered>) {
     match answered {
-        Ok(Answered { answer, attachment, .. }) => answer(ctx, attachment.as_deref()),
+        Ok(Answered { answer, attachment, .. }) => {
+            answer.send(ctx, attachment.as_ref().map(Attachment::bytes))
+        }
         Err(error) => ctx.reply_error(&error),
     }
 }
 
-fn count_leaving(answered: &Result<Answered<Reply>>) {
-    match answered.as_ref().map(|answered| answered.outcome) {
-        Ok(Outcome::Granted) => _ = GRANTS.fetch_add(1, Relaxed),
-        Ok(Outcome::Refused) => _ = TIMEOUTS.fetch_add(1, Relaxed),
-        Ok(Outcome::Informed | Outcome::Waits(_)) | Err(_) => {}
+/// Gives the name and the value of each field that `INFO rl` has about waiting.
+pub fn counts() -> Vec<(&'static str, u64)> {
+    let read = |scheduler: &Scheduler| {
+        vec![
+            ("waiters", scheduler.waiters.len() as u64),
+            ("wait_queues", scheduler.queues.len() as u64),
+            ("wait_grants", scheduler.grants),
+            ("wait_timeouts", scheduler.timeouts),
+        ]
+    };
+    match SCHEDULER.try_lock() {
+        Ok(scheduler) => read(&scheduler),
+        Err(TryLockError::Poisoned(scheduler)) => read(&scheduler.into_inner()),
+        // A crash report asks for these too, perhaps while the scheduler is held.
+        Err(TryLockError::WouldBlock) => Vec::new(),
     }
 }
 
-/// Gives the name and the value of each field that `INFO rl` has about waiting.
-pub fn counts() -> [(&'static str, u64); 4] {
-    // A crash report asks for these too, perhaps while the scheduler is held.
-    let sizes = SCHEDULER.try_lock().map(|scheduler| (scheduler.waiter_count(), scheduler.queues.len()));
-    let (waiters, queues) = sizes.unwrap_or_default();
-    let (grants, timeouts) = (GRANTS.load(Relaxed), TIMEOUTS.load(Relaxed));
-    [
-        ("waiters", waiters as u64),
-        ("wait_queues", queues as u64),
-        ("wait_grants", grants),
-        ("wait_timeouts", timeouts),
-    ]
-}
-
-pub fn waiters_at(ctx: &Context, key: Arg, now: Now) -> Waiters {
+pub fn waiters_at(ctx: &Context, key: Arg, now: Now) -> Result<Waiters> {
     if !has_queue(ctx, &[key]) {
-        return Waiters::default();
+        return Ok(Waiters::default());
     }
     let scheduler = exclusive(&SCHEDULER);
-    let (count, first) = scheduler.waiters_at(ctx.db(), key.bytes(), MAX_LISTED);
+    let listed = scheduler.waiters_at(ctx.db(), key.bytes(), MAX_LISTED);
+    if let Err(Error::Bug(what)) = listed {
+        report_bug(what);
+    }
+    let (count, first) = listed?;
     let first = first.into_iter().map(|waiter| WaiterView {
-        owner: waiter.call.request.caller().map(|caller| caller.owner.to_vec()),
+        owner: waiter.call.request.terms().caller().map(|caller| caller.owner.to_vec()),
         client_id: waiter.call.client_id,
         waited: waiter.ticket.arrived_at.until(now.ms),
     });
-    Waiters { count, first: first.collect() }
+    Ok(Waiters { count, first: first.collect() })
 }
 
 pub fn forget_all() {

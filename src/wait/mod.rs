@@ -1,18 +1,36 @@
 //! This layer lets a call wait for its keys, and serves those who wait in a fair order.
 //!
-//! The `scheduler` keeps the queues, and the `service` runs it against a host. Both are pure, and the
-//! simulation drives them. Only `driver` and `admit` know the server.
+//! Read it in this order:
+//!
+//! 1. `call` and `waiter`: what waits, and its place in the order of service.
+//! 2. `line` and `queue`: where it waits. `scheduler` moves it between them, and says why.
+//! 3. `ahead`: how those who came earlier hold a call up.
+//! 4. `agenda` and `turn`: what is due, and how much of it is done at once.
+//! 5. `service`: what happens on each event. It decides waiters one `step` at a time, and reaches the
+//!    world through a `host`.
+//! 6. `invariants`: what must hold between events.
+//!
+//! All of these are pure, and the simulation drives them. Only `admit` and `driver` know the server.
 
 mod admit;
+mod agenda;
+mod ahead;
+mod call;
 mod driver;
-mod kept;
+mod host;
+#[cfg(test)]
+mod invariants;
+mod line;
 mod queue;
+mod resend;
 mod scheduler;
 mod service;
+mod step;
+mod turn;
 mod waiter;
 
 #[cfg(test)]
 mod tests;
 
 pub use admit::admit;
-pub use driver::{Replying, counts, forget_all, waiters_at, wake};
+pub use driver::{counts, forget_all, waiters_at, wake};

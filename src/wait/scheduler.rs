@@ -1,347 +1,368 @@
 //! The scheduler knows who waits where, and in which order. It reads no key and no clock.
 //!
-//! A waiter stands in one key's queue: of the keys that hold it up, the one with the longest wait. When that
-//! key has room and another holds it up, it moves there and keeps its rank. Once it comes back to a key that
-//! it has left, room is set aside for it on all its keys. Earlier callers ignore later ones.
+//! A waiter waits at one key: of those that hold it up, the one with the longest wait. No later call takes
+//! from that key, but its other keys stay open to all. When its key has room and another holds it up, it
+//! moves there and keeps its place. So later calls can pass it at the key that it has left. If they make it
+//! come back to such a key, room is set aside for it on all its keys, and that ends the passing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::kept::{KeptTicket, KeptTickets};
-use super::queue::{Digest, Queues};
-use super::waiter::{Call, GroupName, Identity, Place, Position, Ticket, Waiter};
-use crate::core::change::{Change, Stored};
-use crate::core::error::Result;
-use crate::core::time::{Millis, Now, UnixMs};
-use crate::decide::request::{Decision, Delay, KeyMask, Outcome, Situation};
+use super::agenda::{Agenda, Chore};
+use super::call::{Call, Identity, KeyName, OwnerOnKey};
+use super::line::{Line, Lines, Route};
+use super::queue::{Digest, Queue, Queues};
+use super::resend::{self, KeptTicket, MAX_KEPT_TICKETS, Originals, RETURN_WITHIN};
+use super::turn::Turn;
+use super::waiter::{Place, QueueId, SetAside, Ticket, Waiter};
+use crate::core::error::{Error, Result};
+use crate::core::time::UnixMs;
+use crate::decide::request::{Delay, KeyMask};
 
-/// A queue keeps at most this many tickets of waiters that disconnected.
-const MAX_KEPT_TICKETS: usize = 10_000;
-/// While nothing may be written, a waiter is decided again this often.
-pub const RETRY_WHILE_PAUSED: Millis = Millis(5);
-
-/// The conditions say whether a call may wait or write.
-#[derive(Clone, Copy)]
-pub struct Conditions {
-    pub may_wait: bool,
-    /// Nothing may be written, so the key that a waiter stands at counts as held up.
-    pub is_read_only: bool,
+/// An arriving call gets a `ticket_for` itself, and if it must wait, it will `join`. Each later decision ends
+/// in `keep_waiting` or `remove`.
+#[derive(Default)]
+pub struct Scheduler {
+    pub(super) waiters: BTreeMap<Place, Box<Waiter>>,
+    pub(super) lines: Lines,
+    pub(super) queues: Queues,
+    pub(super) originals: Originals,
+    pub(super) owners: BTreeSet<(OwnerOnKey, Place)>,
+    pub(super) agenda: Agenda,
+    pub(super) turn: Turn,
+    pub(super) watch_at: Option<UnixMs>,
+    pub(super) last_waiter_id: usize,
+    /// The service sets the time before it asks for anything.
+    pub(super) now: UnixMs,
+    pub(super) grants: u64,
+    pub(super) timeouts: u64,
 }
 
-/// The scheduler holds every waiter of a server. `A` is the type of their answers.
-///
-/// An arriving call gets a `ticket_for` itself, then a `decide`, and if it must wait, `join`. A waiter gets
-/// a `decide`, and then either `keep_waiting` or `remove`. The `service` makes these calls.
-pub struct Scheduler<A> {
-    pub queues: Queues,
-    /// The flag is set while the timer that watches the keys is running.
-    pub is_watching: bool,
-    waiters: BTreeMap<Place, Waiter<A>>,
-    groups: BTreeMap<GroupName, BTreeSet<Place>>,
-    /// A waiter that names its caller is here once for each of its keys.
-    identities: BTreeSet<(Identity, Place)>,
-    set_aside_ends: BTreeSet<(UnixMs, Place)>,
-    kept: KeptTickets,
-    last_waiter_id: usize,
-}
-
-impl<A> Default for Scheduler<A> {
-    fn default() -> Self {
-        let (queues, kept, waiters, groups, identities, set_aside_ends) = Default::default();
-        Self {
-            queues,
-            is_watching: false,
-            waiters,
-            groups,
-            identities,
-            set_aside_ends,
-            kept,
-            last_waiter_id: 0,
-        }
-    }
-}
-
-impl<A> Scheduler<A> {
-    pub fn waiter_count(&self) -> usize {
-        self.waiters.len()
+impl Scheduler {
+    /// Gives `None` if the waiter has left.
+    pub fn find(&self, place: Place) -> Option<&Waiter> {
+        self.waiters.get(&place).map(Box::as_ref)
     }
 
-    pub fn waiter(&self, place: Place) -> Option<&Waiter<A>> {
-        self.waiters.get(&place)
+    pub fn waiter(&self, place: Place) -> Result<&Waiter> {
+        self.find(place).ok_or_else(|| Error::bug("a waiter that has left is still listed"))
+    }
+
+    fn waiter_mut(&mut self, place: Place) -> Result<&mut Waiter> {
+        let waiter = self.waiters.get_mut(&place).map(Box::as_mut);
+        waiter.ok_or_else(|| Error::bug("a waiter that has left is changed"))
+    }
+
+    /// Gives the queue in which a waiter's line stands, and the number of that key in its call.
+    pub fn whereabouts(&self, waiter: &Waiter) -> Result<(QueueId, &Queue, usize)> {
+        let id = self.lines.get(waiter.line)?.queue;
+        let queue = self.queues.get(id)?;
+        let key =
+            waiter.call.number_of(&queue.key).ok_or_else(|| Error::bug("a waiter is at another's key"))?;
+        Ok((id, queue, key))
     }
 
     /// Counts those who wait at a key, and gives the first `most` of them.
-    pub fn waiters_at(&self, db: i32, key: &[u8], most: usize) -> (usize, Vec<&Waiter<A>>) {
-        let leaders = self.queues.at(db, key).into_iter().flat_map(|queue| &queue.leaders);
-        let groups: Vec<_> =
-            leaders.filter_map(|leader| self.groups.get(&self.waiter(*leader)?.group)).collect();
-        let mut places: Vec<_> = groups.iter().take(most).flat_map(|group| group.iter().take(most)).collect();
-        places.sort_unstable();
-        let first = places.into_iter().take(most).filter_map(|place| self.waiter(*place));
-        (groups.iter().map(|group| group.len()).sum(), first.collect())
-    }
-
-    /// Gives the waiting calls whose identity sorts from `first` on, as long as their owner is the same.
-    fn calls_from(&self, first: Identity) -> impl Iterator<Item = &(Identity, Place)> {
-        let calls = self.identities.range((first.clone(), Place::default())..);
-        calls.take_while(move |(identity, _)| identity.has_owner_of(&first))
-    }
-
-    /// Gives the waiting calls that have the owner of `call`, and one of its keys.
-    pub fn calls_of_owner(&self, call: &Call<A>) -> BTreeSet<Place> {
-        let Some(identity) = call.identity().map(|identity| identity.without_tag()) else {
-            return BTreeSet::new();
-        };
-        identity
-            .on_each(&call.keys)
-            .flat_map(|first| self.calls_from(first))
-            .map(|(_, place)| *place)
-            .collect()
-    }
-
-    fn waiting_as(&self, identity: &Identity) -> Option<&Waiter<A>> {
-        let (_, place) = self.calls_from(identity.clone()).next().filter(|(found, _)| found == identity)?;
-        self.waiter(*place)
-    }
-
-    /// A resend gets the rank and the deadlines of its original, whether or not that is seen to have gone.
-    pub fn ticket_for(&mut self, call: &Call<A>, now: UnixMs) -> Ticket {
-        self.last_waiter_id = self.last_waiter_id.wrapping_add(1);
-        let id = self.last_waiter_id;
-        let original = call.identity().and_then(|identity| {
-            let kept =
-                self.kept.take(&identity).map(|kept| self.uncount(kept)).filter(|kept| kept.until >= now);
-            kept.map(|kept| kept.ticket).or_else(|| Some(self.waiting_as(&identity)?.ticket.clone()))
-        });
-        match original.filter(|original| original.deadlines.len() == call.keys.len()) {
-            Some(original) => Ticket { place: Place { id, ..original.place }, ..original },
-            None => Ticket {
-                place: Place { rank: id, id },
-                arrived_at: now,
-                deadlines: call.waits().map(|wait| now.plus(wait)).collect(),
-            },
-        }
-    }
-
-    fn uncount(&mut self, kept: KeptTicket) -> KeptTicket {
-        self.queues.edit(kept.queue, |queue| queue.kept_tickets = queue.kept_tickets.saturating_sub(1));
-        kept
-    }
-
-    /// Drops the kept tickets and the set-asides whose time is up.
-    pub fn drop_lapsed(&mut self, now: UnixMs) {
-        while let Some(kept) = self.kept.take_stale(now) {
-            self.uncount(kept);
-        }
-        while let Some(&(_, place)) = self.set_aside_ends.first().filter(|(until, _)| *until <= now) {
-            self.set_aside_ends.pop_first();
-            self.set_aside(place, None);
-        }
-    }
-
-    /// Gives the position of the waiter's group.
-    pub fn position_of(&self, place: Place) -> Option<Position> {
-        let waiter = self.waiter(place)?;
-        waiter.position.or_else(|| self.waiter(*self.groups.get(&waiter.group)?.first()?)?.position)
-    }
-
-    /// Decides an arriving call or a waiter, taking account of those who came before it.
-    pub fn decide<'v>(
-        &self,
-        call: &Call<A>,
-        ticket: &Ticket,
-        stored: &[Option<Stored<'v>>],
-        Conditions { may_wait, is_read_only }: Conditions,
-        now: Now,
-    ) -> Result<Decision<'v, A>> {
-        let queues: Vec<_> = call.keys.iter().map(|key| self.queues.at(call.db, key)).collect();
-        let mut ahead: Vec<_> = queues.iter().map(|queue| (*queue)?.ahead_of(ticket.place, now.ms)).collect();
-        let position = self.position_of(ticket.place);
-        if let Some(here) =
-            position.filter(|_| is_read_only).and_then(|position| ahead.get_mut(position.delay.key))
-        {
-            here.get_or_insert(RETRY_WHILE_PAUSED);
-        }
-        let has_new_terms = |position: &Position| {
-            let queue = self.queues.get(position.queue);
-            !is_read_only
-                && queue
-                    .is_some_and(|queue| queue.has_new_terms && queue.leaders.first() == Some(&ticket.place))
-        };
-        let waits_at =
-            position.filter(|position| !has_new_terms(position)).map(|position| position.delay.key);
-        let situation =
-            Situation { may_wait, deadlines: &ticket.deadlines, waits_at, ..Situation::alone(now) };
-
-        // On each key, only the oldest earlier waiter with a set-aside is protected.
-        let protected =
-            queues.iter().map(|queue| (*queue)?.set_asides.first().filter(|first| **first < ticket.place));
-        if protected.clone().any(|place| place.is_some()) {
-            let rehearsal =
-                call.request.decide(stored, &Situation { ahead: &ahead, rehearses: true, ..situation })?;
-            let changes = rehearsal.changes.iter().filter(|_| rehearsal.outcome == Outcome::Granted);
-            for (((place, change), ahead), (key, stored)) in
-                protected.zip(changes).zip(&mut ahead).zip(call.keys.iter().zip(stored))
-            {
-                let place = place.filter(|_| *change != Change::Keep);
-                *ahead = ahead.or_else(|| self.delay_for(*place?, key, *stored, change, now));
+    pub fn waiters_at(&self, db: i32, key: &[u8], most: usize) -> Result<(usize, Vec<&Waiter>)> {
+        let Some((_, queue)) = self.queues.find(db, key) else { return Ok((0, Vec::new())) };
+        let mut first = BTreeSet::new();
+        for front in queue.fronts.iter().take(most) {
+            for member in &self.lines.get(self.waiter(*front)?.line)?.members {
+                first.insert(*member);
+                if first.len() > most && first.pop_last() == Some(*member) {
+                    break;
+                }
             }
         }
-        call.request.decide(stored, &Situation { ahead: &ahead, ..situation })
+        Ok((queue.waiter_count, first.into_iter().map(|place| self.waiter(place)).collect::<Result<_>>()?))
     }
 
-    /// Says how long a later call must stand back, if its `change` to `key` would delay the waiter at `place`.
-    fn delay_for(
-        &self,
-        place: Place,
-        key: &[u8],
-        stored: Option<Stored>,
-        change: &Change,
-        now: Now,
-    ) -> Option<Millis> {
-        let (call, position) = (&self.waiter(place)?.call, self.position_of(place)?);
-        let ends_at = position.delay.ends_at.max(self.queues.get(position.queue)?.blocked_until);
-        let (key, after) = (call.keys.iter().position(|name| **name == *key)?, change.applied_to(stored));
-        let after = after.as_ref().map(|(value, expires_at)| Stored { value, expires_at: *expires_at });
-        let fits = call.request.would_fit(key, after, Delay { ends_at, ..position.delay }, now);
-        let until = ends_at.min(position.set_aside_until?);
-        (!fits).then(|| now.ms.until(until).max(Millis(1)))
+    /// Gives the first `most` waiters that have the owner of `call`, and one of its keys.
+    pub fn waiters_of_owner(&self, call: &Call, most: usize) -> BTreeSet<Place> {
+        let on_key = |owner: OwnerOnKey| {
+            self.owners.range((owner, Place::default())..).take_while(move |(other, _)| *other == owner)
+        };
+        call.owner_on_each_key().into_iter().flat_map(on_key).map(|(_, place)| *place).take(most).collect()
+    }
+
+    pub fn ticket_for(&mut self, call: &Call) -> Result<Ticket> {
+        self.last_waiter_id = self.last_waiter_id.wrapping_add(1);
+        let own = Ticket {
+            place: Place { rank: self.last_waiter_id, id: self.last_waiter_id },
+            arrived_at: self.now,
+            deadlines: call.waits().map(|wait| self.now.plus(wait)).collect(),
+        };
+        let Some(identity) = call.identity() else { return Ok(own) };
+        if let Some(kept) = self.take_kept_ticket(identity)?
+            && kept.until >= self.now
+        {
+            return Ok(resend::inherit(own, &kept.ticket));
+        }
+        match self.originals.waiting_as(identity) {
+            Some(original) => Ok(resend::inherit(own, &self.waiter(original)?.ticket)),
+            None => Ok(own),
+        }
+    }
+
+    pub fn take_kept_ticket(&mut self, identity: Identity) -> Result<Option<KeptTicket>> {
+        let Some(kept) = self.originals.take_kept(identity) else { return Ok(None) };
+        self.queues
+            .edit(kept.queue, self.now, |queue| queue.kept_tickets = queue.kept_tickets.saturating_sub(1))?;
+        Ok(Some(kept))
     }
 
     /// Adds a call that must wait. `digest` is that of the key at which it does.
-    pub fn join(&mut self, call: Arc<Call<A>>, ticket: Ticket, delay: Delay, digest: Digest) {
-        let (place, identity, group) =
-            (ticket.place, call.identity(), GroupName::of(&call, &ticket, delay.takes));
-        self.identities.extend(
-            identity
-                .iter()
-                .flat_map(|identity| identity.on_each(&call.keys))
-                .map(|identity| (identity, place)),
-        );
-        let members = self.groups.entry(group.clone()).or_default();
-        let leader = members.first().copied();
-        members.insert(place);
-        self.waiters.insert(place, Waiter { call, ticket, identity, group, position: None });
-        if leader.is_none_or(|leader| place < leader) {
-            // Only a resend can rank before the leader.
-            leader.inspect(|leader| _ = self.step_down(*leader));
-            self.stand(place, delay, Some(digest));
+    pub fn join(&mut self, call: Arc<Call>, ticket: Ticket, delay: Delay, digest: Digest) -> Result<()> {
+        let place = ticket.place;
+        let key = key_of(&call, delay)?;
+        let route = Route::new(call.db, vec![Arc::clone(&key)]);
+        if let Some(identity) = call.identity() {
+            self.originals.waiting.insert((identity, place));
         }
+        self.owners.extend(call.owner_on_each_key().into_iter().map(|owner| (owner, place)));
+        let waiter = Waiter {
+            call,
+            ticket,
+            line: 0,
+            delay,
+            takes: delay.takes,
+            alarm_at: self.now,
+            left: KeyMask::default(),
+            set_aside: None,
+        };
+        let alarm_at = waiter.next_deadline(self.now);
+        self.waiters.insert(place, Box::new(waiter));
+        self.set_alarm(place, alarm_at)?;
+        self.enter_line(place, route, &key)?;
+        self.note_delay(place, delay, digest)
     }
 
-    /// Records that a waiter is still held up, and says whether it has moved to another key.
-    pub fn keep_waiting(&mut self, place: Place, delay: Delay, digest: Digest, now: UnixMs) -> bool {
-        let Some(Waiter { call, position: Some(old), .. }) = self.waiter(place) else { return false };
-        let (old, lasts) = (*old, call.request.longest_set_aside().unwrap_or(Millis::MAX));
-        let moves = delay.key != old.delay.key;
-        if moves {
-            self.leave_queue(place);
+    /// Records that a waiter is still held up, at the same key or at another.
+    pub fn keep_waiting(&mut self, place: Place, delay: Delay, digest: Digest) -> Result<()> {
+        let waiter = self.waiter(place)?;
+        let (_, _, old_key) = self.whereabouts(waiter)?;
+        let (db, key) = (waiter.call.db, key_of(&waiter.call, delay)?);
+        let has_moved = delay.key != old_key;
+        let has_come_back = has_moved && waiter.left.has(delay.key);
+        if waiter.alarm_at <= self.now {
+            // Its `WAIT` for another key is over, so it can no longer go wherever its line goes.
+            self.set_alarm(place, waiter.next_deadline(self.now))?;
+            self.leave_line(place)?;
+            self.enter_line(place, Route::new(db, vec![Arc::clone(&key)]), &key)?;
+        } else if has_moved {
+            self.move_to(place, &key)?;
         }
-        self.stand(place, delay, Some(digest));
-        if moves {
-            let earned_until = old.left.has(delay.key).then(|| now.plus(lasts));
-            if let Some(until) = old.set_aside_until.or(earned_until) {
-                self.set_aside(place, Some(until));
-            }
-            self.edit_position(place, |position| position.left = old.left.with(old.delay.key));
+        if has_moved {
+            let waiter = self.waiter_mut(place)?;
+            waiter.left = waiter.left.with(old_key);
         }
-        moves
+        self.note_delay(place, delay, digest)?;
+        self.review_set_aside(place, has_come_back)
     }
 
-    /// Takes a waiter out. The next of its group takes its position.
-    pub fn remove(&mut self, place: Place) -> Option<Waiter<A>> {
-        let position = self.step_down(place);
-        let waiter = self.waiters.remove(&place)?;
-        for identity in waiter.identity.iter().flat_map(|identity| identity.on_each(&waiter.call.keys)) {
-            self.identities.remove(&(identity, place));
+    pub fn remove(&mut self, place: Place) -> Result<Box<Waiter>> {
+        self.set_aside(place, None)?;
+        self.leave_line(place)?;
+        let waiter = self.waiters.remove(&place).ok_or_else(|| Error::bug("a waiter is removed twice"))?;
+        self.agenda.deadlines.remove(&(waiter.alarm_at, place));
+        if let Some(identity) = waiter.call.identity() {
+            self.originals.waiting.remove(&(identity, place));
         }
-        let members = self.groups.get_mut(&waiter.group)?;
-        members.remove(&place);
-        match (members.first().copied(), position) {
-            (Some(next), Some(position)) => self.stand(next, position.delay, None),
-            (Some(_), None) => {}
-            (None, _) => drop(self.groups.remove(&waiter.group)),
+        for owner in waiter.call.owner_on_each_key() {
+            self.owners.remove(&(owner, place));
         }
-        Some(waiter)
+        Ok(waiter)
     }
 
     /// Takes out a waiter whose connection has ended, and keeps its ticket in case it comes back.
-    pub fn disconnect(&mut self, place: Place, now: UnixMs) {
-        let Some(Position { queue, .. }) = self.position_of(place) else { return };
-        let Some(Waiter { identity: Some(identity), ticket, .. }) = self.remove(place) else { return };
-        self.kept.take(&identity).map(|older| self.uncount(older));
-        let has_room = self.queues.get(queue).is_some_and(|queue| queue.kept_tickets < MAX_KEPT_TICKETS);
-        if has_room && self.waiting_as(&identity).is_none() {
-            self.queues.edit(queue, |queue| queue.kept_tickets = queue.kept_tickets.saturating_add(1));
-            self.kept.keep(identity, ticket, queue, now);
+    pub fn disconnect(&mut self, place: Place) -> Result<()> {
+        let waiter = self.waiter(place)?;
+        let (db, key) = (waiter.call.db, Arc::clone(&self.whereabouts(waiter)?.1.key));
+        let waiter = self.remove(place)?;
+        let Some(identity) = waiter.call.identity() else { return Ok(()) };
+        self.take_kept_ticket(identity)?;
+        let is_full =
+            self.queues.find(db, &key).is_some_and(|(_, queue)| queue.kept_tickets >= MAX_KEPT_TICKETS);
+        if !is_full && self.originals.waiting_as(identity).is_none() {
+            let queue = self.queues.find_or_open(db, &key);
+            self.queues
+                .edit(queue, self.now, |queue| queue.kept_tickets = queue.kept_tickets.saturating_add(1))?;
+            let until = self.now.plus(RETURN_WITHIN);
+            self.originals.keep(identity, KeptTicket { ticket: waiter.ticket, queue, until });
+        }
+        Ok(())
+    }
+
+    pub fn set_alarm(&mut self, place: Place, alarm_at: UnixMs) -> Result<()> {
+        let old_alarm_at = std::mem::replace(&mut self.waiter_mut(place)?.alarm_at, alarm_at);
+        self.agenda.deadlines.remove(&(old_alarm_at, place));
+        self.agenda.deadlines.insert((alarm_at, place));
+        Ok(())
+    }
+
+    /// If the waiter is first at the key that holds it up, nobody there need be decided before its delay ends.
+    fn note_delay(&mut self, place: Place, delay: Delay, digest: Digest) -> Result<()> {
+        self.waiter_mut(place)?.delay = delay;
+        let (id, queue, _) = self.whereabouts(self.waiter(place)?)?;
+        if queue.first() == Some(place) {
+            self.queues.edit(id, self.now, |queue| {
+                queue.blocked_until = delay.ends_at;
+                queue.digest = digest;
+                queue.final_value = None;
+            })?;
+            self.queues.set_due_time(id, Some(delay.ends_at));
+        }
+        Ok(())
+    }
+
+    /// Moves a waiter to the key `to`: with its whole line if all need that key, and otherwise alone.
+    ///
+    /// One that goes alone joins the line of those who have come the same way. Its route only grows by keys
+    /// at which others wait too, so after a few moves it is in the line that it will stay in.
+    fn move_to(&mut self, place: Place, to: &KeyName) -> Result<()> {
+        let waiter = self.waiter(place)?;
+        let (line_id, line) = (waiter.line, self.lines.get(waiter.line)?);
+        let route = self.route_on_to(waiter, to)?;
+        let is_route_free = self.lines.on(&route).is_none_or(|other| other == line_id);
+        if line.front() == Some(place) && line.could_take(&route) && is_route_free {
+            let (from, size) = (line.queue, line.members.len());
+            let queue = self.queues.find_or_open(waiter.call.db, to);
+            self.lines.reroute(line_id, route)?;
+            self.lines.get_mut(line_id)?.queue = queue;
+            self.stand(queue, place, size)?;
+            self.withdraw(from, place, size)
+        } else {
+            self.leave_line(place)?;
+            self.enter_line(place, route, to)
         }
     }
 
-    fn edit_position(&mut self, place: Place, edit: impl FnOnce(&mut Position)) {
-        self.waiters.get_mut(&place).and_then(|waiter| waiter.position.as_mut()).map(edit);
+    fn route_on_to(&self, waiter: &Waiter, to: &KeyName) -> Result<Route> {
+        let mut keys = vec![Arc::clone(to)];
+        if waiter.would_queue_at(to, self.now) {
+            let (_, from, _) = self.whereabouts(waiter)?;
+            // A key at which it waited alone is likely its own, and would keep it out of the others' line.
+            let was_alone_at = |key: &KeyName| *key == from.key && from.waiter_count == 1;
+            let so_far = self.lines.get(waiter.line)?.route.keys().iter();
+            keys.extend(
+                so_far.filter(|key| waiter.would_queue_at(key, self.now) && !was_alone_at(key)).cloned(),
+            );
+        }
+        Ok(Route::new(waiter.call.db, keys))
     }
 
-    /// Puts a leader into the queue of `delay.key`. `digest` is `None` if it has not just been decided.
-    fn stand(&mut self, place: Place, delay: Delay, digest: Option<Digest>) {
-        let Some(waiter) = self.waiters.get_mut(&place) else { return };
-        let Some(key) = waiter.call.keys.get(delay.key) else { return };
-        let (queue, deadline) =
-            (self.queues.find_or_open(waiter.call.db, key), waiter.deadline_at(delay.key));
-        let fresh = Position { queue, delay, left: KeyMask::default(), set_aside_until: None };
-        // A set-aside must end on the keys on which it began, so the keys that a waiter takes never change.
-        waiter.position = Some(waiter.position.map_or(fresh, |old| Position {
-            queue,
-            delay: Delay { takes: old.delay.takes, ..delay },
-            ..old
-        }));
-        self.queues.edit(queue, |queue| {
-            queue.leaders.insert(place);
-            queue.deadlines.insert((deadline, place));
-            if let Some(digest) = digest.filter(|_| queue.leaders.first() == Some(&place)) {
-                (queue.blocked_until, queue.digest) = (delay.ends_at, digest);
-                (queue.is_due, queue.has_new_terms) = (false, false);
+    /// Puts a waiter that `key` holds up into the line on `route`. If it becomes the front, the line comes there.
+    fn enter_line(&mut self, place: Place, route: Route, key: &KeyName) -> Result<()> {
+        let now = self.now;
+        let waiter =
+            self.waiters.get_mut(&place).ok_or_else(|| Error::bug("a waiter that has left is moved"))?;
+        let db = waiter.call.db;
+        let Some(line_id) = self.lines.on(&route) else {
+            let queue = self.queues.find_or_open(db, key);
+            let common_keys =
+                waiter.taken_keys().filter(|key| waiter.would_queue_at(key, now)).cloned().collect();
+            waiter.line = self.lines.open(Line { route, common_keys, members: [place].into(), queue });
+            return self.stand(queue, place, 1);
+        };
+        waiter.line = line_id;
+        let line = self.lines.get_mut(line_id)?;
+        line.common_keys.retain(|key| waiter.would_queue_at(key, now));
+        let old_front = line.front().ok_or_else(|| Error::bug("an empty line is open"))?;
+        let (old_queue, old_size) = (line.queue, line.members.len());
+        line.members.insert(place);
+        if old_front < place {
+            self.set_aside(place, None)?;
+            return self
+                .queues
+                .edit(old_queue, now, |queue| queue.waiter_count = queue.waiter_count.saturating_add(1));
+        }
+        let queue = self.queues.find_or_open(db, key);
+        line.queue = queue;
+        self.stand(queue, place, old_size.saturating_add(1))?;
+        self.withdraw(old_queue, old_front, old_size)?;
+        self.set_aside(old_front, None)
+    }
+
+    /// If it was the front, the next member stands where it stood.
+    fn leave_line(&mut self, place: Place) -> Result<()> {
+        let line_id = self.waiter(place)?.line;
+        let line = self.lines.get_mut(line_id)?;
+        line.members.remove(&place);
+        let (queue, front) = (line.queue, line.front());
+        if front.is_none() {
+            self.lines.close(line_id);
+        }
+        self.queues.edit(queue, self.now, |queue| {
+            queue.fronts.remove(&place);
+            queue.fronts.extend(front);
+            queue.waiter_count = queue.waiter_count.saturating_sub(1);
+        })
+    }
+
+    fn stand(&mut self, queue: QueueId, front: Place, line_size: usize) -> Result<()> {
+        self.queues.edit(queue, self.now, |queue| {
+            queue.fronts.insert(front);
+            queue.waiter_count = queue.waiter_count.saturating_add(line_size);
+        })
+    }
+
+    fn withdraw(&mut self, queue: QueueId, front: Place, line_size: usize) -> Result<()> {
+        self.queues.edit(queue, self.now, |queue| {
+            queue.fronts.remove(&front);
+            queue.waiter_count = queue.waiter_count.saturating_sub(line_size);
+        })
+    }
+
+    /// Only the front of a line has a set-aside, since the others wait for that front anyway.
+    fn review_set_aside(&mut self, place: Place, has_earned_one: bool) -> Result<()> {
+        let waiter = self.waiter(place)?;
+        let is_front = self.lines.get(waiter.line)?.front() == Some(place);
+        if !is_front || (waiter.set_aside.is_none() && !has_earned_one) {
+            return Ok(());
+        }
+        let lapses_at = match waiter.call.request.terms().shortest_lease() {
+            Some(lease) if waiter.delay.may_end_early => {
+                waiter.set_aside.and_then(|old| old.lapses_at).or(Some(self.now.plus(lease)))
             }
-        });
-    }
-
-    fn leave_queue(&mut self, place: Place) {
-        let Some(waiter @ &Waiter { position: Some(position), .. }) = self.waiters.get(&place) else {
-            return;
+            _ => None,
         };
-        self.queues.edit(position.queue, |queue| {
-            queue.is_due |= queue.leaders.first() == Some(&place);
-            queue.leaders.remove(&place);
-            queue.deadlines.remove(&(waiter.deadline_at(position.delay.key), place));
-        });
+        self.set_aside(place, Some(SetAside { lapses_at }))
     }
 
-    /// Takes a leader's position and its set-aside away.
-    fn step_down(&mut self, place: Place) -> Option<Position> {
-        if self.waiter(place)?.position?.set_aside_until.is_some() {
-            self.set_aside(place, None);
+    /// Starts, changes or ends a set-aside. Those whom it may hold up are decided again.
+    pub fn set_aside(&mut self, place: Place, new: Option<SetAside>) -> Result<()> {
+        let waiter = self.waiter_mut(place)?;
+        let old = std::mem::replace(&mut waiter.set_aside, new);
+        if old == new {
+            return Ok(());
         }
-        self.leave_queue(place);
-        self.waiters.get_mut(&place)?.position.take()
-    }
-
-    /// Starts or ends a leader's set-aside. Those whom it held up are decided again either way.
-    fn set_aside(&mut self, place: Place, until: Option<UnixMs>) {
-        let Some(Waiter { call, position: Some(position), .. }) = self.waiters.get_mut(&place) else {
-            return;
-        };
-        position.set_aside_until.map(|old| self.set_aside_ends.remove(&(old, place)));
-        self.set_aside_ends.extend(until.map(|until| (until, place)));
-        (position.set_aside_until, position.left) = (until, KeyMask::default());
-        for (_, key) in call.keys_in(position.delay.takes) {
-            let queue = self.queues.find_or_open(call.db, key);
-            self.queues.edit(queue, |queue| {
-                if until.is_some() {
-                    queue.set_asides.insert(place)
+        if new.is_none() {
+            waiter.left = KeyMask::default();
+        }
+        let (db, keys) = (waiter.call.db, waiter.taken_keys().cloned().collect::<Vec<_>>());
+        if let Some(lapses_at) = old.and_then(|old| old.lapses_at) {
+            self.agenda.chores.remove(&(lapses_at, Chore::EndSetAside(place)));
+        }
+        if let Some(lapses_at) = new.and_then(|new| new.lapses_at) {
+            self.agenda.chores.insert((lapses_at, Chore::EndSetAside(place)));
+        }
+        for key in keys {
+            let id = self.queues.find_or_open(db, &key);
+            if self.queues.get(id)?.first() > Some(place) {
+                self.queues.make_due(id, self.now);
+            }
+            self.queues.edit(id, self.now, |queue| {
+                if new.is_some() {
+                    queue.set_asides.insert(place);
                 } else {
-                    queue.set_asides.remove(&place)
-                };
-                queue.is_due |= queue.leaders.first() > Some(&place);
-            });
+                    queue.set_asides.remove(&place);
+                }
+            })?;
         }
+        Ok(())
     }
+}
+
+fn key_of(call: &Call, delay: Delay) -> Result<KeyName> {
+    call.keys.get(delay.key).cloned().ok_or_else(|| Error::bug("a call waits at a key that it does not have"))
 }

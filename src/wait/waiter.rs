@@ -1,66 +1,14 @@
-//! A waiter is a call whose client is blocked until the call can be answered.
+//! A waiter is a call that the scheduler keeps until it can be answered.
 
 use std::sync::Arc;
 
-use crate::core::time::{Millis, UnixMs};
-use crate::decide::request::{Changes, Delay, KeyMask, Request};
+use super::call::{Call, KeyName};
+use crate::core::time::UnixMs;
+use crate::decide::request::{Delay, KeyMask};
 
-/// A key name is a copy of a key's bytes, which waiters and queues share.
-pub type KeyName = Arc<[u8]>;
-/// Each queue has an id that is never used again.
-pub type QueueId = usize;
-
-/// A call is a request together with the keys that it names and the client that sent it.
-pub struct Call<A> {
-    pub db: i32,
-    pub keys: Arc<[KeyName]>,
-    pub request: Box<dyn Request<Answer = A, Changes = Changes> + Send + Sync>,
-    pub client_id: u64,
-    /// The user's rights are checked again before a grant, since they can change during the wait.
-    pub user_name: Option<Vec<u8>>,
-}
-
-impl<A> Call<A> {
-    pub fn identity(&self) -> Option<Identity> {
-        let caller = self.request.caller()?;
-        let key = Arc::clone(self.keys.first()?);
-        Some(Identity { db: self.db, key, owner: caller.owner.into(), tag: caller.tag.into() })
-    }
-
-    pub fn waits(&self) -> impl Iterator<Item = Millis> {
-        (0..self.keys.len()).map(|key| self.request.wait(key))
-    }
-
-    /// Gives the number and the name of each key in `mask`.
-    pub fn keys_in(&self, mask: KeyMask) -> impl Iterator<Item = (usize, &KeyName)> {
-        self.keys.iter().enumerate().filter(move |(key, _)| mask.has(*key))
-    }
-}
-
-/// The identity is the same for a call and for its resend.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Identity {
-    db: i32,
-    key: KeyName,
-    owner: Arc<[u8]>,
-    tag: Arc<[u8]>,
-}
-
-impl Identity {
-    /// Gives the identity that sorts first among all calls of the same owner on the same key.
-    pub fn without_tag(&self) -> Self {
-        Self { tag: Arc::default(), ..self.clone() }
-    }
-
-    /// Gives the same caller as each of `keys` knows it.
-    pub fn on_each(&self, keys: &[KeyName]) -> impl Iterator<Item = Self> {
-        keys.iter().map(|key| Self { key: Arc::clone(key), ..self.clone() })
-    }
-
-    pub fn has_owner_of(&self, other: &Self) -> bool {
-        (self.db, &self.key, &self.owner) == (other.db, &other.key, &other.owner)
-    }
-}
+/// Ids are never used again.
+pub type LineId = u64;
+pub type QueueId = u64;
 
 /// A place names one waiter. Places sort in the order of service.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,48 +28,44 @@ pub struct Ticket {
     pub deadlines: Box<[UnixMs]>,
 }
 
-/// Waiters that take from and wait for the same keys, with the same `WAIT`s, form a group, and this names it.
-///
-/// Only a group's oldest waiter, its leader, stands in a queue. The others cannot pass it, and their time
-/// is up no sooner. So when the leader moves to another key, a backlog of any length moves with it for free.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct GroupName(i32, Arc<[(usize, KeyName, Millis, bool)]>);
-
-impl GroupName {
-    pub fn of<A>(call: &Call<A>, ticket: &Ticket, takes: KeyMask) -> Self {
-        let wait = |key| ticket.deadlines.get(key).map_or(Millis::ZERO, |end| ticket.arrived_at.until(*end));
-        let keys = call
-            .keys
-            .iter()
-            .enumerate()
-            .map(|(key, name)| (key, Arc::clone(name), wait(key), takes.has(key)));
-        Self(call.db, keys.filter(|(_, _, wait, takes)| *takes || *wait > Millis::ZERO).collect())
-    }
+/// Later calls must leave room for a waiter with a set-aside, on all the keys that it takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SetAside {
+    /// It lapses only while the waiter stands at a lock, whose holder may be waiting for that very room.
+    pub lapses_at: Option<UnixMs>,
 }
 
-/// A position says where a leader stands, and what it has earned by moving between its keys.
-#[derive(Clone, Copy, Debug)]
-pub struct Position {
-    pub queue: QueueId,
-    pub delay: Delay,
-    /// The leader has stood at these keys and moved on. Coming back to one earns it a set-aside.
-    pub left: KeyMask,
-    /// Room is set aside for the leader on all its keys until this moment.
-    pub set_aside_until: Option<UnixMs>,
-}
-
-/// A `Waiter` is all that the scheduler keeps about one waiting call.
-pub struct Waiter<A> {
-    pub call: Arc<Call<A>>,
+pub struct Waiter {
+    pub call: Arc<Call>,
     pub ticket: Ticket,
-    pub identity: Option<Identity>,
-    pub group: GroupName,
-    /// Only the leader of a group has a position.
-    pub position: Option<Position>,
+    pub line: LineId,
+    /// This is from its last decision. Its line may have moved on since.
+    pub delay: Delay,
+    /// It takes from these keys. They are fixed, so that a set-aside ends on the keys on which it began.
+    pub takes: KeyMask,
+    /// It is decided at this moment wherever it stands, because one of its `WAIT`s ends.
+    pub alarm_at: UnixMs,
+    /// It has stood at these keys and moved on. Coming back to one earns it a set-aside.
+    pub left: KeyMask,
+    pub set_aside: Option<SetAside>,
 }
 
-impl<A> Waiter<A> {
+impl Waiter {
+    pub fn taken_keys(&self) -> impl Iterator<Item = &KeyName> {
+        self.call.keys.iter().enumerate().filter(|(key, _)| self.takes.has(*key)).map(|(_, name)| name)
+    }
+
     pub fn deadline_at(&self, key: usize) -> UnixMs {
         self.ticket.deadlines.get(key).copied().unwrap_or_default()
+    }
+
+    /// Says whether an earlier waiter at this key would make this one wait there too.
+    pub fn would_queue_at(&self, name: &[u8], now: UnixMs) -> bool {
+        self.call.number_of(name).is_some_and(|key| self.takes.has(key) && self.deadline_at(key) > now)
+    }
+
+    /// Gives the next moment at which one of its `WAIT`s ends.
+    pub fn next_deadline(&self, now: UnixMs) -> UnixMs {
+        self.ticket.deadlines.iter().copied().filter(|deadline| *deadline > now).min().unwrap_or(now)
     }
 }

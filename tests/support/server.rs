@@ -161,7 +161,9 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.kill();
         let log = self.log();
-        let harmed = ["BUG REPORT", "caught a panic", "MEMCHECK-ERROR"].iter().any(|sign| log.contains(sign));
+        let harmed = ["BUG REPORT", "caught a panic", "found a bug", "MEMCHECK-ERROR"]
+            .iter()
+            .any(|sign| log.contains(sign));
         if std::thread::panicking() {
             eprintln!("the log of the server on port {}:\n{log}", self.port);
         } else {

@@ -11,7 +11,7 @@ pub const MAX_FINGERPRINT_BYTES: usize = 1_024;
 
 /// The terms say how long a claim lasts, how long its record is kept, and whether another owner may take it
 /// over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Terms {
     pub ttl: Millis,
     pub lease: Millis,

@@ -1,6 +1,7 @@
 //! A call of `RL.IDEM` claims a request, filters a duplicate or only looks.
 
 use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
 
 use strum::{IntoStaticStr, VariantArray};
 
@@ -12,7 +13,7 @@ use crate::core::time::{Millis, Retry};
 use crate::core::words::mistake::{contradiction, needs_owner};
 use crate::core::words::{Keyword, Words};
 use crate::decide::request::{
-    Caller, Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation,
+    Caller, Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation, Waitable,
 };
 
 #[derive(Clone, Copy, IntoStaticStr, VariantArray)]
@@ -26,7 +27,6 @@ enum Opt {
     Wait,
 }
 
-/// An `IdemRequest` holds the parsed arguments of one call of `RL.IDEM`.
 pub struct IdemRequest<'a> {
     pub fingerprint: Cow<'a, [u8]>,
     /// Without an owner, the call is a duplicate filter.
@@ -36,7 +36,7 @@ pub struct IdemRequest<'a> {
     pub wait: Millis,
 }
 
-/// An `IdemAnswer` is the answer to `RL.IDEM`. A stored result goes with it as the decision's attachment.
+/// A stored result goes with this answer as the decision's attachment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IdemAnswer {
     pub outcome: idem::Standing,
@@ -87,15 +87,16 @@ impl Request for IdemRequest<'_> {
     ) -> Result<OneKeyDecision<'v, IdemAnswer>> {
         let found = Idem::read(stored.first().copied().flatten(), situation.now.ms)?;
         let (result, mut idem) = (found.result, found);
-        let ahead = situation
-            .ahead(0)
-            .filter(|_| self.owner.as_ref().is_none_or(|owner| idem.record_of(owner).is_none()));
+        let is_claimant = self.owner.as_ref().is_some_and(|owner| idem.record_of(owner).is_some());
+        let held_for = if is_claimant { None } else { situation.held_for(0) };
         let mut outcome = match &self.owner {
             Some(owner) => idem.claim(owner, &self.fingerprint, self.terms),
             None if self.peeks => idem.peek(&self.fingerprint),
             None => idem.filter(&self.fingerprint, self.terms.ttl),
         };
-        if let Some(lease_left) = ahead.filter(|_| outcome.status.proceeds()) {
+        if let Some(lease_left) = held_for
+            && outcome.status.proceeds()
+        {
             outcome.status = Status::Busy { lease_left };
         }
         let answer = IdemAnswer { outcome, took_over: idem.took_over && outcome.status.proceeds() };
@@ -107,9 +108,15 @@ impl Request for IdemRequest<'_> {
                     Obstacle { key: 0, room: Retry::After(lease_left), wait: self.wait, may_end_early: true };
                 unchanged(situation.wait_or_refuse(&[obstacle], KeyMask::of(0)))
             }
-            Status::Done => Decision { attachment: result, ..unchanged(Outcome::Informed) },
+            Status::Done => Decision { attachment: result, ..unchanged(Outcome::Done) },
             Status::Mismatch | Status::Unknown => unchanged(Outcome::Informed),
         })
+    }
+}
+
+impl Waitable for IdemRequest<'_> {
+    fn hash_terms(&self, mut hasher: &mut dyn Hasher) {
+        self.terms.hash(&mut hasher);
     }
 
     fn wait(&self, _key: usize) -> Millis {

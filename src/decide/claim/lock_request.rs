@@ -1,17 +1,18 @@
 //! A caller asks for a lock with `RL.LOCK`, or with a `LOCK` rule of `RL.RESERVE`.
 
 use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
 
 use strum::{IntoStaticStr, VariantArray};
 
-use super::lock::{self, LastFence, Lock, MAX_PERMITS, Terms};
+use super::lock::{self, Lock, MAX_PERMITS, Terms};
 use crate::core::change::{Change, Stored};
 use crate::core::error::Result;
 use crate::core::time::{Millis, Retry};
 use crate::core::words::mistake::contradiction;
 use crate::core::words::{Keyword, Words};
 use crate::decide::request::{
-    Caller, Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation,
+    Caller, Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation, Waitable,
 };
 
 #[derive(Clone, Copy, IntoStaticStr, VariantArray)]
@@ -24,7 +25,7 @@ enum Opt {
 }
 
 /// A lock rule says on which terms a caller wants a lock, and how long it will wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LockRule {
     pub terms: Terms,
     pub wait: Millis,
@@ -69,30 +70,26 @@ impl LockRule {
     ) -> Result<Option<(Obstacle, Millis)>> {
         let room = lock.time_to_admit(self.terms.permits)?;
         // A holder enters again past any queue.
-        let retry_after = room.max(situation.ahead(key).filter(|_| lock.own.is_none()).unwrap_or_default());
+        let held_for = if lock.own.is_some() { None } else { situation.held_for(key) };
+        let retry_after = room.max(held_for.unwrap_or_default());
         let obstacle = Obstacle { key, room: Retry::After(room), wait: self.wait, may_end_early: true };
         Ok((retry_after > Millis::ZERO).then_some((obstacle, retry_after)))
     }
 }
 
-/// A lock request holds the parsed arguments of one call of `RL.LOCK`.
 pub struct LockRequest<'a> {
     pub owner: Cow<'a, [u8]>,
     /// The id is empty for a hold that has none.
     pub id: Cow<'a, [u8]>,
     pub rule: LockRule,
-    pub last_fence: &'static LastFence,
 }
 
 impl<'a> LockRequest<'a> {
     #[inline]
-    pub fn parse(
-        mut words: Words<impl Iterator<Item = &'a [u8]>>,
-        last_fence: &'static LastFence,
-    ) -> Result<Self> {
+    pub fn parse(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Self> {
         let owner = words.name("owner")?;
         let (rule, id) = LockRule::parse_with_id(words, Opt::VARIANTS)?;
-        Ok(Self { owner: owner.into(), id: id.into(), rule, last_fence })
+        Ok(Self { owner: owner.into(), id: id.into(), rule })
     }
 
     pub fn into_owned(self) -> LockRequest<'static> {
@@ -119,8 +116,17 @@ impl Request for LockRequest<'_> {
                 Change::Keep,
             ));
         }
-        let answer = lock.acquire(&self.id, self.rule.terms, self.last_fence)?;
-        Ok(Decision::of_one_key(answer, Outcome::Granted, lock.change()?))
+        let answer = lock.acquire(&self.id, self.rule.terms, situation.last_fence)?;
+        Ok(Decision {
+            fence: answer.fence(),
+            ..Decision::of_one_key(answer, Outcome::Granted, lock.change()?)
+        })
+    }
+}
+
+impl Waitable for LockRequest<'_> {
+    fn hash_terms(&self, mut hasher: &mut dyn Hasher) {
+        self.rule.terms.hash(&mut hasher);
     }
 
     fn wait(&self, _key: usize) -> Millis {

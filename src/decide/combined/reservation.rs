@@ -1,16 +1,17 @@
 //! A reservation is a call of `RL.RESERVE`. It has several rules, and a receipt that makes it safe to resend.
 
 use std::borrow::Cow;
+use std::hash::Hasher;
 
 use super::answer::{Answers, Role, RuleAnswer};
 use super::receipt::{Entry, MAX_KEY_BYTES, Receipt};
-use super::rules::{AnyRule, LockOwner, Rules};
+use super::rules::{AnyRule, Rules};
 use crate::core::change::{Change, Stored};
 use crate::core::error::{Error, Result};
 use crate::core::time::{Millis, Now, Retry};
 use crate::core::words::MAX_NAME_BYTES;
-use crate::decide::claim::lock::{LastFence, Lock};
-use crate::decide::request::{Caller, Changes, Decision, Delay, Outcome, Request, Situation};
+use crate::decide::claim::lock::Lock;
+use crate::decide::request::{Caller, Changes, Decision, Delay, Outcome, Request, Situation, Waitable};
 
 /// A pair is a rule's key and text, as the receipt stores them.
 type Pair<'a> = [Cow<'a, [u8]>; 2];
@@ -22,7 +23,6 @@ pub struct Reservation<'a> {
     ttl: Millis,
     pairs: Vec<Pair<'a>>,
     rules: Rules,
-    last_fence: &'static LastFence,
 }
 
 impl<'a> Reservation<'a> {
@@ -30,7 +30,6 @@ impl<'a> Reservation<'a> {
         receipt_name: &'a [u8],
         ttl: Millis,
         pairs: impl ExactSizeIterator<Item = [&'a [u8]; 2]> + Clone,
-        last_fence: &'static LastFence,
     ) -> Result<Self> {
         let rules = Rules::parse(pairs.clone().map(|[_, text]| text), 1)?;
         if rules.rules.iter().any(AnyRule::peeks) {
@@ -48,7 +47,7 @@ impl<'a> Reservation<'a> {
             )));
         }
         let pairs = pairs.map(|pair| pair.map(Cow::from)).collect();
-        Ok(Self { receipt_name: receipt_name.into(), ttl, pairs, rules, last_fence })
+        Ok(Self { receipt_name: receipt_name.into(), ttl, pairs, rules })
     }
 
     pub fn into_owned(self) -> Reservation<'static> {
@@ -95,14 +94,26 @@ impl<'a> Reservation<'a> {
             changes.push(lock.change()?);
         }
         if answer.iter().all(|answer| answer.verdict.allowed) {
-            return Ok(Decision { answer, outcome: Outcome::Granted, changes, attachment: None });
+            return Ok(Decision {
+                answer,
+                outcome: Outcome::Granted,
+                changes,
+                attachment: None,
+                fence: None,
+            });
         }
         for RuleAnswer { verdict, role } in &mut answer {
             if let Role::Lock { fence } = role {
                 (*fence, verdict.reset_after) = (0, Millis::ZERO);
             }
         }
-        Ok(Decision { answer, outcome: Outcome::Informed, changes: Changes::new(), attachment: None })
+        Ok(Decision {
+            answer,
+            outcome: Outcome::Informed,
+            changes: Changes::new(),
+            attachment: None,
+            fence: None,
+        })
     }
 }
 
@@ -119,7 +130,7 @@ impl Request for Reservation<'_> {
         if let Some(receipt) = Receipt::read(stored.first().copied().flatten(), now.ms)? {
             return self.resend(&receipt, stored, now);
         }
-        let owner = LockOwner { name: &self.receipt_name, last_fence: self.last_fence };
+        let owner = &*self.receipt_name;
         let mut charge_ids = Vec::with_capacity(self.pairs.len());
         let mut decision = self.rules.decide_for(Some(owner), stored, situation, |id| charge_ids.push(id))?;
         if let (Outcome::Granted, Some(receipt_change)) = (decision.outcome, decision.changes.first_mut()) {
@@ -136,6 +147,12 @@ impl Request for Reservation<'_> {
         }
         Ok(decision)
     }
+}
+
+impl Waitable for Reservation<'_> {
+    fn hash_terms(&self, hasher: &mut dyn Hasher) {
+        self.rules.hash_terms(hasher);
+    }
 
     fn wait(&self, key: usize) -> Millis {
         self.rules.wait(key)
@@ -149,7 +166,7 @@ impl Request for Reservation<'_> {
         self.rules.would_fit(key, stored, delay, now)
     }
 
-    fn longest_set_aside(&self) -> Option<Millis> {
-        self.rules.longest_set_aside()
+    fn shortest_lease(&self) -> Option<Millis> {
+        self.rules.shortest_lease()
     }
 }

@@ -1,5 +1,7 @@
 //! Several rules are decided as one, each on its own key: all are charged, or none is.
 
+use std::hash::{Hash, Hasher};
+
 use smallvec::SmallVec;
 
 use super::answer::{Answers, MAX_RULES, Role, RuleAnswer};
@@ -7,15 +9,17 @@ use crate::core::USUAL_KEYS;
 use crate::core::change::{Change, Stored};
 use crate::core::error::{Error, Result};
 use crate::core::time::{Millis, Now, Retry};
-use crate::decide::claim::lock::{self, LastFence, Lock};
+use crate::decide::claim::lock::{self, Lock};
 use crate::decide::claim::lock_request::LockRule;
 use crate::decide::limit::meter::ChargeId;
 use crate::decide::limit::rule::{Check, Mode, Rule, Verdict};
 use crate::decide::limit::text;
-use crate::decide::request::{Changes, Decision, Delay, KeyMask, Obstacle, Outcome, Request, Situation};
+use crate::decide::request::{
+    Changes, Decision, Delay, KeyMask, Obstacle, Outcome, Request, Situation, Waitable,
+};
 
 /// `AnyRule` is one rule of `RL.ALL` or `RL.RESERVE`, which is either a limiter or a lock.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum AnyRule {
     Limit(Rule),
     Lock(LockRule),
@@ -30,10 +34,9 @@ impl AnyRule {
         }
     }
 
-    /// Gives the rule as a resend must repeat it, since a resend may have less time left to wait.
     pub fn without_wait(&self) -> Self {
         match self {
-            Self::Limit(rule) => Self::Limit(Rule { wait: Millis::ZERO, has_burst: false, ..rule.clone() }),
+            Self::Limit(rule) => Self::Limit(rule.without_wait()),
             Self::Lock(rule) => Self::Lock(LockRule { wait: Millis::ZERO, ..*rule }),
         }
     }
@@ -47,13 +50,6 @@ impl AnyRule {
     }
 }
 
-/// The lock owner holds the locks that a call takes. Its name is both the owner and the id of each hold.
-#[derive(Clone, Copy)]
-pub struct LockOwner<'a> {
-    pub name: &'a [u8],
-    pub last_fence: &'a LastFence,
-}
-
 /// A rule decision is what one rule would answer and write.
 struct RuleDecision {
     answer: RuleAnswer,
@@ -61,6 +57,7 @@ struct RuleDecision {
     charge_id: ChargeId,
     obstacle: Option<Obstacle>,
     takes: bool,
+    starts_ban: bool,
 }
 
 /// `Rules` holds the rules of one call. On their own they are a call of `RL.ALL`.
@@ -87,67 +84,72 @@ impl Rules {
         self.rules.get(key.checked_sub(self.first_key)?)
     }
 
-    /// Decides the call for `owner`, which a `LOCK` rule needs. `charged` hears where each charge went.
+    /// Decides the call. `owner` is both the owner and the id of each lock. `charged` hears where each charge went.
     #[inline(always)]
     pub fn decide_for<'v>(
         &self,
-        owner: Option<LockOwner>,
+        owner: Option<&[u8]>,
         stored: &[Option<Stored<'v>>],
         situation: &Situation,
         mut charged: impl FnMut(ChargeId),
     ) -> Result<Decision<'v, Answers>> {
         let (mut answer, mut changes) = (Answers::new(), Changes::new());
-        (0..self.first_key).for_each(|_| changes.push(Change::Keep));
+        for _ in 0..self.first_key {
+            changes.push(Change::Keep);
+        }
+        let mut fence: Option<u64> = None;
         for (rule, (key, stored_here)) in
             self.rules.iter().zip(stored.iter().enumerate().skip(self.first_key))
         {
-            let decision = decide_rule(rule, owner, key, *stored_here, situation, true)?;
+            let here = Situation { last_fence: situation.last_fence.max(fence.unwrap_or(0)), ..*situation };
+            let decision = decide_rule(rule, owner, key, *stored_here, &here, true)?;
             if decision.obstacle.is_some() {
                 return self.hold_up(owner, stored, situation);
+            }
+            if let Role::Lock { fence: granted } = decision.answer.role {
+                fence = fence.max(Some(granted));
             }
             answer.push(decision.answer);
             changes.push(decision.change);
             charged(decision.charge_id);
         }
-        Ok(Decision { answer, outcome: Outcome::Granted, changes, attachment: None })
+        Ok(Decision { answer, outcome: Outcome::Granted, changes, attachment: None, fence })
     }
 
     /// Decides a call that at least one rule holds up. Nothing is charged.
     #[inline(never)]
     fn hold_up<'v>(
         &self,
-        owner: Option<LockOwner>,
+        owner: Option<&[u8]>,
         stored: &[Option<Stored<'v>>],
         situation: &Situation,
     ) -> Result<Decision<'v, Answers>> {
-        let (mut answer, mut changes) = (Answers::new(), Changes::from_elem(Change::Keep, self.first_key));
-        let (mut obstacles, mut takes) = (Vec::new(), KeyMask::default());
+        let mut decisions = Vec::with_capacity(self.rules.len());
+        let mut takes = KeyMask::default();
         for (rule, (key, stored)) in self.rules.iter().zip(stored.iter().enumerate().skip(self.first_key)) {
             let decision = decide_rule(rule, owner, key, *stored, situation, false)?;
-            answer.push(decision.answer);
-            changes.push(decision.change);
-            obstacles.extend(decision.obstacle);
-            takes = if decision.takes { takes.with(key) } else { takes };
-        }
-        let outcome = situation.wait_or_refuse(&obstacles, takes);
-        if outcome != Outcome::Refused {
-            // Only the final refusal starts bans. A counter gets its missing TTL now, or the wait would not end.
-            for (rule, change) in self.rules.iter().zip(changes.iter_mut().skip(self.first_key)) {
-                if matches!(rule, AnyRule::Limit(Rule { ban: Some(_), .. }))
-                    && !matches!(change, Change::Expire(_))
-                {
-                    *change = Change::Keep;
-                }
+            if decision.takes {
+                takes = takes.with(key);
             }
+            decisions.push(decision);
         }
-        Ok(Decision { answer, outcome, changes, attachment: None })
+        let obstacles: Vec<_> = decisions.iter().filter_map(|decision| decision.obstacle).collect();
+        let outcome = situation.wait_or_refuse(&obstacles, takes);
+        let answer = decisions.iter().map(|decision| decision.answer).collect();
+        let mut changes = Changes::from_elem(Change::Keep, self.first_key);
+        for decision in decisions {
+            // Only the final refusal starts bans. A counter gets its missing TTL now, or the wait would not end.
+            let is_too_early = decision.starts_ban && outcome != Outcome::Refused;
+            changes.push(if is_too_early { Change::Keep } else { decision.change });
+        }
+        Ok(Decision { answer, outcome, changes, attachment: None, fence: None })
     }
 }
 
 #[inline(always)]
 fn decide_rule(
     rule: &AnyRule,
-    owner: Option<LockOwner>,
+    owner: Option<&[u8]>,
     key: usize,
     stored: Option<Stored>,
     situation: &Situation,
@@ -163,6 +165,7 @@ fn decide_rule(
                 change: judgement.change,
                 charge_id: judgement.charge_id,
                 takes: rule.takes(),
+                starts_ban: judgement.starts_ban,
             })
         }
         (AnyRule::Lock(rule), Some(owner)) => decide_lock(rule, owner, key, stored, situation, charges),
@@ -173,20 +176,20 @@ fn decide_rule(
 #[inline(never)]
 fn decide_lock(
     rule: &LockRule,
-    owner: LockOwner,
+    owner: &[u8],
     key: usize,
     stored: Option<Stored>,
     situation: &Situation,
     charges: bool,
 ) -> Result<RuleDecision> {
-    let mut lock = Lock::read(stored, owner.name, situation.now)?;
+    let mut lock = Lock::read(stored, owner, situation.now)?;
     let takes = lock.own.is_none();
     let obstacle = rule.obstacle(&lock, key, situation)?;
     let (mut fence, mut lease) = (0, Millis::ZERO);
     if obstacle.is_none()
         && charges
         && let lock::LockAnswer::Granted { fence: granted, lease_left, .. } =
-            lock.acquire(owner.name, rule.terms, owner.last_fence)?
+            lock.acquire(owner, rule.terms, situation.last_fence)?
     {
         (fence, lease) = (granted, lease_left);
     }
@@ -205,6 +208,7 @@ fn decide_lock(
         charge_id: ChargeId::default(),
         obstacle: obstacle.map(|(obstacle, _)| obstacle),
         takes,
+        starts_ban: false,
     })
 }
 
@@ -219,6 +223,14 @@ impl Request for Rules {
         situation: &Situation,
     ) -> Result<Decision<'v, Self::Answer>> {
         self.decide_for(None, stored, situation, |_| {})
+    }
+}
+
+impl Waitable for Rules {
+    fn hash_terms(&self, mut hasher: &mut dyn Hasher) {
+        for rule in &self.rules {
+            rule.without_wait().hash(&mut hasher);
+        }
     }
 
     fn wait(&self, key: usize) -> Millis {
@@ -244,9 +256,7 @@ impl Request for Rules {
         }
     }
 
-    /// A set-aside ends after the shortest lease. Otherwise the call could deadlock with a holder of one of
-    /// its locks that asks for another.
-    fn longest_set_aside(&self) -> Option<Millis> {
+    fn shortest_lease(&self) -> Option<Millis> {
         let lease =
             |rule: &AnyRule| if let AnyRule::Lock(rule) = rule { Some(rule.terms.lease) } else { None };
         self.rules.iter().filter_map(lease).min()

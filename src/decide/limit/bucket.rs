@@ -14,7 +14,7 @@ use crate::decide::limit::meter::{Charge, ChargeId, Meter, Override, Usage};
 const HORIZON: Millis = Millis(2 * Millis::MAX.0);
 
 /// A rate says how many tokens a bucket regains in each window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Rate {
     pub limit: u64,
     pub window: Millis,

@@ -1,5 +1,7 @@
 //! An aligned window follows the wall clock of a time zone.
 
+use std::hash::{Hash, Hasher};
+
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
 
@@ -10,7 +12,7 @@ use crate::core::time::{Millis, UnixMs};
 const FIRST_MONDAY_MS: i64 = 4 * Millis::DAY.0 as i64;
 
 /// The period is the length of an aligned window, which is a fixed span or a calendar month.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Period {
     Every(Millis),
     Month,
@@ -21,6 +23,13 @@ pub enum Period {
 pub struct Calendar {
     zone: TimeZone,
     period: Period,
+}
+
+impl Hash for Calendar {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        // A zone is either named, or a fixed offset.
+        (self.zone.iana_name(), self.zone.to_fixed_offset().ok(), self.period).hash(hasher);
+    }
 }
 
 impl Calendar {

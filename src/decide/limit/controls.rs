@@ -90,7 +90,6 @@ impl<'a> ControlledKey<'a> {
         let ends_at = self.controls.ends_at();
         match change {
             Change::Keep | Change::Confirm => change,
-            Change::Put { ref value, .. } if Kind::of(value) == Some(Kind::Controlled) => change,
             Change::Patch { offset, bytes, expires_at } if ends_at > self.now.ms => {
                 let head_bytes =
                     self.value_bytes.saturating_sub(self.usage.map_or(0, |usage| usage.value.len()));

@@ -10,7 +10,7 @@ use crate::decide::limit::meter::{Charge, ChargeId, Meter, Usage};
 
 /// The window says when a new count ends: a set time after its first charge, or at a boundary of the
 /// calendar.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Window {
     FromFirstCharge(Millis),
     Aligned(Calendar),

@@ -2,6 +2,7 @@
 //! limiter it has.
 
 use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
 
 use super::bucket::{Bucket, Rate};
 use super::controls::{ControlledKey, Controls, has_controls};
@@ -12,10 +13,12 @@ use crate::core::change::{Change, Stored};
 use crate::core::codec::Kind;
 use crate::core::error::Result;
 use crate::core::time::{Millis, Now, Retry};
-use crate::decide::request::{Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation};
+use crate::decide::request::{
+    Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation, Waitable,
+};
 
 /// The limiter says how usage is counted, and how it ends.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Limiter {
     Fixed(Window),
     Slide(Span),
@@ -34,7 +37,7 @@ impl Limiter {
 }
 
 /// The mode says whether a call is charged if it fits, never, or always.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Mode {
     Charge,
     Peek,
@@ -42,7 +45,7 @@ pub enum Mode {
 }
 
 /// A rule holds a limiter and its options. On its own it is a call of `RL.FIXED`, `RL.SLIDE` or `RL.BUCKET`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rule {
     pub limiter: Limiter,
     /// The capacity is the limit, or a bucket's burst.
@@ -85,6 +88,8 @@ pub struct Judgement {
     pub charge_id: ChargeId,
     /// The limiter itself has room after this time, leaving out a queue and a ban that the call starts.
     pub room: Retry,
+    /// The change starts the ban of the `BAN` option, and holds the key's controls already.
+    pub starts_ban: bool,
 }
 
 /// A check asks whether a rule's cost fits, and charges it if so.
@@ -94,8 +99,10 @@ pub struct Check {
     pub key: usize,
     /// Nothing is charged if this is false, as when another rule of the call has refused.
     pub charges: bool,
-    /// Earlier callers hold the key up for at least this long.
-    pub ahead: Option<Millis>,
+    /// Earlier callers or a pause keep the call from the key for at least this long.
+    pub held_for: Option<Millis>,
+    /// A ban that stands on the key keeps the call out for this long.
+    pub banned_for: Option<Millis>,
     /// If this is true, `PEEK` too gives the change that a charge would make.
     pub rehearses: bool,
 }
@@ -103,7 +110,13 @@ pub struct Check {
 impl Check {
     #[inline]
     pub fn of(key: usize, situation: &Situation) -> Self {
-        Self { key, charges: true, ahead: situation.ahead(key), rehearses: situation.rehearses }
+        Self {
+            key,
+            charges: true,
+            held_for: situation.held_for(key),
+            banned_for: None,
+            rehearses: situation.rehearses,
+        }
     }
 }
 
@@ -134,9 +147,14 @@ impl Rule {
         self.mode != Mode::Force && self.cost > 0 && !self.is_shadow
     }
 
+    /// Gives the rule as a resend must repeat it, since a resend may have less time left to wait.
+    pub fn without_wait(&self) -> Self {
+        Self { wait: Millis::ZERO, has_burst: false, ..self.clone() }
+    }
+
     #[inline(always)]
     pub fn check(&self, check: Check, stored: Option<Stored>, now: Now) -> Result<Judgement> {
-        let check = Check { ahead: check.ahead.filter(|_| self.takes()), ..check };
+        let check = if self.takes() { check } else { Check { held_for: None, ..check } };
         if has_controls(stored) {
             return self.check_under_controls(check, stored, now);
         }
@@ -188,7 +206,7 @@ impl Rule {
             is_shadow: self.is_shadow,
             is_peek: self.mode == Mode::Peek,
         };
-        Judgement { verdict, change, charge_id: ChargeId::default(), room: retry }
+        Judgement { verdict, change, charge_id: ChargeId::default(), room: retry, starts_ban: false }
     }
 
     /// Says whether the call may go ahead, and when.
@@ -221,11 +239,11 @@ impl Rule {
         let (allowed, retry) = self.fits(meter, usage.used)?;
         let only_looks = (self.mode == Mode::Peek && !check.rehearses) || self.cost == 0;
         let unchanged = || if only_looks { Change::Keep } else { meter.repair() };
-        if let Some(ahead) = check.ahead {
+        if let Some(kept_out_for) = check.held_for.max(check.banned_for) {
             let room = if allowed { Retry::NOW } else { retry };
             return Ok(Judgement {
                 room,
-                ..self.judgement(false, room.max(Retry::After(ahead)), usage, unchanged())
+                ..self.judgement(false, room.max(Retry::After(kept_out_for)), usage, unchanged())
             });
         }
         if allowed && check.charges && !only_looks {
@@ -248,12 +266,8 @@ impl Rule {
         let key = ControlledKey::read(stored, now)?;
         let change =
             key.with_controls(Controls { option_ban_ends_at: now.ms.plus(length), ..key.controls })?;
-        Ok(self.judgement(
-            false,
-            Retry::After(length),
-            Usage { used: self.capacity, reset_after: length },
-            change,
-        ))
+        let usage = Usage { used: self.capacity, reset_after: length };
+        Ok(Judgement { starts_ban: true, ..self.judgement(false, Retry::After(length), usage, change) })
     }
 
     /// Gives the rule as the controls make it: with the override's limit, and starting no second ban.
@@ -268,7 +282,8 @@ impl Rule {
                     }
                 }
             });
-        Self { capacity, ban: self.ban.filter(|_| controls.ban_left(now.ms) == Millis::ZERO), ..self.clone() }
+        let ban = if controls.ban_left(now.ms) == Millis::ZERO { self.ban } else { None };
+        Self { capacity, ban, ..self.clone() }
     }
 
     #[inline(never)]
@@ -278,18 +293,19 @@ impl Rule {
         let (ban_left, drops_charges) = (controls.ban_left(now.ms), controls.drops_charges(now.ms));
         // The option's ban refuses the calls of every limiter, whichever one's usage lies beneath it.
         let usage = key.usage.filter(|usage| !drops_charges || Kind::of(usage.value) == self.limiter.kind());
-        let banned_for = Some(ban_left).filter(|left| *left > Millis::ZERO && self.mode != Mode::Force);
-        // To the meter a ban is like a queue: the call is held up, and nothing is charged.
-        let held =
-            Check { ahead: check.ahead.max(banned_for), charges: check.charges && !drops_charges, ..check };
+        let is_banned = ban_left > Millis::ZERO && self.mode != Mode::Force;
+        let held = Check {
+            banned_for: is_banned.then_some(ban_left),
+            charges: check.charges && !drops_charges,
+            ..check
+        };
         let (mut judgement, own_room) =
             with_meter!(rule, usage, controls.limit_override, check.key, now, |meter| {
                 let (fits, retry) = self.fits(meter, meter.usage().used)?;
                 (rule.check_meter(held, meter, stored, now)?, if fits { Retry::NOW } else { retry })
             });
-        let Judgement { verdict, room, change, .. } = &mut judgement;
+        let Judgement { verdict, room, starts_ban, .. } = &mut judgement;
         if !verdict.allowed || verdict.would_refuse() {
-            let started_ban = Some(verdict.retry).filter(|_| matches!(change, Change::Put { .. }));
             *room = (*room).max(Retry::After(ban_left));
             let override_left =
                 controls.standing_override(now.ms).map(|limit| Retry::After(now.ms.until(limit.ends_at)));
@@ -298,10 +314,16 @@ impl Rule {
             {
                 *room = own_room.max(override_left).max(Retry::After(ban_left));
             }
-            verdict.retry = started_ban.unwrap_or((*room).max(Retry::After(check.ahead.unwrap_or_default())));
+            if !*starts_ban {
+                verdict.retry = (*room).max(Retry::After(check.held_for.unwrap_or_default()));
+            }
         }
         if ban_left > Millis::ZERO {
-            (verdict.remaining, verdict.reset_after) = (0, verdict.reset_after.max(ban_left));
+            verdict.remaining = 0;
+            verdict.reset_after = verdict.reset_after.max(ban_left);
+        }
+        if judgement.starts_ban {
+            return Ok(judgement);
         }
         Ok(Judgement { change: key.wrap(judgement.change), ..judgement })
     }
@@ -325,6 +347,12 @@ impl Request for Rule {
             false => situation.wait_or_refuse(&[self.obstacle(0, &judgement)], KeyMask::of(0)),
         };
         Ok(Decision::of_one_key(judgement.verdict, outcome, judgement.change))
+    }
+}
+
+impl Waitable for Rule {
+    fn hash_terms(&self, mut hasher: &mut dyn Hasher) {
+        self.without_wait().hash(&mut hasher);
     }
 
     fn wait(&self, _key: usize) -> Millis {

@@ -12,7 +12,7 @@ use crate::decide::request::{Request, Situation};
 /// Decides the rules as one call, and gives each rule's answer and change.
 pub fn decide(rules: &[Rule], stored: &[Option<Stored>], now: Now) -> (Vec<RuleAnswer>, Vec<Change>) {
     let rules = Rules { rules: rules.iter().cloned().map(AnyRule::Limit).collect(), first_key: 0 };
-    let decision = rules.decide(stored, &Situation::alone(now)).unwrap();
+    let decision = rules.decide(stored, &Situation::alone(now, 0)).unwrap();
     (decision.answer.into_vec(), decision.changes.into_vec())
 }
 

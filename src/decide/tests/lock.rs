@@ -1,21 +1,24 @@
+use std::cell::Cell;
+
 use proptest::prelude::*;
 
 use super::*;
 use crate::core::MAX_COUNT;
 use crate::core::error::Result;
 use crate::decide::claim::finish;
-use crate::decide::claim::lock::{LastFence, Lock, LockAnswer, MAX_PERMITS, Terms};
+use crate::decide::claim::lock::{Lock, LockAnswer, MAX_PERMITS, Terms};
 
 pub fn acquire(
     key: &mut FakeKey,
     owner: &[u8],
     id: &[u8],
     terms: Terms,
-    last: &LastFence,
+    last: &Cell<u64>,
     now: Now,
 ) -> Result<LockAnswer> {
     let mut lock = Lock::read(key.get(now), owner, now)?;
-    let (outcome, change) = (lock.acquire(id, terms, last)?, lock.change()?);
+    let (outcome, change) = (lock.acquire(id, terms, last.get())?, lock.change()?);
+    last.set(last.get().max(outcome.fence().unwrap_or(0)));
     drop(lock);
     assert_eq!(change == Change::Keep, matches!(outcome, LockAnswer::Refused { .. }));
     key.apply(change);
@@ -36,7 +39,7 @@ proptest! {
     #[test]
     fn it_matches_the_model(steps in prop::collection::vec((0..7u8, 0..5u8, 0..3usize, 1..30u64, 1..5u16), 1..60), never_expires: bool) {
         let mut key = FakeKey { never_expires, ..FakeKey::default() };
-        let (mut holders, last, mut last_fence, mut ms) = (Vec::<Holder>::new(), LastFence::new(0), 0, 0);
+        let (mut holders, last, mut last_fence, mut ms) = (Vec::<Holder>::new(), Cell::new(0), 0, 0);
         for (action, owner, id, span, permits) in steps {
             let (id, now) = ([&b""[..], b"x", b"y"][id], at(ms));
             let held = holders.iter().position(|holder| holder.owner == owner);
@@ -94,7 +97,7 @@ const SHARED: Terms = Terms { lease: Millis(10), permits: MAX_PERMITS };
 
 #[test]
 fn holds_are_capped_for_an_owner_and_for_a_key() {
-    let (mut key, last) = (FakeKey::default(), &LastFence::new(0));
+    let (mut key, last) = (FakeKey::default(), &Cell::new(0));
     for owner in [b"a", b"b", b"c", b"d"] {
         let mut hold = |id: &[u8]| acquire(&mut key, owner, id, SHARED, last, at(0));
         assert!(hold(b"first").is_ok() && (1..1_024).all(|_| hold(b"").is_ok()));
@@ -107,9 +110,9 @@ fn holds_are_capped_for_an_owner_and_for_a_key() {
 #[test]
 fn a_fence_rises_above_those_in_the_key_on_a_server_whose_clock_is_behind() {
     let mut key = FakeKey::default();
-    acquire(&mut key, b"a", b"", SHARED, &LastFence::new(at(9_000).us), at(0)).unwrap();
-    let outcome = acquire(&mut key, b"b", b"", SHARED, &LastFence::new(0), at(0));
+    acquire(&mut key, b"a", b"", SHARED, &Cell::new(at(9_000).us), at(0)).unwrap();
+    let outcome = acquire(&mut key, b"b", b"", SHARED, &Cell::new(0), at(0));
     assert!(matches!(outcome, Ok(LockAnswer::Granted { fence, .. }) if fence == at(9_000).us + 2));
-    assert!(acquire(&mut key, b"c", b"", SHARED, &LastFence::new(MAX_COUNT - 1), at(0)).is_ok());
-    assert!(acquire(&mut key, b"d", b"", SHARED, &LastFence::new(0), at(0)).is_err());
+    assert!(acquire(&mut key, b"c", b"", SHARED, &Cell::new(MAX_COUNT - 1), at(0)).is_ok());
+    assert!(acquire(&mut key, b"d", b"", SHARED, &Cell::new(0), at(0)).is_err());
 }

@@ -1,5 +1,7 @@
 //! These tests run a lock with many holders against a plain map.
 
+use std::cell::Cell;
+
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
@@ -9,7 +11,7 @@ use super::*;
 use crate::core::codec::{Kind, Writer};
 use crate::core::error::Error;
 use crate::decide::claim::finish;
-use crate::decide::claim::lock::{LastFence, Lock, LockAnswer, MAX_PERMITS, Terms};
+use crate::decide::claim::lock::{Lock, LockAnswer, MAX_PERMITS, Terms};
 use crate::decide::describe::describe;
 
 /// Each owner has its ids, its permits, the end of its lease and its fence.
@@ -22,7 +24,7 @@ fn name(number: usize) -> Vec<u8> {
 }
 
 fn with_readers(count: usize) -> FakeKey {
-    let (mut key, last) = (FakeKey::default(), LastFence::new(0));
+    let (mut key, last) = (FakeKey::default(), Cell::new(0));
     (0..count).for_each(|owner| {
         _ = acquire(&mut key, &name(owner), &name(owner + 1), READER, &last, at(0)).unwrap()
     });
@@ -54,8 +56,7 @@ fn wait_by_trying(holders: &Holders, permits: u16, ms: u64) -> u64 {
 #[test]
 fn it_matches_the_model_as_it_grows_shrinks_and_lapses() {
     for (seed, owners, most_permits) in [(1, 12, 9), (2, 100, 70), (3, 500, 4_096), (4, 1_500, 4_096)] {
-        let (mut random, mut key, last, mut ms) =
-            (Rng::with_seed(seed), FakeKey::default(), LastFence::new(0), 0);
+        let (mut random, mut key, last, mut ms) = (Rng::with_seed(seed), FakeKey::default(), Cell::new(0), 0);
         let (mut holders, mut top_fence, mut kinds) = (Holders::new(), 0, Vec::new());
         for step in 0..owners * 6 + 2_000 {
             ms += u64::from(random.u8(..3) == 0);
@@ -139,7 +140,7 @@ fn a_change_writes_few_bytes_at_any_size_and_reuses_the_room_of_those_who_left()
         for turn in 0..500 {
             let (owner, now) = (name(count + turn), at(turn as u64));
             let mut lock = Lock::read(key.get(now), &owner, now).unwrap();
-            lock.acquire(b"1", READER, &LastFence::new(0)).unwrap();
+            lock.acquire(b"1", READER, 0).unwrap();
             let acquired = lock.change().unwrap();
             drop(lock);
             key.apply(acquired.clone());
@@ -164,7 +165,7 @@ fn a_table_shrinks_as_its_holders_leave_and_goes_with_the_last() {
 
 #[test]
 fn the_gaps_of_records_that_have_grown_are_bounded() {
-    let (mut key, last) = (with_readers(20), LastFence::new(0));
+    let (mut key, last) = (with_readers(20), Cell::new(0));
     let mut largest = 0;
     for owner in (100..104).map(name) {
         for hold in 0..1_000 {
@@ -202,7 +203,7 @@ fn a_long_list_of_version_1_becomes_a_table_with_the_same_holders() {
 
 #[test]
 fn a_lease_that_has_been_passed_on_stays_ended_when_the_clock_steps_back() {
-    let (mut key, last) = (with_readers(100), LastFence::new(0));
+    let (mut key, last) = (with_readers(100), Cell::new(0));
     acquire(&mut key, b"stays", b"", Terms { lease: Millis(90_000), ..READER }, &last, at(0)).unwrap();
     acquire(&mut key, b"next", b"", Terms { permits: 2, ..READER }, &last, at(60_000)).unwrap();
     assert!(

@@ -21,7 +21,7 @@ fn old_ban(until_ms: u64) -> Change {
 
 fn one_of_each_kind() -> [Vec<u8>; 7] {
     let mut lock = lock::Lock::read(None, b"ann", at(0)).unwrap();
-    lock.acquire(b"1", lock::Terms { lease: SPAN, permits: 2 }, &lock::LastFence::new(0)).unwrap();
+    lock.acquire(b"1", lock::Terms { lease: SPAN, permits: 2 }, 0).unwrap();
     let mut idem = idem::Idem::read(None, at(0).ms).unwrap();
     idem.claim(b"ann", b"f", idem::Terms { ttl: Millis(60), lease: Millis(40), allows_takeover: true });
     let mut guard = page::Guard::read(None, at(0).ms).unwrap();

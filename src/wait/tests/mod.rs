@@ -1,5 +1,6 @@
 //! The queue, and a simulation of whole servers' worth of traffic through it.
 
+mod cost;
 mod node;
 mod order;
 mod queue;

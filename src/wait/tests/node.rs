@@ -3,46 +3,54 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use crate::core::change::Stored;
 use crate::core::error::{Error, Result};
 use crate::core::time::{Millis, Now, UnixMs};
+use crate::decide::any::{AnyAnswer, AnyRequest};
 use crate::decide::claim::idem_request::IdemRequest;
-use crate::decide::claim::lock::LastFence;
 use crate::decide::claim::lock_request::{LockRequest, LockRule};
 use crate::decide::claim::{idem, lock};
-use crate::decide::combined::answer::{Answers, RuleAnswer};
+use crate::decide::combined::answer::RuleAnswer;
 use crate::decide::combined::reservation::Reservation;
 use crate::decide::combined::rules::Rules;
-use crate::decide::request::{Changes, Mapped, Outcome, Request};
-use crate::decide::tests::FakeKey;
-use crate::wait::queue::{Alarm, Digest};
+use crate::decide::request::Outcome;
+use crate::decide::tests::{FakeKey, at};
+use crate::wait::agenda::Writes;
+use crate::wait::ahead::Reading;
+use crate::wait::call::Call;
+use crate::wait::host::{Answered, Effects, Host};
+use crate::wait::queue::Digest;
 use crate::wait::scheduler::Scheduler;
-use crate::wait::service::{Answered, Arrival, Host, Service, Timer};
-use crate::wait::waiter::{Call, Place};
+use crate::wait::service::{Arrival, Service};
+use crate::wait::turn::Alarm;
+use crate::wait::waiter::Place;
+
+/// Checking takes time in proportion to the square of the scheduler's size.
+const MOST_CHECKED: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Lock(lock::LockAnswer),
-    Idem(idem::Standing, Option<Arc<[u8]>>),
+    Idem(idem::Standing, Option<Vec<u8>>),
     Rules(Vec<RuleAnswer>),
     Failed(Error),
 }
 
 impl Answer {
-    fn of_rules(answers: Answers) -> Self {
-        Self::Rules(answers.into_vec())
-    }
-
-    fn of(answered: Result<Answered<Self>>) -> Self {
-        let answered = match answered {
+    pub fn of(answered: Result<Answered>) -> Self {
+        let Answered { answer, outcome, attachment } = match answered {
             Ok(answered) => answered,
             Err(error) => return Self::Failed(error),
         };
-        assert_eq!(answered.answer.grants(), answered.outcome == Outcome::Granted);
-        match answered.answer {
-            Self::Idem(outcome, _) => Self::Idem(outcome, answered.attachment),
-            answer => answer,
-        }
+        let answer = match answer {
+            AnyAnswer::Lock(answer) => Self::Lock(answer),
+            AnyAnswer::Idem(answer) => {
+                Self::Idem(answer.outcome, attachment.map(|result| result.bytes().to_vec()))
+            }
+            AnyAnswer::Rules(answers) => Self::Rules(answers.into_vec()),
+            AnyAnswer::Limit(_) => panic!("a node sends its limiters' calls as rules"),
+        };
+        assert_eq!(answer.grants(), outcome == Outcome::Granted);
+        answer
     }
 
     pub fn grants(&self) -> bool {
@@ -70,7 +78,7 @@ pub enum Reply {
 #[derive(Default)]
 pub struct FakeHost {
     pub keys: BTreeMap<Vec<u8>, FakeKey>,
-    pub timers: BTreeMap<Timer, UnixMs>,
+    pub timers: BTreeMap<usize, UnixMs>,
     /// These are the answers to waiters, oldest first.
     pub outbox: Vec<(Place, Answer)>,
     pub is_paused: bool,
@@ -80,26 +88,31 @@ pub struct FakeHost {
     pub reads: usize,
     /// The clock jumps to this while the next keys are opened.
     pub stalls_until: Option<Now>,
+    /// This counts the answers that went into the statistics.
+    pub counted: usize,
+    last_fence: u64,
     now: Option<Now>,
 }
 
 impl Host for FakeHost {
-    type Answer = Answer;
-
     fn with_keys<T>(
         &mut self,
-        call: &Call<Answer>,
-        decide: impl FnOnce(&[Option<Stored>], Now) -> Result<(T, Changes)>,
+        call: &Call,
+        decide: impl FnOnce(Reading) -> Result<(T, Effects)>,
     ) -> Result<T> {
         self.reads += 1;
         let mut keys: Vec<FakeKey> =
             call.keys.iter().map(|name| self.keys.remove(&**name).unwrap_or_default()).collect();
         self.now = self.stalls_until.take().or(self.now);
         let now = self.now.unwrap();
-        let decided = decide(&keys.iter_mut().map(|key| key.get(now)).collect::<Vec<_>>(), now);
-        let result = decided.map(|(result, changes)| {
+        let stored: Vec<_> = keys.iter_mut().map(|key| key.get(now)).collect();
+        let decided = decide(Reading { stored: &stored, now, last_fence: self.last_fence });
+        let result = decided.map(|(result, Effects { changes, fence })| {
             assert!(!self.is_paused || changes.is_empty(), "a write during a pause");
-            keys.iter_mut().zip(changes).for_each(|(key, change)| key.apply(change));
+            self.last_fence = self.last_fence.max(fence.unwrap_or(0));
+            for (key, change) in keys.iter_mut().zip(changes) {
+                key.apply(change);
+            }
             result
         });
         self.keys.extend(
@@ -108,51 +121,80 @@ impl Host for FakeHost {
         result
     }
 
-    fn has_checked(&self, call: &Call<Answer>) -> bool {
+    fn has_checked(&self, call: &Call) -> bool {
         self.write_error.is_none() && call.keys.len() == 1
     }
 
-    fn check_writable(&mut self, _: &Call<Answer>) -> Result<()> {
+    fn check_writable(&mut self, _: &Call) -> Result<()> {
         self.write_error.clone().map_or(Ok(()), Err)
     }
 
-    fn writes_are_paused(&self) -> bool {
-        self.is_paused
+    fn writes(&self) -> Writes {
+        if self.is_paused { Writes::Paused } else { Writes::Allowed }
     }
 
     fn digest(&mut self, _db: i32, key: &[u8]) -> Option<Digest> {
         Some(Digest::of(self.keys.get_mut(key).and_then(|key| key.get(self.now.unwrap()))))
     }
 
-    fn answer(&mut self, place: Place, answered: Result<Answered<Answer>>) {
+    fn count(&mut self, _: &Call, _: &AnyAnswer) {
+        self.counted += 1;
+    }
+
+    fn answer(&mut self, place: Place, answered: Result<Answered>) {
         self.outbox.push((place, Answer::of(answered)));
     }
 
-    fn set_timer(&mut self, timer: Timer, alarm: Alarm) {
+    fn set_timer(&mut self, number: usize, alarm: Alarm) {
         match alarm {
-            Alarm::Keep => {}
-            Alarm::SetAfter(after) => _ = self.timers.insert(timer, self.now.unwrap().ms.plus(after)),
-            Alarm::Stop => _ = self.timers.remove(&timer),
+            Alarm::SetAfter(after) => _ = self.timers.insert(number, self.now.unwrap().ms.plus(after)),
+            Alarm::Stop => assert!(self.timers.remove(&number).is_some()),
         }
     }
+
+    fn report_bug(&mut self, what: &'static str) {
+        panic!("{what}");
+    }
 }
 
+#[derive(Default)]
 pub struct Node {
     pub host: FakeHost,
-    pub scheduler: Mutex<Scheduler<Answer>>,
-    last_fence: &'static LastFence,
-}
-
-impl Default for Node {
-    fn default() -> Self {
-        Self { host: FakeHost::default(), scheduler: Mutex::default(), last_fence: Box::leak(Box::default()) }
-    }
+    pub scheduler: Mutex<Scheduler>,
 }
 
 impl Node {
-    pub fn service(&mut self, now: Now) -> Service<'_, FakeHost> {
+    /// Every event goes through here, so that the invariants are checked after it.
+    pub fn on_event<T>(&mut self, now: Now, event: impl FnOnce(Service<FakeHost>) -> T) -> T {
         self.host.now = Some(now);
-        Service::new(&self.scheduler, &mut self.host, now)
+        let result = event(Service::new(&self.scheduler, &mut self.host, now));
+        let scheduler = self.scheduler.lock().unwrap();
+        let kept_tickets = scheduler.originals.kept_count();
+        if scheduler.waiters.len() + kept_tickets <= MOST_CHECKED {
+            scheduler.check();
+        }
+        let due_at =
+            scheduler.agenda.next_due_at(&scheduler.queues, self.host.writes(), self.host.now.unwrap().ms);
+        assert_eq!(due_at.is_some(), self.next_timer().is_some());
+        assert!(self.next_timer() <= due_at, "a task would be late");
+        result
+    }
+
+    pub fn first_at(&self, key: &str) -> Option<Place> {
+        self.scheduler.lock().unwrap().queues.find(0, key.as_bytes())?.1.first()
+    }
+
+    pub fn waiting_at(&self, key: &str) -> usize {
+        self.scheduler.lock().unwrap().waiters_at(0, key.as_bytes(), 0).unwrap().0
+    }
+
+    /// Disconnects all waiters, of whom nothing may stay behind.
+    pub fn check_that_all_can_leave(&mut self, places: impl Iterator<Item = Place>) {
+        for place in places {
+            self.on_event(at(0), |service| service.disconnect(place));
+        }
+        self.settle(at(u32::MAX.into()));
+        assert!(self.is_empty());
     }
 
     pub fn named(&mut self, key: &str) -> &mut FakeKey {
@@ -171,40 +213,44 @@ impl Node {
         self.host.keys = keys;
     }
 
-    pub fn wake(&mut self, key: &str, has_new_terms: bool, now: Now) {
-        self.service(now).wake(0, [key.as_bytes()].into_iter(), has_new_terms);
+    pub fn wake(&mut self, key: &str, now: Now) {
+        self.on_event(now, |service| service.wake(0, [key.as_bytes()].into_iter()));
     }
 
     pub fn next_timer(&self) -> Option<UnixMs> {
         self.host.timers.values().copied().min()
     }
 
-    /// Fires each timer that is due, once. One that is set again for now waits for the next call.
+    /// Runs one turn: it fires each timer that is due, once.
     pub fn fire_due_timers(&mut self, now: Now) {
-        for timer in Vec::from_iter(self.host.timers.keys().copied().rev()) {
-            if self.host.timers.get(&timer).is_some_and(|due| *due <= now.ms) {
-                self.host.timers.remove(&timer);
-                self.service(now).on_timer(timer);
+        for number in Vec::from_iter(self.host.timers.keys().copied()) {
+            if self.host.timers.get(&number).is_some_and(|due| *due <= now.ms) {
+                self.host.timers.remove(&number);
+                self.on_event(now, |service| service.on_timer(number));
             }
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        let scheduler = self.scheduler.lock().unwrap();
-        self.host.timers.is_empty() && scheduler.queues.len() == 0 && scheduler.waiter_count() == 0
+    /// Runs turns until nothing is due, and gives their number.
+    pub fn settle(&mut self, now: Now) -> usize {
+        for turns in 0..100_000 {
+            if self.next_timer().is_none_or(|due| due > now.ms) {
+                return turns;
+            }
+            self.fire_due_timers(now);
+        }
+        panic!("the timers never rest")
     }
 
-    fn arrive<R: Request + Send + Sync + 'static>(
-        &mut self,
-        keys: &[&str],
-        request: R,
-        map: fn(R::Answer) -> Answer,
-        now: Now,
-    ) -> Reply {
+    pub fn is_empty(&self) -> bool {
+        let scheduler = self.scheduler.lock().unwrap();
+        self.host.timers.is_empty() && scheduler.queues.len() == 0 && scheduler.waiters.is_empty()
+    }
+
+    fn arrive(&mut self, keys: &[&str], request: impl Into<AnyRequest>, now: Now) -> Reply {
         let keys = keys.iter().map(|key| key.as_bytes().into()).collect();
-        let call =
-            Call { db: 0, keys, request: Box::new(Mapped { request, map }), client_id: 0, user_name: None };
-        match self.service(now).arrive(Arc::new(call), true) {
+        let call = Call { db: 0, keys, request: request.into(), client_id: 0, user_name: None };
+        match self.on_event(now, |service| service.arrive(Arc::new(call), true)) {
             Ok(Arrival::Waits(place)) => Reply::Parked(place),
             Ok(Arrival::Answered(answered)) => Reply::Now(Answer::of(Ok(answered))),
             Err(error) => Reply::Now(Answer::Failed(error)),
@@ -216,17 +262,12 @@ impl Node {
         let (owner, tag) = (owner.to_vec().into(), tag.to_vec().into());
         match terms {
             Terms::Lock(terms) => {
-                let request = LockRequest {
-                    owner,
-                    id: tag,
-                    rule: LockRule { terms, wait },
-                    last_fence: self.last_fence,
-                };
-                self.arrive(&["key"], request, Answer::Lock, now)
+                let request = LockRequest { owner, id: tag, rule: LockRule { terms, wait } };
+                self.arrive(&["key"], request, now)
             }
             Terms::Idem(terms) => {
                 let request = IdemRequest { owner: Some(owner), fingerprint: tag, terms, peeks: false, wait };
-                self.arrive(&["key"], request, |answer| Answer::Idem(answer.outcome, None), now)
+                self.arrive(&["key"], request, now)
             }
         }
     }
@@ -236,19 +277,19 @@ impl Node {
         let keys: Vec<&str> = receipt.into_iter().chain(pairs.iter().map(|(key, _)| *key)).collect();
         let Some(receipt) = receipt else {
             let rules = Rules::parse(pairs.iter().map(|(_, rule)| rule.as_bytes()), 0).unwrap();
-            return self.arrive(&keys, rules, Answer::of_rules, now);
+            return self.arrive(&keys, rules, now);
         };
         let pairs = pairs.iter().map(|(key, rule)| [key.as_bytes(), rule.as_bytes()]);
-        let reservation =
-            Reservation::parse(receipt.as_bytes(), Millis::DAY, pairs, self.last_fence).unwrap();
-        self.arrive(&keys, reservation.into_owned(), Answer::of_rules, now)
+        let reservation = Reservation::parse(receipt.as_bytes(), Millis::DAY, pairs).unwrap();
+        self.arrive(&keys, reservation, now)
     }
 
     /// Runs timers up to the next answers, and gives their time in milliseconds after the start.
     pub fn run_to_answers(&mut self) -> (u64, Vec<(Place, Answer)>) {
-        let start = crate::decide::tests::at(0);
+        let start = at(0);
         for _ in 0..100_000 {
             if !self.host.outbox.is_empty() {
+                self.settle(self.host.now.unwrap());
                 return (start.ms.until(self.host.now.unwrap().ms).0, std::mem::take(&mut self.host.outbox));
             }
             let due_us = self.next_timer().expect("a waiter hangs").0 * 1_000;

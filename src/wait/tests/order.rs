@@ -3,23 +3,20 @@
 use super::node::{Answer, Node, Reply};
 use crate::core::time::{Millis, Retry};
 use crate::decide::claim::finish;
+use crate::decide::limit::meter::Override;
 use crate::decide::tests::at;
 use crate::wait::waiter::Place;
 
 impl Node {
-    fn all(&mut self, ms: u64, pairs: &[(&str, &str)]) -> Reply {
+    pub fn all(&mut self, ms: u64, pairs: &[(&str, &str)]) -> Reply {
         self.combined(None, pairs, at(ms))
-    }
-
-    fn waiting_at(&self, key: &str) -> usize {
-        self.scheduler.lock().unwrap().waiters_at(0, key.as_bytes(), 100).0
     }
 
     fn release(&mut self, ms: u64, key: &str, owner: &str) {
         let (_, change) =
             finish::release(self.named(key).get(at(ms)), owner.as_bytes(), None, at(ms)).unwrap();
         self.named(key).apply(change);
-        self.wake(key, false, at(ms));
+        self.wake(key, at(ms));
     }
 
     fn granted(&mut self) -> Vec<Place> {
@@ -75,7 +72,7 @@ fn another_rule_refuses_a_waiter_only_once_its_own_key_has_room_and_only_then_st
         assert!(node.all(0, &[("a", "FIXED 1 100ms")]).grants());
         let waiter = node.all(0, &[("a", "FIXED 1 100ms WAIT 1s"), ("b", "FIXED 1 1s BAN 1h")]).place();
         assert!(node.all(0, &[("b", &format!("FIXED 1 {busy_until_ms}ms"))]).grants());
-        node.wake("a", false, at(50));
+        node.wake("a", at(50));
         assert_eq!(node.next_answers(), (100, vec![(waiter, grants)]));
         assert_eq!(node.named("b").ttl_ms(at(100)), if grants { 1_000 } else { 3_600_000 });
     }
@@ -112,9 +109,9 @@ fn with_set_aside() -> (Node, Place) {
     let large =
         node.all(0, &[("a", "SLIDE 2 100ms COST 2 WAIT 1s"), ("b", "SLIDE 2 100ms COST 2 WAIT 1s")]).place();
     assert!(node.all(50, &[("b", "SLIDE 2 100ms")]).grants());
-    node.fire_due_timers(at(100));
+    node.settle(at(100));
     assert!(node.waiting_at("b") == 1 && node.all(120, &[("a", "SLIDE 2 100ms")]).grants());
-    node.fire_due_timers(at(150));
+    node.settle(at(150));
     assert_eq!(node.waiting_at("a"), 1);
     (node, large)
 }
@@ -135,7 +132,7 @@ fn a_waiter_that_comes_back_to_a_key_is_passed_only_by_calls_that_cannot_delay_i
 fn those_whom_a_set_aside_held_up_go_on_when_its_waiter_leaves() {
     let (mut node, large) = with_set_aside();
     let later = node.all(160, &[("b", "SLIDE 2 100ms WAIT 1s")]).place();
-    node.service(at(170)).disconnect(large);
+    node.on_event(at(170), |service| service.disconnect(large));
     assert_eq!(node.next_answers(), (170, vec![(later, true)]));
 }
 
@@ -160,20 +157,6 @@ fn a_waiter_for_two_locks_loses_its_set_aside_after_its_lease() {
 }
 
 #[test]
-fn a_grant_reads_as_few_keys_with_a_long_backlog_as_with_a_short_one() {
-    let reads_for_20_grants = |waiters_each: usize| {
-        let mut node = Node::default();
-        for tenant in ["t1", "t2", "t3"].repeat(waiters_each) {
-            node.all(0, &[(tenant, "SLIDE 1 25ms WAIT 1h"), ("shared", "SLIDE 1 10ms WAIT 1h")]);
-        }
-        let before = node.host.reads;
-        (0..20).for_each(|_| assert!(node.next_answers().1.iter().all(|(_, grants)| *grants)));
-        node.host.reads - before
-    };
-    assert_eq!(reads_for_20_grants(1_000), reads_for_20_grants(20));
-}
-
-#[test]
 fn a_window_that_ends_during_a_timer_is_not_followed_by_one_that_began_earlier() {
     let mut node = Node::default();
     assert!(node.all(0, &[("a", "FIXED 1 50ms"), ("b", "FIXED 2 60ms")]).grants());
@@ -184,18 +167,62 @@ fn a_window_that_ends_during_a_timer_is_not_followed_by_one_that_began_earlier()
 }
 
 #[test]
-fn new_terms_end_a_hopeless_wait_at_once_unless_writes_are_paused() {
-    for (has_new_terms, is_paused, refused) in [(true, false, 2), (false, false, 0), (true, true, 0)] {
+fn a_wait_that_has_become_hopeless_ends_when_it_is_first_unless_writes_are_paused() {
+    for (is_paused, refused) in [(false, 2), (true, 0)] {
         let mut node = Node::default();
         assert!(node.all(0, &[("a", "BUCKET 1 100ms")]).grants());
         node.all(0, &[("a", "BUCKET 1 100ms WAIT 1s")]).place();
         node.all(0, &[("a", "BUCKET 1 100ms WAIT 2s")]).place();
         assert!(node.all(10, &[("a", "BUCKET 1 100ms COST 50 FORCE")]).grants());
         node.host.is_paused = is_paused;
-        node.service(at(10)).wake(0, [&b"a"[..]].into_iter(), has_new_terms);
-        assert_eq!(node.host.outbox.len(), refused, "{has_new_terms} {is_paused}");
+        node.wake("a", at(10));
+        assert_eq!((node.host.outbox.len(), node.scheduler.lock().unwrap().timeouts), (refused, 0));
         assert_eq!(node.granted(), []);
     }
+}
+
+#[test]
+fn a_waiter_that_can_never_fit_at_another_key_leaves_its_own() {
+    let mut node = Node::default();
+    assert!(node.all(0, &[("a", "FIXED 2 1s")]).grants());
+    let waiter =
+        node.all(0, &[("a", "FIXED 2 1s COST 2 WAIT 1h"), ("b", "FIXED 2 1s COST 2 WAIT 1h")]).place();
+    node.named("b")
+        .control(at(1), |key| key.set_override(Some(Override { limit: 1, ends_at: at(9_000).ms })));
+    assert!(node.all(2, &[("a", "FIXED 2 1s")]).grants());
+    assert_eq!(node.next_answers(), (2, vec![(waiter, false)]));
+}
+
+#[test]
+fn a_set_aside_outlasts_the_lease_of_a_lock_that_does_not_hold_its_waiter_up() {
+    let mut node = Node::default();
+    assert!(node.all(0, &[("a", "SLIDE 2 100ms")]).grants());
+    let rules = [
+        ("a", "SLIDE 2 100ms COST 2 WAIT 1s"),
+        ("b", "SLIDE 2 100ms COST 2 WAIT 1s"),
+        ("l", "LOCK 1ms WAIT 1s"),
+    ];
+    let large = node.combined(Some("r"), &rules, at(0)).place();
+    assert!(node.all(50, &[("b", "SLIDE 2 100ms")]).grants());
+    node.settle(at(100));
+    assert!(node.all(120, &[("a", "SLIDE 2 100ms")]).grants());
+    node.settle(at(150));
+    node.settle(at(200));
+    assert!(!node.all(200, &[("b", "SLIDE 2 100ms")]).grants());
+    assert_eq!(node.next_answers(), (220, vec![(large, true)]));
+}
+
+#[test]
+fn a_follower_whose_wait_for_another_key_is_over_does_not_go_there_with_its_line() {
+    let mut node = Node::default();
+    assert!(node.all(0, &[("a", "FIXED 1 100ms")]).grants());
+    let front = node.all(0, &[("a", "FIXED 1 100ms WAIT 1s"), ("b", "FIXED 1 100ms WAIT 1s")]).place();
+    let follower = node.all(0, &[("a", "FIXED 1 100ms WAIT 1s"), ("b", "FIXED 1 100ms WAIT 10ms")]).place();
+    node.settle(at(10));
+    assert!(node.all(50, &[("b", "FIXED 1 100ms")]).grants());
+    assert_eq!(node.next_answers(), (100, vec![(follower, false)]));
+    assert_eq!(node.next_answers(), (150, vec![(front, true)]));
+    assert_eq!(node.scheduler.lock().unwrap().timeouts, 0);
 }
 
 #[test]

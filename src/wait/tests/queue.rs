@@ -2,12 +2,12 @@ use super::node::{Answer, Node, Reply, Terms};
 use crate::core::change::Change;
 use crate::core::error::Error;
 use crate::core::time::Millis;
+use crate::decide::claim::idem;
 use crate::decide::claim::lock;
-use crate::decide::claim::{finish, idem};
 use crate::decide::tests::at;
 use crate::wait::waiter::Place;
 
-const WRITER: Terms = Terms::Lock(lock::Terms { lease: Millis(5_000), permits: 1 });
+pub const WRITER: Terms = Terms::Lock(lock::Terms { lease: Millis(5_000), permits: 1 });
 const READER: Terms = Terms::Lock(lock::Terms { lease: Millis(5_000), permits: lock::MAX_PERMITS });
 const CLAIM: Terms = Terms::Idem(idem::Terms { ttl: Millis(99), lease: Millis(50), allows_takeover: true });
 
@@ -62,14 +62,14 @@ fn a_waiter_that_comes_back_within_two_seconds_keeps_its_place_and_deadline() {
         let mut node = Node::held(WRITER);
         let gone = node.park("a", "id", WRITER, 5_500, 0);
         let second = node.park("b", "id", WRITER, 9_000, 0);
-        node.service(at(10)).disconnect(gone);
+        node.on_event(at(10), |service| service.disconnect(gone));
         node.fire_due_timers(at(back_at_ms - 1));
         let back = node.park("a", tag, WRITER, 9_000, back_at_ms);
         assert_eq!(node.next_answers().1, [(if keeps { back } else { second }, true)]);
     }
     let mut node = Node::held(WRITER);
     let gone = node.park("a", "id", WRITER, 100, 0);
-    node.service(at(10)).disconnect(gone);
+    node.on_event(at(10), |service| service.disconnect(gone));
     let back = node.park("a", "id", WRITER, 100, 50);
     assert_eq!(node.next_answers(), (100, vec![(back, false)]));
 }
@@ -80,7 +80,7 @@ fn a_resend_that_overtakes_its_own_disconnection_keeps_its_place() {
     let old = node.park("a", "id", WRITER, 9_000, 0);
     let second = node.park("b", "id", WRITER, 20, 0);
     let resent = node.park("a", "id", WRITER, 9_000, 1);
-    node.service(at(1)).disconnect(old);
+    node.on_event(at(1), |service| service.disconnect(old));
     assert!(resent < second);
     node.key().apply(Change::Delete);
     assert_eq!(node.next_answers(), (1, vec![(resent, true)]));
@@ -109,11 +109,44 @@ fn a_deleted_key_is_noticed_and_a_waiter_of_another_kind_is_told() {
 }
 
 #[test]
-fn a_crowd_of_readers_gets_in_over_several_turns() {
+fn an_owners_crowd_of_calls_gets_in_past_other_waiters() {
     let mut node = Node::held(WRITER);
-    (0..300).for_each(|reader| _ = node.park(&reader.to_string(), "", READER, 9_000, 0));
-    let turns = [(); 3].map(|()| node.next_answers()).map(|(ms, answers)| (ms, answers.len()));
-    assert_eq!(turns, [(5_000, 128), (5_000, 128), (5_000, 44)]);
+    node.park("a", "first", WRITER, 9_000, 0);
+    node.park("b", "", WRITER, 9_000, 0);
+    for id in 0..300 {
+        node.park("a", &id.to_string(), WRITER, 9_000, 0);
+    }
+    let (ms, answers) = node.next_answers();
+    assert_eq!((ms, answers.len(), node.waiting_at("key")), (5_000, 301, 1));
+}
+
+#[test]
+fn a_resend_waits_no_longer_than_it_asks_and_other_terms_make_another_call() {
+    let mut node = Node::held(WRITER);
+    let original = node.park("a", "id", WRITER, 4_000, 0);
+    let resent = node.park("a", "id", WRITER, 100, 10);
+    assert_eq!(resent.rank, original.rank);
+    assert_ne!(node.park("a", "id", READER, 4_000, 10).rank, original.rank);
+    assert_eq!(node.next_answers(), (110, vec![(resent, false)]));
+    assert_eq!(node.scheduler.lock().unwrap().timeouts, 1);
+}
+
+#[test]
+fn the_first_waiters_at_a_key_are_listed_in_order_across_lines() {
+    let mut node = Node::default();
+    assert!(node.all(0, &[("a", "FIXED 1 10ms")]).grants());
+    let both = [("a", "FIXED 1 10ms WAIT 1h"), ("b", "FIXED 1 1s WAIT 1h")];
+    let mut places = vec![node.all(0, &both).place(), node.all(0, &both).place()];
+    assert!(node.all(0, &[("b", "FIXED 1 1s")]).grants());
+    places.push(node.all(0, &both[1..]).place());
+    node.settle(at(10));
+    places.extend([(); 2].map(|()| node.all(10, &both).place()));
+    let scheduler = node.scheduler.lock().unwrap();
+    let (count, first) = scheduler.waiters_at(0, b"b", 4).unwrap();
+    assert_eq!(
+        (count, Vec::from_iter(first.iter().map(|waiter| waiter.ticket.place))),
+        (5, places[..4].to_vec())
+    );
 }
 
 #[test]
@@ -131,7 +164,7 @@ fn each_waiting_call_of_an_owner_adds_one_hold() {
 fn a_kept_place_goes_by_itself() {
     let mut node = Node::held(WRITER);
     let gone = node.park("a", "", WRITER, 9_000, 0);
-    node.service(at(0)).disconnect(gone);
+    node.on_event(at(0), |service| service.disconnect(gone));
     node.fire_due_timers(at(2_000));
     assert!(!node.is_empty());
     node.fire_due_timers(at(2_020));
@@ -160,7 +193,7 @@ fn a_re_entry_waits_for_a_pause_to_end() {
     [20, 100, 101].into_iter().for_each(|ms| node.fire_due_timers(at(ms)));
     assert_eq!(node.host.outbox, []);
     node.host.is_paused = false;
-    assert_eq!(node.next_answers(), (101, vec![(waiter, true)]));
+    assert_eq!(node.next_answers(), (105, vec![(waiter, true)]));
 }
 
 #[test]
@@ -181,21 +214,8 @@ fn a_node_that_may_not_write_gives_time_outs_and_errors_but_no_grant() {
 fn a_dismissed_waiter_is_refused_even_if_the_lock_has_just_become_free() {
     let mut node = Node::held(WRITER);
     let [first, second] = ["a", "b"].map(|owner| node.park(owner, "", WRITER, 9_000, 0));
-    assert!(!node.service(at(5_000)).dismiss(first).unwrap().answer.grants());
+    assert!(!Answer::of(node.on_event(at(5_000), |service| service.dismiss(first))).grants());
     assert_eq!(node.next_answers(), (5_000, vec![(second, true)]));
-}
-
-#[test]
-fn every_duplicate_hears_of_a_result_inside_the_commit_and_shares_one_copy() {
-    let mut node = Node::held(CLAIM);
-    (0..300).for_each(|duplicate| _ = node.park(&duplicate.to_string(), "", CLAIM, 9_000, 0));
-    let (_, change) =
-        finish::commit(node.key().get(at(1)), b"holder", finish::Committed::ResultBytes(2), at(1)).unwrap();
-    node.key().apply(change);
-    node.key().value.extend(b"ok");
-    node.wake("key", false, at(1));
-    let Answer::Idem(_, Some(result)) = &node.host.outbox[0].1 else { panic!("it has no result") };
-    assert_eq!((&**result, std::sync::Arc::strong_count(result)), (&b"ok"[..], 300));
 }
 
 #[test]
@@ -203,7 +223,7 @@ fn kept_places_are_bounded() {
     let mut node = Node::held(WRITER);
     let places: Vec<Place> =
         (0..10_001).map(|owner| node.park(&owner.to_string(), "", WRITER, 9_000, 0)).collect();
-    places.iter().for_each(|place| node.service(at(0)).disconnect(*place));
+    places.iter().for_each(|place| node.on_event(at(0), |service| service.disconnect(*place)));
     assert_eq!(node.park("9999", "", WRITER, 9_000, 1).rank, places[9_999].rank);
     assert_ne!(node.park("10000", "", WRITER, 9_000, 1).rank, places[10_000].rank);
 }

@@ -10,6 +10,5 @@ mod list;
 mod state;
 mod table;
 
-pub use fence::LastFence;
 pub use holder::MAX_PERMITS;
 pub use state::{Lock, LockAnswer, Terms};

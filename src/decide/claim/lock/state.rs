@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use smallvec::smallvec;
 
-use super::fence::LastFence;
+use super::fence;
 use super::holder::{Holder, MAX_PERMITS, Totals};
 use super::list;
 use super::table::{self, Table};
@@ -17,7 +17,7 @@ use crate::decide::claim::lease::lengthen;
 const MAX_HOLDS_PER_OWNER: usize = 1_024;
 
 /// The terms say for how long an owner wants a lock, and how many holders it allows, itself included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Terms {
     pub lease: Millis,
     pub permits: u16,
@@ -28,6 +28,15 @@ pub struct Terms {
 pub enum LockAnswer {
     Granted { fence: u64, holds: usize, lease_left: Millis },
     Refused { retry_after: Millis },
+}
+
+impl LockAnswer {
+    pub fn fence(self) -> Option<u64> {
+        match self {
+            Self::Granted { fence, .. } => Some(fence),
+            Self::Refused { .. } => None,
+        }
+    }
 }
 
 /// `Others` holds the other holders, in the form in which the lock is stored.
@@ -175,7 +184,7 @@ impl<'a> Lock<'a> {
 
     /// Takes the lock or enters it again. With an empty `id`, every call adds a hold.
     #[inline(always)]
-    pub fn acquire(&mut self, id: &'a [u8], terms: Terms, last: &LastFence) -> Result<LockAnswer> {
+    pub fn acquire(&mut self, id: &'a [u8], terms: Terms, last_fence: u64) -> Result<LockAnswer> {
         if let retry_after @ Millis(1..) = self.time_to_admit(terms.permits)? {
             return Ok(LockAnswer::Refused { retry_after });
         }
@@ -196,7 +205,7 @@ impl<'a> Lock<'a> {
             }
             newcomer => {
                 check_room(0, all_holds)?;
-                let fence = last.next(self.top_fence, self.now)?;
+                let fence = fence::after(last_fence.max(self.top_fence), self.now)?;
                 newcomer.insert(Holder {
                     owner: self.owner,
                     fence,

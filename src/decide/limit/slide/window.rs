@@ -22,7 +22,7 @@ const STAGGERED_SLOTS: usize = 1_024;
 const STAGGERS: u64 = 64;
 
 /// The span says how long a hit counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Span {
     pub window: Millis,
     /// A hit leaves at the first multiple of this, in Unix time, at or after the end of its window.

@@ -98,8 +98,13 @@ impl Admission {
 
     fn send(&mut self, mut attempt: Attempt, world: &World) {
         let rules = attempt.shape.rules();
-        let pairs: Vec<_> =
+        let mut pairs: Vec<_> =
             attempt.shape.0.iter().zip(&rules).map(|((key, _), rule)| (KEYS[*key], &**rule)).collect();
+        // A lock that nobody else uses must change nothing.
+        let unused_lock = format!("{}:lock", attempt.receipt);
+        if attempt.turn.is_multiple_of(2) {
+            pairs.push((&unused_lock, "LOCK 1ms WAIT 1h"));
+        }
         let reply = self.node.combined(Some(&attempt.receipt), &pairs, world.now);
         self.deliver(world);
         match reply {
@@ -108,10 +113,7 @@ impl Admission {
                 self.waiting.push(attempt);
             }
             Reply::Now(answer) => {
-                let scheduler = self.node.scheduler.lock().unwrap();
-                let passes_a_queue =
-                    pairs.iter().any(|(key, _)| scheduler.waiters_at(0, key.as_bytes(), 0).0 > 0);
-                drop(scheduler);
+                let passes_a_queue = pairs.iter().any(|(key, _)| self.node.waiting_at(key) > 0);
                 assert!(
                     !(answer.grants() && passes_a_queue && attempt.place.is_none()),
                     "a queue was jumped"
@@ -127,7 +129,7 @@ impl Scene for Admission {
     fn step(&mut self, world: &mut World) {
         let now = world.now;
         self.holders.retain(|holder| holder.2 > now.ms);
-        self.node.fire_due_timers(now);
+        self.node.settle(now);
         self.deliver(world);
         if !self.holders.is_empty() && world.chance(25) {
             let (key, owner, _) = self.holders.swap_remove(world.random.usize(..self.holders.len()));
@@ -135,12 +137,12 @@ impl Scene for Admission {
                 finish::release(self.node.named(KEYS[key]).get(now), owner.as_bytes(), None, now).unwrap();
             assert!(released, "a lease ended early");
             self.node.named(KEYS[key]).apply(change);
-            self.node.wake(KEYS[key], false, now);
+            self.node.wake(KEYS[key], now);
             self.deliver(world);
         }
         if !self.waiting.is_empty() && world.chance(2) {
             let attempt = self.waiting.remove(world.random.usize(..self.waiting.len()));
-            self.node.service(now).disconnect(attempt.place.unwrap());
+            self.node.on_event(now, |service| service.disconnect(attempt.place.unwrap()));
             assert!(
                 !self.node.host.keys.contains_key(attempt.receipt.as_bytes()),
                 "one that left was charged"
@@ -155,17 +157,12 @@ impl Scene for Admission {
             let (receipt, turn) = (format!("r{}", self.arrivals), self.arrivals);
             self.send(Attempt { receipt, shape, turn, arrived_at: now.ms, place: None }, world);
         }
-        assert_eq!(self.node.scheduler.lock().unwrap().waiter_count(), self.waiting.len());
+        assert_eq!(self.node.scheduler.lock().unwrap().waiters.len(), self.waiting.len());
     }
 
     /// Before the restart every waiter leaves, and nothing of them may stay behind.
     fn restart(&mut self) {
-        let later = crate::decide::tests::at(u32::MAX.into());
-        for attempt in mem::take(&mut self.waiting) {
-            self.node.service(crate::decide::tests::at(0)).disconnect(attempt.place.unwrap());
-        }
-        self.node.fire_due_timers(later);
-        assert!(self.node.is_empty());
+        self.node.check_that_all_can_leave(self.waiting.drain(..).map(|attempt| attempt.place.unwrap()));
         self.node.restart();
     }
 

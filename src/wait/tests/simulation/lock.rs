@@ -90,7 +90,9 @@ impl Contention {
             Reply::Parked(place) => {
                 self.arrivals += 1;
                 self.clients[index].waiting = Some(place);
-                self.clients[index].ticket.get_or_insert((self.arrivals, now.ms.plus(wait), now.ms));
+                let (_, deadline, _) =
+                    self.clients[index].ticket.get_or_insert((self.arrivals, UnixMs::MAX, now.ms));
+                *deadline = now.ms.plus(wait).min(*deadline);
             }
         }
     }
@@ -111,7 +113,7 @@ impl Contention {
             (client.id, client.thinks_it_holds) = (client.id + 1, false);
         }
         self.node.key().apply(change);
-        self.node.wake("key", false, now);
+        self.node.wake("key", now);
     }
 }
 
@@ -131,7 +133,7 @@ impl Scene for Contention {
         if let Some(place) = client.waiting.take_if(|_| world.chance(15)) {
             client.ticket =
                 client.ticket.map(|(turn, deadline, _)| (turn, deadline, now.ms.plus(Millis(1_000))));
-            self.node.service(now).disconnect(place);
+            self.node.on_event(now, |service| service.disconnect(place));
         } else if client.thinks_it_holds {
             self.extend_or_release(index, world);
         } else if client.waiting.is_none() {

@@ -4,6 +4,7 @@
 //! reads a stored value. `RL_SEEDS=first..end` chooses the seeds.
 
 mod admission;
+mod disruption;
 mod export;
 mod limits;
 mod lock;
@@ -99,4 +100,9 @@ fn a_lock_is_exclusive_fenced_and_fair() {
 #[test]
 fn waiters_for_several_keys_keep_their_order_exceed_nothing_and_never_starve() {
     simulate::<admission::Admission>();
+}
+
+#[test]
+fn waiters_get_true_answers_in_time_whatever_disturbs_them() {
+    simulate::<disruption::Disruption>();
 }

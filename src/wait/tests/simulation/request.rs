@@ -74,7 +74,7 @@ impl Requests {
                 self.node.key().value.extend(owner);
             }
         }
-        self.node.wake("key", false, now);
+        self.node.wake("key", now);
         if world.chance(80) {
             self.clients[client] = (world.random.u64(..).to_le_bytes(), Doing::Asking);
         }
@@ -106,7 +106,7 @@ impl Scene for Requests {
                 }
             }
             (_, Doing::Waiting(place)) if world.chance(15) => {
-                self.node.service(world.now).disconnect(place);
+                self.node.on_event(world.now, |service| service.disconnect(place));
                 self.clients[client].1 = Doing::Asking;
             }
             (_, Doing::Working) if world.chance(60) => self.finish(client, world),

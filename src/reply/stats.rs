@@ -2,12 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use redis_module::{InfoContext, RedisResult};
-use redis_module_macros::info_command_handler;
-
 use crate::decide::claim::idem::Status;
-use crate::server::{caught_panics, eviction};
-use crate::wait;
 
 struct Counter(AtomicU64);
 
@@ -33,7 +28,6 @@ impl Counter {
     }
 }
 
-/// `VerdictCounts` counts how often one command has allowed a call, and how often it has refused one.
 pub struct VerdictCounts {
     allowed: Counter,
     refused: Counter,
@@ -59,7 +53,7 @@ pub static THROTTLE: VerdictCounts = VerdictCounts::new();
 pub static LOCK: VerdictCounts = VerdictCounts::new();
 pub static PAGE: VerdictCounts = VerdictCounts::new();
 pub static SHADOW: VerdictCounts = VerdictCounts::new();
-static IDEM: VerdictCounts = VerdictCounts::new();
+pub static IDEM: VerdictCounts = VerdictCounts::new();
 
 static IDEM_NEW: Counter = Counter::new();
 static IDEM_RECOVERED: Counter = Counter::new();
@@ -73,7 +67,6 @@ pub fn count_idem(status: Status, took_over: bool) {
     if took_over {
         TAKEOVERS.add_one();
     }
-    IDEM.count(status.proceeds());
     match status {
         Status::New => &IDEM_NEW,
         Status::Recovered => &IDEM_RECOVERED,
@@ -85,9 +78,9 @@ pub fn count_idem(status: Status, took_over: bool) {
     .add_one();
 }
 
-#[info_command_handler]
-fn report(ctx: &InfoContext, _for_crash_report: bool) -> RedisResult<()> {
-    let mut section = ctx.builder().add_section("stats");
+/// Gives the name and the value of each counter.
+pub fn all() -> Vec<(String, u64)> {
+    let mut counters = Vec::new();
     for (command, verdicts) in [
         ("fixed", &FIXED),
         ("slide", &SLIDE),
@@ -100,24 +93,19 @@ fn report(ctx: &InfoContext, _for_crash_report: bool) -> RedisResult<()> {
         ("idem", &IDEM),
         ("shadow", &SHADOW),
     ] {
-        section = section.field(&format!("{command}_allowed"), verdicts.allowed.get())?;
-        section = section.field(&format!("{command}_refused"), verdicts.refused.get())?;
+        counters.push((format!("{command}_allowed"), verdicts.allowed.get()));
+        counters.push((format!("{command}_refused"), verdicts.refused.get()));
     }
-    for (name, value) in [
-        ("idem_new", IDEM_NEW.get()),
-        ("idem_recovered", IDEM_RECOVERED.get()),
-        ("idem_busy", IDEM_BUSY.get()),
-        ("idem_done", IDEM_DONE.get()),
-        ("idem_mismatch", IDEM_MISMATCH.get()),
-        ("idem_unknown", IDEM_UNKNOWN.get()),
-        ("takeovers", TAKEOVERS.get()),
-    ]
-    .into_iter()
-    .chain(wait::counts())
-    .chain([("caught_panics", caught_panics()), ("eviction_risk", eviction::policy_evicts().into())])
-    {
-        section = section.field(name, value)?;
+    for (name, counter) in [
+        ("idem_new", &IDEM_NEW),
+        ("idem_recovered", &IDEM_RECOVERED),
+        ("idem_busy", &IDEM_BUSY),
+        ("idem_done", &IDEM_DONE),
+        ("idem_mismatch", &IDEM_MISMATCH),
+        ("idem_unknown", &IDEM_UNKNOWN),
+        ("takeovers", &TAKEOVERS),
+    ] {
+        counters.push((name.into(), counter.get()));
     }
-    section.build_section()?.build_info()?;
-    Ok(())
+    counters
 }

@@ -5,9 +5,8 @@ use std::sync::Mutex;
 use crate::core::frequent::RecentKeys;
 use crate::core::sync::exclusive;
 use crate::core::time::Now;
-use crate::server::{Arg, Context};
+use crate::server::Context;
 
-/// `Refusals` counts one sort of refusal for each key.
 pub struct Refusals(Mutex<RecentKeys>);
 
 pub static ENFORCED: Refusals = Refusals(Mutex::new(RecentKeys::new()));
@@ -16,9 +15,8 @@ pub static SHADOW: Refusals = Refusals(Mutex::new(RecentKeys::new()));
 
 impl Refusals {
     #[inline(never)]
-    pub fn count(&self, ctx: &Context, key: Arg, now: Now) {
-        let (db, key) = (ctx.db(), key.bytes());
-        exclusive(&self.0).count(db, key, now.ms);
+    pub fn count(&self, ctx: &Context, key: &[u8], now: Now) {
+        exclusive(&self.0).count(ctx.db(), key, now.ms);
     }
 
     pub fn ranked(&self, ctx: &Context) -> Vec<(Vec<u8>, u64)> {
@@ -27,5 +25,7 @@ impl Refusals {
 }
 
 pub fn forget_all() {
-    [&ENFORCED, &SHADOW].into_iter().for_each(|refusals| *exclusive(&refusals.0) = RecentKeys::new());
+    for refusals in [&ENFORCED, &SHADOW] {
+        *exclusive(&refusals.0) = RecentKeys::new();
+    }
 }

@@ -1,0 +1,94 @@
+//! The calls of all commands share the wait queues, so there each request and each answer has one type.
+
+use super::claim::idem_request::{IdemAnswer, IdemRequest};
+use super::claim::lock::LockAnswer;
+use super::claim::lock_request::LockRequest;
+use super::combined::answer::{Answers, RuleAnswer};
+use super::combined::reservation::Reservation;
+use super::combined::rules::Rules;
+use super::limit::rule::{Rule, Verdict};
+use super::request::{Changes, Decision, Request, Situation, Waitable};
+use crate::core::change::{Change, Stored};
+use crate::core::error::Result;
+
+/// It owns its arguments, since a waiter outlives the command that brought them.
+pub enum AnyRequest {
+    Limit(Rule),
+    All(Box<Rules>),
+    Reserve(Box<Reservation<'static>>),
+    Lock(LockRequest<'static>),
+    Idem(IdemRequest<'static>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AnyAnswer {
+    Limit(Verdict),
+    Rules(Box<[RuleAnswer]>),
+    Lock(LockAnswer),
+    Idem(IdemAnswer),
+}
+
+impl AnyRequest {
+    pub fn decide<'v>(
+        &self,
+        stored: &[Option<Stored<'v>>],
+        situation: &Situation,
+    ) -> Result<Decision<'v, AnyAnswer>> {
+        let of_rules = |answers: Answers| AnyAnswer::Rules(answers.into_boxed_slice());
+        Ok(match self {
+            Self::Limit(rule) => widen(rule.decide(stored, situation)?, AnyAnswer::Limit),
+            Self::All(rules) => widen(rules.decide(stored, situation)?, of_rules),
+            Self::Reserve(reservation) => widen(reservation.decide(stored, situation)?, of_rules),
+            Self::Lock(request) => widen(request.decide(stored, situation)?, AnyAnswer::Lock),
+            Self::Idem(request) => widen(request.decide(stored, situation)?, AnyAnswer::Idem),
+        })
+    }
+
+    pub fn terms(&self) -> &dyn Waitable {
+        match self {
+            Self::Limit(rule) => rule,
+            Self::All(rules) => &**rules,
+            Self::Reserve(reservation) => &**reservation,
+            Self::Lock(request) => request,
+            Self::Idem(request) => request,
+        }
+    }
+}
+
+fn widen<A, C: IntoIterator<Item = Change>>(
+    decision: Decision<'_, A, C>,
+    wrap: impl FnOnce(A) -> AnyAnswer,
+) -> Decision<'_, AnyAnswer> {
+    let Decision { answer, outcome, changes, attachment, fence } = decision;
+    Decision { answer: wrap(answer), outcome, changes: Changes::from_iter(changes), attachment, fence }
+}
+
+impl From<Rule> for AnyRequest {
+    fn from(rule: Rule) -> Self {
+        Self::Limit(rule)
+    }
+}
+
+impl From<Rules> for AnyRequest {
+    fn from(rules: Rules) -> Self {
+        Self::All(Box::new(rules))
+    }
+}
+
+impl From<Reservation<'_>> for AnyRequest {
+    fn from(reservation: Reservation) -> Self {
+        Self::Reserve(Box::new(reservation.into_owned()))
+    }
+}
+
+impl From<LockRequest<'_>> for AnyRequest {
+    fn from(request: LockRequest) -> Self {
+        Self::Lock(request.into_owned())
+    }
+}
+
+impl From<IdemRequest<'_>> for AnyRequest {
+    fn from(request: IdemRequest) -> Self {
+        Self::Idem(request.into_owned())
+    }
+}

@@ -1,0 +1,76 @@
+//! One budget bounds the work on all queues in one turn of the server's event loop.
+//!
+//! A turn has one timer for each task, because the server replicates a timer's writes as one transaction, and
+//! that must not span two slots of a cluster. Timers that are set during a turn fire in the next.
+
+use std::collections::BTreeSet;
+
+use crate::core::time::{Millis, UnixMs};
+
+/// A unit of work takes about two microseconds.
+pub type Work = usize;
+
+const WORK_PER_TURN: Work = 1_024;
+/// Tidying up one entry opens no key and sends no reply.
+pub const TIDYING: Work = 1;
+/// No more tasks than this fit into a turn's budget.
+pub const MAX_TIMERS: usize = 128;
+
+/// Gives the work of deciding and answering one waiter.
+pub fn deciding(key_count: usize, attachment_bytes: usize) -> Work {
+    key_count.saturating_add(1).saturating_mul(4).saturating_add(attachment_bytes / 1_024)
+}
+
+/// An alarm says what to do with one of the numbered timers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alarm {
+    SetAfter(Millis),
+    Stop,
+}
+
+#[derive(Default)]
+pub struct Turn {
+    work_done: Work,
+    /// These timers are set, all for the same moment.
+    timers: BTreeSet<usize>,
+    fires_at: UnixMs,
+    has_begun: bool,
+}
+
+impl Turn {
+    pub fn has_budget(&self) -> bool {
+        self.work_done < WORK_PER_TURN
+    }
+
+    pub fn spend(&mut self, work: Work) {
+        self.work_done = self.work_done.saturating_add(work);
+    }
+
+    /// The first timer of a turn renews the budget.
+    pub fn on_timer(&mut self, number: usize) {
+        self.timers.remove(&number);
+        if !self.has_begun {
+            self.has_begun = true;
+            self.work_done = 0;
+        }
+    }
+
+    /// Says which timers to set or stop. `count_due` is asked only if the next turn has to be planned anew.
+    pub fn plan(
+        &mut self,
+        next_due_at: Option<UnixMs>,
+        now: UnixMs,
+        count_due: impl FnOnce() -> usize,
+    ) -> Vec<(usize, Alarm)> {
+        let Some(due_at) = next_due_at else {
+            return std::mem::take(self).timers.into_iter().map(|number| (number, Alarm::Stop)).collect();
+        };
+        if !self.timers.is_empty() && self.fires_at <= due_at {
+            return Vec::new();
+        }
+        self.timers.extend(0..count_due().max(1));
+        self.fires_at = due_at;
+        self.has_begun = false;
+        self.timers.iter().map(|number| (*number, Alarm::SetAfter(now.until(due_at)))).collect()
+    }
+}
