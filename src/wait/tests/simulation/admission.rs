@@ -98,13 +98,8 @@ impl Admission {
 
     fn send(&mut self, mut attempt: Attempt, world: &World) {
         let rules = attempt.shape.rules();
-        let mut pairs: Vec<_> =
+        let pairs: Vec<_> =
             attempt.shape.0.iter().zip(&rules).map(|((key, _), rule)| (KEYS[*key], &**rule)).collect();
-        // A lock that nobody else uses must change nothing.
-        let unused_lock = format!("{}:lock", attempt.receipt);
-        if attempt.turn.is_multiple_of(2) {
-            pairs.push((&unused_lock, "LOCK 1ms WAIT 1h"));
-        }
         let reply = self.node.combined(Some(&attempt.receipt), &pairs, world.now);
         self.deliver(world);
         match reply {

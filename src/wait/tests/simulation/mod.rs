@@ -9,6 +9,7 @@ mod export;
 mod limits;
 mod lock;
 mod request;
+mod starvation;
 
 use std::panic::catch_unwind;
 
@@ -105,4 +106,9 @@ fn waiters_for_several_keys_keep_their_order_exceed_nothing_and_never_starve() {
 #[test]
 fn waiters_get_true_answers_in_time_whatever_disturbs_them() {
     simulate::<disruption::Disruption>();
+}
+
+#[test]
+fn a_large_call_with_a_lock_of_its_own_never_starves() {
+    simulate::<starvation::Starvation>();
 }
