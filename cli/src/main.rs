@@ -10,7 +10,11 @@
 
 // This is the module's own code, so that both read durations in exactly the same way.
 #[path = "../../src/core/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the program uses only the reader of durations")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the program uses only the reader of durations and the bound on names"
+)]
 mod core;
 mod failure;
 mod link;

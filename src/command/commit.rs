@@ -52,7 +52,7 @@ impl Command for Commit {
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let (name, words) = key_and_words(args)?;
         let (owner, record) = parse(words)?;
-        let result = args.last().copied().filter(|_| matches!(record, Committed::ResultBytes(_)));
+        let result = if matches!(record, Committed::ResultBytes(_)) { args.last().copied() } else { None };
         let now = ctx.now();
         let key = ctx.open(name, now)?;
         let (committed, change) = finish::commit(key.stored(), owner, record, now)?;
@@ -67,8 +67,9 @@ impl Command for Commit {
 
 #[inline]
 pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<(&'a [u8], Committed)> {
-    let (owner, mut record, most_bytes) =
-        (words.name("owner")?, Committed::Nothing, settings::max_result_bytes());
+    let owner = words.name("owner")?;
+    let mut record = Committed::Nothing;
+    let most_bytes = settings::max_result_bytes();
     while let Some(option) = words.option()? {
         record = match option {
             Opt::Result | Opt::Rows if record != Committed::Nothing => {

@@ -27,7 +27,8 @@ impl Command for Extend {
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let (key, mut words) = key_and_words(args)?;
-        let (owner, lease) = (words.name("owner")?, words.duration("lease")?);
+        let owner = words.name("owner")?;
+        let lease = words.duration("lease")?;
         let now = ctx.now();
         let key = ctx.open(key, now)?;
         let (lease_left, change) = finish::extend(key.stored(), owner, lease, now)?;

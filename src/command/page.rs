@@ -92,7 +92,8 @@ pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Pag
         any_order: false,
         repeats: 0,
     };
-    let (mut owner, mut lease) = (None, None);
+    let mut owner = None;
+    let mut lease = None;
     while let Some(option) = words.option::<Opt>()? {
         match option {
             Opt::Owner => owner = Some(words.name(option.name())?),

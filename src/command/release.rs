@@ -36,7 +36,8 @@ impl Command for Release {
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let (name, mut words) = key_and_words(args)?;
-        let (owner, mut id) = (words.name("owner")?, None);
+        let owner = words.name("owner")?;
+        let mut id = None;
         while let Some(Opt::Id) = words.option()? {
             id = Some(words.name("ID")?);
         }

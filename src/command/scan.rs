@@ -28,7 +28,7 @@ enum Opt {
     Status,
 }
 
-/// A status is one that a stored request can have, and that `STATUS` can ask for.
+/// These are the statuses that a stored request can have.
 #[derive(Clone, Copy, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 enum Status {
@@ -37,7 +37,6 @@ enum Status {
     Unknown,
 }
 
-/// A query holds the parsed arguments of one call of `RL.SCAN`.
 pub struct Query<'a> {
     cursor: &'a [u8],
     pattern: &'a [u8],
@@ -77,11 +76,14 @@ impl Command for Scan {
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let Query { cursor, pattern, count, wanted } = parse(words(args))?;
-        let (rights, now) = (Rights::of_caller(ctx), ctx.now());
-        let (mut cursor, mut found, mut items) = (cursor.to_vec(), Vec::new(), 0usize);
+        let rights = Rights::of_caller(ctx);
+        let now = ctx.now();
+        let mut cursor = cursor.to_vec();
+        let mut found = Vec::new();
+        let mut items = 0usize;
         for _ in 0..count.div_ceil(KEYS_PER_STEP) {
-            let names;
-            (cursor, names) = ctx.scan(&cursor, pattern, count.min(KEYS_PER_STEP))?;
+            let (next_cursor, names) = ctx.scan(&cursor, pattern, count.min(KEYS_PER_STEP))?;
+            cursor = next_cursor;
             for name in names.into_iter().filter(|name| rights.may_read(name.arg())) {
                 let waiters = wait::waiters_at(ctx, name.arg(), now)?;
                 let Some(Ok(Some(fields))) =

@@ -39,11 +39,14 @@ impl Command for Settle {
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let (receipt, mut words) = key_and_words(args)?;
         let pairs = pairs("cost", args.get(1..).unwrap_or_default())?;
-        let real_costs =
-            pairs.iter().map(|_| Ok((words.word("key")?, words.count("cost")?))).collect::<Result<_>>()?;
+        let mut real_costs = Vec::with_capacity(pairs.len());
+        for _ in pairs {
+            real_costs.push((words.word("key")?, words.count("cost")?));
+        }
         let settlement = Settlement { receipt_name: receipt.bytes(), real_costs };
 
-        let (now, names) = (ctx.now(), receipt_and_keys(receipt, pairs));
+        let now = ctx.now();
+        let names = receipt_and_keys(receipt, pairs);
         let keys = ctx.open_all(names.iter().copied(), now)?;
         let (has_receipt, changes) = keys.with_stored(|stored| settlement.decide(stored, now))?;
         keys.apply_all(&changes)?;

@@ -40,7 +40,8 @@ impl Command for Top {
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let (count, refusals) = parse(words(args))?;
-        let (rights, mut ranked) = (Rights::of_caller(ctx), refusals.ranked(ctx));
+        let rights = Rights::of_caller(ctx);
+        let mut ranked = refusals.ranked(ctx);
         ranked.retain(|(key, _)| rights.may_read(OwnedArg::new(ctx, key).arg()));
         ranked.truncate(count);
         ctx.reply_array(ranked.len());
@@ -54,7 +55,8 @@ impl Command for Top {
 }
 
 pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<(usize, &'static Refusals)> {
-    let (mut count, mut refusals) = (DEFAULT_COUNT, &refusals::ENFORCED);
+    let mut count = DEFAULT_COUNT;
+    let mut refusals = &refusals::ENFORCED;
     while let Some(option) = words.option()? {
         match option {
             Opt::Count => count = words.count_within("COUNT", 1, MAX_COUNT)?,

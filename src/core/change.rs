@@ -3,7 +3,6 @@
 use crate::core::MAX_COUNT;
 use crate::core::time::UnixMs;
 
-/// `Stored` is what a key holds at the moment of a call.
 #[derive(Clone, Copy, Debug)]
 pub struct Stored<'a> {
     pub value: &'a [u8],
@@ -21,7 +20,7 @@ impl Stored<'_> {
     }
 }
 
-/// A change is one write to one key, which a decision asks for and the server layer carries out.
+/// A decision only asks for a write, and the server layer carries it out. So decisions need no server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Change {
@@ -104,7 +103,9 @@ impl Change {
 /// Gives `None` if the bytes do not lie inside the value.
 #[inline]
 pub fn overwrite(value: &mut [u8], offset: usize, bytes: &[u8]) -> Option<()> {
-    value.get_mut(offset..)?.get_mut(..bytes.len()).map(|place| place.copy_from_slice(bytes))
+    let place = value.get_mut(offset..)?.get_mut(..bytes.len())?;
+    place.copy_from_slice(bytes);
+    Some(())
 }
 
 /// Gives the length of a value after `Change::Patches`.

@@ -105,7 +105,8 @@ pub fn digits(text: &[u8]) -> Option<u64> {
 /// which no limit allows.
 #[inline]
 pub fn leading_digits(text: &[u8]) -> (u64, &[u8]) {
-    let (mut number, mut rest) = (0u64, text);
+    let mut number = 0u64;
+    let mut rest = text;
     while let [digit @ b'0'..=b'9', after @ ..] = rest {
         number = number.wrapping_mul(10).wrapping_add((digit & 0xF).into());
         rest = after;
@@ -116,8 +117,7 @@ pub fn leading_digits(text: &[u8]) -> (u64, &[u8]) {
     (if fits { number } else { u64::MAX }, rest)
 }
 
-/// A reader takes the fields of a stored value one at a time, and reports damage if one is missing or
-/// invalid.
+/// A field that is missing or out of range is reported as damage, since any client can write to a key.
 pub struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
@@ -225,7 +225,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A writer builds a stored value field by field, and `seal` then completes its envelope.
+/// The envelope lacks its checksum and its length until `seal` is called.
 pub struct Writer {
     kind: Kind,
     value: Vec<u8>,

@@ -23,7 +23,7 @@ struct Counter {
     key: Vec<u8>,
 }
 
-/// `FrequentKeys` counts the most frequent keys of one period. A count is never too high.
+/// The counts cover one period. They can be too low, but are never too high.
 struct FrequentKeys {
     /// The first `in_use` have a count above 0.
     counters: Vec<Counter>,
@@ -57,12 +57,11 @@ impl FrequentKeys {
         if self.in_use == self.counters.len() {
             self.counters.push(Counter::default());
         }
-        let (Some(counter), Some(bucket)) =
-            (self.counters.get_mut(self.in_use), self.buckets.get_mut(bucket))
-        else {
-            return;
-        };
-        (counter.count, counter.hash, counter.db) = (1, hash, db);
+        let Some(counter) = self.counters.get_mut(self.in_use) else { return };
+        let Some(bucket) = self.buckets.get_mut(bucket) else { return };
+        counter.count = 1;
+        counter.hash = hash;
+        counter.db = db;
         counter.key.clear();
         counter.key.reserve_exact(key.len());
         counter.key.extend_from_slice(key);
@@ -77,7 +76,8 @@ impl FrequentKeys {
     /// A new key finds no free counter. It cancels out against one count of every other key.
     #[inline(never)]
     fn take_one_from_each(&mut self) {
-        (self.in_use, self.buckets) = (0, [0; BUCKETS]);
+        self.in_use = 0;
+        self.buckets = [0; BUCKETS];
         for index in 0..COUNTERS {
             let Some(counter) = self.counters.get_mut(index).filter(|counter| counter.count > 1) else {
                 continue;
@@ -89,7 +89,9 @@ impl FrequentKeys {
             }
             self.counters.swap(self.in_use, index);
             self.in_use = self.in_use.wrapping_add(1);
-            self.buckets.get_mut(bucket).into_iter().for_each(|bucket| *bucket = self.in_use as u8);
+            if let Some(bucket) = self.buckets.get_mut(bucket) {
+                *bucket = self.in_use as u8;
+            }
         }
     }
 
@@ -99,7 +101,7 @@ impl FrequentKeys {
     }
 }
 
-/// `RecentKeys` counts the most frequent keys of this minute and the one before.
+/// The minute before this one counts too, so that the ranking does not start empty each minute.
 pub struct RecentKeys {
     minute: u64,
     this_minute: FrequentKeys,
@@ -152,11 +154,13 @@ mod tests {
 
     #[test]
     fn a_count_is_never_too_high_and_short_by_at_most_a_hundredth_of_all() {
-        let (mut random, mut keys, mut exact) =
-            (fastrand::Rng::with_seed(1), FrequentKeys::new(), BTreeMap::new());
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut keys = FrequentKeys::new();
+        let mut exact = BTreeMap::new();
         for _ in 0..100_000 {
             let most = 1 << random.u8(..20);
-            let (db, key) = (random.i32(0..2), random.u32(..most).to_string());
+            let db = random.i32(0..2);
+            let key = random.u32(..most).to_string();
             keys.count(db, key.as_bytes());
             *exact.entry((db, key)).or_insert(0u64) += 1;
         }

@@ -1,4 +1,4 @@
-//! The state that the module keeps between calls sits behind mutexes, which are all taken through this file.
+//! A caught panic poisons the mutexes that it held. The module must go on serving, so it ignores the poison.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

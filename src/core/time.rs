@@ -1,6 +1,5 @@
 //! Moments and spans of time have types of their own, so that one cannot be taken for the other.
 
-/// `Millis` is a span of time in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Millis(pub u64);
 
@@ -20,7 +19,7 @@ impl Millis {
     }
 }
 
-/// `UnixMs` is a moment in Unix milliseconds. A deadline has passed from its own millisecond on.
+/// A deadline has passed from its own millisecond on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct UnixMs(pub u64);
 
@@ -38,7 +37,7 @@ impl UnixMs {
     }
 }
 
-/// `Now` is one reading of the server's clock, in microseconds and in milliseconds.
+/// Both fields come from one reading of the server's clock, so they never disagree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Now {
     pub us: u64,
@@ -51,7 +50,7 @@ impl Now {
     }
 }
 
-/// `Retry` tells a refused caller when to ask again. `Never` sorts as the longest wait.
+/// The order of the variants matters: `Never` must sort as the longest wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Retry {
     After(Millis),

@@ -9,7 +9,6 @@ use super::context::Context;
 use super::string::OwnedArg;
 use crate::core::error::{Error, Result};
 
-/// `Checks` says which of the server's checks a command goes through.
 #[derive(Clone, Copy)]
 pub(super) enum Checks {
     None,
@@ -17,7 +16,7 @@ pub(super) enum Checks {
     OfScripts,
 }
 
-/// A call reply is a copy of what one of the server's commands has answered.
+/// The reply is copied, so that the server's own can be freed at once.
 pub(super) enum CallReply {
     Bytes(Vec<u8>),
     List(Vec<CallReply>),
@@ -90,13 +89,17 @@ impl Context {
             return Err(Error::Unavailable("READONLY this node is no longer the primary".into()));
         }
         let tried = if self.has_flag(raw::REDISMODULE_CTX_FLAGS_CLUSTER) { keys.len() } else { 1 };
-        let probe = |key: &&[u8]| self.call(c"PEXPIREAT", &[key, b"0", b"GT"], Checks::OfScripts).map(drop);
-        keys.iter().take(tried).try_for_each(probe).map_err(|text| {
-            let is_passed_on = text.starts_with("NOREPLICAS") || text.starts_with("MISCONF");
-            Error::Unavailable(
-                if is_passed_on { &text } else { "TRYAGAIN this node no longer serves the key; ask again" }
-                    .into(),
-            )
-        })
+        for key in keys.iter().take(tried) {
+            if let Err(text) = self.call(c"PEXPIREAT", &[key, b"0", b"GT"], Checks::OfScripts) {
+                let is_passed_on = text.starts_with("NOREPLICAS") || text.starts_with("MISCONF");
+                let message = if is_passed_on {
+                    &text
+                } else {
+                    "TRYAGAIN this node no longer serves the key; ask again"
+                };
+                return Err(Error::Unavailable(message.into()));
+            }
+        }
+        Ok(())
     }
 }

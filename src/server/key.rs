@@ -31,7 +31,7 @@ const SHORT_VALUE_BYTES: usize = 160;
 /// Beyond this, copying a tail for replicas costs more than a second command does.
 const LONG_TAIL_BYTES: usize = 4_096;
 
-/// An event is the keyspace notification that announces a write.
+/// A keyspace notification announces each write, as it does for the server's own commands.
 #[derive(Clone, Copy)]
 pub(super) enum Event {
     Set,
@@ -53,7 +53,7 @@ impl Event {
     }
 }
 
-/// `OpenKeys` reads and writes the open keys of one call, whether it has one or several.
+/// One key and a set of keys share this trait, so that a call with one key does not pay for a set.
 pub trait OpenKeys<'a> {
     fn ctx(&self) -> &'a Context;
 
@@ -81,7 +81,7 @@ impl<'a> OpenKeys<'a> for Key<'a> {
     }
 }
 
-/// A `Key` is an open key that holds a string or nothing. Dropping it closes it.
+/// The key holds a string or nothing. Dropping it closes it.
 pub struct Key<'a> {
     pub ctx: &'a Context,
     name: Arg<'a>,
@@ -180,7 +180,10 @@ impl<'a> Key<'a> {
     /// than ours, so it can miss a key that has just ended.
     #[inline]
     pub fn stored(&self) -> Option<Stored<'_>> {
-        let value = self.value.filter(|_| self.expires_at.is_none_or(|expires_at| expires_at > self.now))?;
+        let value = self.value?;
+        if self.expires_at.is_some_and(|expires_at| expires_at <= self.now) {
+            return None;
+        }
         // SAFETY: the bytes stay put until a write consumes the only handle, which ends this borrow.
         Some(Stored { value: unsafe { value.as_ref() }, expires_at: self.expires_at })
     }
@@ -193,8 +196,11 @@ impl<'a> Key<'a> {
     /// Writes, sets the TTL, replicates and notifies. `tail` is appended to a value that is put.
     #[inline(always)]
     pub fn apply_appending(self, change: &Change, tail: Option<Arg>) -> Result<()> {
-        let (ctx, name) = (self.ctx, self.name);
-        self.write_and_close(change, tail)?.inspect(|event| event.send(ctx, name));
+        let ctx = self.ctx;
+        let name = self.name;
+        if let Some(event) = self.write_and_close(change, tail)? {
+            event.send(ctx, name);
+        }
         Ok(())
     }
 
@@ -248,9 +254,13 @@ impl<'a> Key<'a> {
                     replica.set(value, expires_at);
                 } else {
                     replica.set_range(offset, bytes);
-                    expires_at.inspect(|expires_at| replica.expire(*expires_at));
+                    if let Some(expires_at) = expires_at {
+                        replica.expire(expires_at);
+                    }
                 }
-                expires_at.inspect(|expires_at| self.expire(*expires_at));
+                if let Some(expires_at) = expires_at {
+                    self.expire(expires_at);
+                }
             }
             Change::Patches { ref patches, expires_at } => self.patch(patches, expires_at, old_length)?,
             Change::Count { from, to } => {

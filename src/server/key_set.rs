@@ -25,7 +25,6 @@ struct Member<'a> {
     event: Option<Event>,
 }
 
-/// A key set holds the open keys of one call.
 pub struct KeySet<'a> {
     ctx: &'a Context,
     members: SmallVec<[Member<'a>; USUAL_KEYS]>,
@@ -64,7 +63,11 @@ impl KeySet<'_> {
     /// Judges by `now` from here on whose time is up.
     pub fn advance_to(&mut self, now: Now) {
         self.now = now;
-        self.members.iter_mut().filter_map(|member| member.key.as_mut()).for_each(|key| key.now = now.ms);
+        for member in &mut self.members {
+            if let Some(key) = &mut member.key {
+                key.now = now.ms;
+            }
+        }
     }
 
     /// Looks the keys up while none is open, until no lookup misses: each miss may have deleted others.
@@ -108,7 +111,9 @@ impl<'a> OpenKeys<'a> for KeySet<'a> {
             }
         }
         for member in &self.members {
-            member.event.inspect(|event| event.send(self.ctx, member.name));
+            if let Some(event) = member.event {
+                event.send(self.ctx, member.name);
+            }
         }
         Ok(())
     }

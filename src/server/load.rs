@@ -13,7 +13,7 @@ use super::register::{self, Registrar};
 use super::string::Arg;
 use super::{duplicate, eviction, neighbours, park, replicate, settings, timer, unload};
 
-/// A module is what the crate root gives this layer to load.
+/// The crate root implements this, so that this layer need not know the commands above it.
 pub trait Module {
     fn register(registrar: &Registrar) -> Result<(), String>;
 
@@ -77,14 +77,18 @@ pub unsafe fn on_load<M: Module>(
     // SAFETY: the context and the arguments live until this returns.
     let (ctx, args) = unsafe { (Context::new(raw), Arg::all(argv, argc)) };
     let loaded = catch_panic("loading", || {
-        match (has_name, IS_LOADED.load(Relaxed)) {
+        let outcome = match (has_name, IS_LOADED.load(Relaxed)) {
             (true, _) => load::<M>(&ctx, args),
             (false, true) => duplicate::load(&ctx, version()),
             (false, false) => Err("a module named rl is loaded already, from another file".into()),
+        };
+        if let Err(cause) = outcome {
+            warn(&format!("not loaded: {cause}"));
+            return ERR;
         }
-        .map_err(|cause| warn(&format!("not loaded: {cause}")))
+        OK
     });
-    if loaded == Some(Ok(())) { OK } else { ERR }
+    loaded.unwrap_or(ERR)
 }
 
 fn load<M: Module>(ctx: &Context, args: &[Arg]) -> Result<(), String> {
@@ -129,14 +133,17 @@ pub unsafe fn on_unload<M: Module>(raw: *mut RedisModuleCtx) -> c_int {
     // SAFETY: the server passes a context that lives until this returns.
     let mut ctx = unsafe { Context::new(raw) };
     let unloaded = catch_panic("unloading", || {
-        unload::prepare(&mut ctx).map_err(|cause| warn(&format!("not unloaded: {cause}")))?;
+        if let Err(cause) = unload::prepare(&mut ctx) {
+            warn(&format!("not unloaded: {cause}"));
+            return ERR;
+        }
         IS_LOADED.store(false, Relaxed);
         M::free_statics();
         park::forget_all();
         register::forget_all();
         timer::forget_all();
         replicate::forget_all();
-        Ok::<(), ()>(())
+        OK
     });
-    if unloaded == Some(Ok(())) { OK } else { ERR }
+    unloaded.unwrap_or(ERR)
 }

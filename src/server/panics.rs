@@ -25,13 +25,15 @@ pub fn catch_panic<T>(entry_point: &str, body: impl FnOnce() -> T) -> Option<T> 
 
 #[inline]
 fn catch<T>(body: impl FnOnce() -> T, log: impl FnOnce(&str)) -> Option<T> {
-    catch_unwind(AssertUnwindSafe(body))
-        .map_err(|payload| {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(value) => Some(value),
+        Err(payload) => {
             CAUGHT_PANICS.fetch_add(1, Relaxed);
             let text = payload.downcast_ref::<String>().map(String::as_str);
             log(text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message"));
-        })
-        .ok()
+            None
+        }
+    }
 }
 
 #[cfg(test)]

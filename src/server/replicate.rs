@@ -18,15 +18,15 @@ const COMMANDS: [&CStr; 7] = [c"SET", c"SETRANGE", c"APPEND", c"INCR", c"INCRBY"
 pub fn renamed_command(ctx: &Context) -> Option<&'static CStr> {
     COMMANDS.into_iter().find(|command| {
         let name = OwnedArg::new(ctx, command.to_bytes());
-        let (mut argv, mut keys) = ([name.arg().raw], 0);
+        let mut argv = [name.arg().raw];
+        let mut keys = 0;
         // SAFETY: `argv` holds one live string. That is too few for any key, so nothing is allocated.
         unsafe { api!(RedisModule_GetCommandKeys)(ctx.raw, argv.as_mut_ptr(), 1, &mut keys) };
         std::io::Error::last_os_error().kind() == std::io::ErrorKind::NotFound
     })
 }
 
-/// A shared string is a server string that many writes use, which saves each an allocation. Only the main
-/// thread uses it.
+/// Many writes use the same server string, which saves each an allocation. Only the main thread uses it.
 struct SharedString(AtomicPtr<RedisModuleString>);
 
 static PXAT: SharedString = SharedString::new();
@@ -69,7 +69,9 @@ fn expiry(ctx: &Context, expires_at: UnixMs) -> *mut RedisModuleString {
 }
 
 pub(super) fn forget_all() {
-    [&PXAT, &KEEPTTL, &LAST_EXPIRY].into_iter().for_each(SharedString::clear);
+    PXAT.clear();
+    KEEPTTL.clear();
+    LAST_EXPIRY.clear();
 }
 
 /// Sends `command key` and more: `s` in the format is a server string, `b` a pointer and a length.
@@ -79,7 +81,7 @@ macro_rules! send {
     };
 }
 
-/// A `Replica` sends the writes of one key to the replicas and the AOF.
+/// Despite the name, the writes go to the AOF as well as to all replicas.
 #[derive(Clone, Copy)]
 pub struct Replica<'a> {
     ctx: &'a Context,
@@ -94,7 +96,8 @@ impl<'a> Replica<'a> {
     /// Sends the whole value. Without `expires_at` the TTL stays.
     #[inline]
     pub fn set(self, value: &[u8], expires_at: Option<UnixMs>) {
-        let (start, length) = (value.as_ptr(), value.len());
+        let start = value.as_ptr();
+        let length = value.len();
         // SAFETY: the arguments are live and match the format.
         unsafe {
             match expires_at {

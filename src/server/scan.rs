@@ -34,7 +34,9 @@ impl Context {
         match if let CallReply::List(parts) = &reply { &parts[..] } else { &[] } {
             [CallReply::Bytes(next), CallReply::List(keys)] => {
                 let names: Vec<OwnedArg> = keys.iter().filter_map(name).collect();
-                names.iter().try_for_each(|name| self.check_reach(name.arg()))?;
+                for name in &names {
+                    self.check_reach(name.arg())?;
+                }
                 Ok((next.clone(), names))
             }
             _ => Err(Error::invalid("SCAN gave a reply of an unknown form")),

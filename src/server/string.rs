@@ -8,7 +8,7 @@ use redis_module::raw::RedisModuleString;
 
 use super::context::Context;
 
-/// An `Arg` is a string that the server keeps alive and unchanged for `'a`.
+/// The server keeps this string alive and unchanged for `'a`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Arg<'a> {
@@ -51,7 +51,7 @@ impl AsRef<[u8]> for Arg<'_> {
     }
 }
 
-/// An `OwnedArg` is a server string that the module has created, and frees when it is dropped.
+/// The module has created this server string, so dropping it frees it.
 #[repr(transparent)]
 pub struct OwnedArg(*mut RedisModuleString);
 

@@ -50,7 +50,6 @@ impl Ending {
     }
 }
 
-/// What an attempt to stop the command has achieved.
 pub enum Stopped {
     Wholly,
     /// These processes are still there, or others that this system does not show.

@@ -86,7 +86,8 @@ impl Lease {
         let resend_every = self.request.lease.mul_f64(1.0 / 3.0).clamp(MIN_RESEND_INTERVAL, REPLY_TIMEOUT);
         let mut send = || {
             let left = deadline.saturating_duration_since(Instant::now());
-            let (mut link, command) = (self.link.split_off(), self.request.take(left));
+            let mut link = self.link.split_off();
+            let command = self.request.take(left);
             Box::pin(async move { (link.call(&command, left.saturating_add(REPLY_TIMEOUT)).await, link) })
         };
         let mut current = send();
@@ -140,7 +141,9 @@ impl Lease {
     }
 
     async fn renew(&mut self, give_up_at: Instant) -> Result<Schedule> {
-        let (name, lease, command) = (self.request.name(), self.request.lease, self.request.renew());
+        let name = self.request.name();
+        let lease = self.request.lease;
+        let command = self.request.renew();
         let mut problem = String::from("no answer came in time");
         // A connection that has silently died must leave time for a second try.
         let try_timeout = lease.mul_f64(0.2).min(REPLY_TIMEOUT);
@@ -159,7 +162,8 @@ impl Lease {
 
     /// False means that the lock was certainly no longer held.
     pub async fn release(&mut self) -> Result<bool> {
-        let (command, timeout) = (self.request.release(), self.request.lease.min(REPLY_TIMEOUT));
+        let command = self.request.release();
+        let timeout = self.request.lease.min(REPLY_TIMEOUT);
         match self.link.call(&command, timeout).await {
             // The first try may have released the lock, so a 0 from the second says nothing.
             Err(failure) if failure.may_pass => self.link.call(&command, timeout).await.map(|_: bool| true),

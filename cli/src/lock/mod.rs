@@ -75,14 +75,21 @@ pub async fn run(server: Server, options: LockOptions) -> Result<ExitCode> {
         }
     };
     let ending = supervise(&mut lease, schedule, job, watchdog, &mut signals).await;
-    match (ending.map_err(|loss| loss.report()), lease.release().await) {
-        (Err(reported), _) => Ok(reported),
-        (Ok(ending), Ok(true)) => Ok(ending.pass_on()),
-        (Ok(_), Ok(false)) => {
+    let ending = match ending {
+        Ok(ending) => ending,
+        Err(loss) => {
+            let status = loss.report();
+            let _ = lease.release().await;
+            return Ok(status);
+        }
+    };
+    match lease.release().await {
+        Ok(true) => Ok(ending.pass_on()),
+        Ok(false) => {
             let message = format!("{} was lost before the command ended", lease.request.name());
             Err(Failure::new(Status::Lost, message))
         }
-        (Ok(ending), Err(failure)) => {
+        Err(failure) => {
             warn(format_args!("{} stays until its lease ends: {}", lease.request.name(), failure.message));
             Ok(ending.pass_on())
         }

@@ -91,7 +91,8 @@ impl Request {
 
     /// It is safe to send this again.
     pub fn take(&self, wait: Duration) -> Cmd {
-        let (lease, wait) = (ms(self.lease), ms(wait));
+        let lease = ms(self.lease);
+        let wait = ms(wait);
         if self.limits.is_empty() {
             let mut lock = cmd("RL.LOCK");
             lock.arg(&self.key).arg(&self.owner).arg(lease).arg((

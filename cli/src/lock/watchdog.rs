@@ -55,7 +55,11 @@ pub fn watch(mark: String) -> ExitCode {
     let _ = SigSet::all().thread_block();
     let (sender, lines) = mpsc::channel();
     std::thread::spawn(move || {
-        io::stdin().lines().map_while(io::Result::ok).try_for_each(|line| sender.send(line))
+        for line in io::stdin().lines().map_while(io::Result::ok) {
+            if sender.send(line).is_err() {
+                break;
+            }
+        }
     });
     let mut group = None;
     let mut patience = Duration::MAX;

@@ -22,7 +22,9 @@ pub async fn run(server: Server, options: TopOptions) -> Result<ExitCode> {
     let mut primaries = Primaries { guide: Link::new(server), links: BTreeMap::new() };
     primaries.refresh().await?;
     let (mut earlier, failures) = primaries.sample(options.count).await;
-    if let (true, Some(failure)) = (earlier.is_empty(), failures.into_iter().next()) {
+    if earlier.is_empty()
+        && let Some(failure) = failures.into_iter().next()
+    {
         return Err(failure);
     }
     loop {
@@ -74,10 +76,13 @@ impl Primaries {
 
     async fn sample(&mut self, key_count: u8) -> (Samples, Vec<Failure>) {
         let results = join_all(self.links.values_mut().map(|link| Sample::take(link, key_count))).await;
-        let (mut samples, mut failures) = (Samples::new(), Vec::new());
+        let mut samples = Samples::new();
+        let mut failures = Vec::new();
         for (address, result) in self.links.keys().zip(results) {
             match result {
-                Ok(sample) => drop(samples.insert(address.clone(), sample)),
+                Ok(sample) => {
+                    samples.insert(address.clone(), sample);
+                }
                 Err(failure) => failures.push(failure),
             }
         }

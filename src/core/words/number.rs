@@ -3,7 +3,7 @@
 
 use crate::core::codec::{digits, leading_digits};
 
-/// A decimal is a number that is not negative, kept as the digits on each side of its point.
+/// The number is never negative. It is kept as digits, because a float would round it.
 #[derive(Clone, Copy)]
 pub struct Decimal<'a> {
     whole: &'a [u8],
@@ -45,5 +45,5 @@ pub fn whole_number(word: &[u8]) -> Option<u64> {
     let point = whole.len().saturating_add(1).saturating_add_signed(exponent.into()).max(1);
     let is_whole = all_digits.iter().skip(point).all(|digit| *digit == b'0');
     all_digits.resize(point, b'0');
-    digits(&all_digits).filter(|_| is_whole)
+    if is_whole { digits(&all_digits) } else { None }
 }

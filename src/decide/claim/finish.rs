@@ -9,7 +9,7 @@ use crate::decide::claim::idem::Idem;
 use crate::decide::claim::lock::Lock;
 use crate::decide::claim::page::Guard;
 
-/// Anything but a lock or a page guard is read as an idempotency record, which says what is wrong.
+/// The callers read any kind that they do not handle as an idempotency record, whose reader gives the error.
 fn kind(stored: Option<Stored>) -> Option<Kind> {
     Kind::of(stored?.value)
 }
@@ -27,9 +27,13 @@ pub fn extend(
             Ok((lock.extend(lease), lock.change()?))
         }
         Some(Kind::Page) => {
-            Guard::read(stored, now.ms).map(|mut page| (page.extend(owner, lease), page.change()))
+            let mut page = Guard::read(stored, now.ms)?;
+            Ok((page.extend(owner, lease), page.change()))
         }
-        _ => Idem::read(stored, now.ms).map(|mut idem| (idem.extend(owner, lease), idem.change())),
+        _ => {
+            let mut idem = Idem::read(stored, now.ms)?;
+            Ok((idem.extend(owner, lease), idem.change()))
+        }
     }
 }
 
@@ -42,12 +46,18 @@ pub fn release(stored: Option<Stored>, owner: &[u8], id: Option<&[u8]>, now: Now
             let mut lock = Lock::read(stored, owner, now)?;
             Ok((lock.release(id), lock.change()?))
         }
-        Some(Kind::Page) => Guard::read(stored, now.ms).map(|mut page| (page.release(owner), page.change())),
-        _ => Idem::read(stored, now.ms).map(|mut idem| (idem.release(owner), idem.change())),
+        Some(Kind::Page) => {
+            let mut page = Guard::read(stored, now.ms)?;
+            Ok((page.release(owner), page.change()))
+        }
+        _ => {
+            let mut idem = Idem::read(stored, now.ms)?;
+            Ok((idem.release(owner), idem.change()))
+        }
     }
 }
 
-/// `Committed` is what a commit records beside the fact that the work is done.
+/// A commit can record this beside the fact that the work is done.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Committed {
     Nothing,
@@ -80,6 +90,9 @@ pub fn commit(
             let mut page = Guard::read(stored, now.ms)?;
             Ok((page.commit(owner, row_count)?, page.change()))
         }
-        _ => Idem::read(stored, now.ms).map(|mut idem| (idem.commit(owner, result_bytes), idem.change())),
+        _ => {
+            let mut idem = Idem::read(stored, now.ms)?;
+            Ok((idem.commit(owner, result_bytes), idem.change()))
+        }
     }
 }

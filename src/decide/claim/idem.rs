@@ -9,8 +9,6 @@ use crate::core::time::{Millis, Retry, UnixMs};
 
 pub const MAX_FINGERPRINT_BYTES: usize = 1_024;
 
-/// The terms say how long a claim lasts, how long its record is kept, and whether another owner may take it
-/// over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Terms {
     pub ttl: Millis,
@@ -54,7 +52,6 @@ impl Status {
     }
 }
 
-/// A standing is the status that a call gets, with the number of the present attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Standing {
     pub status: Status,
@@ -80,7 +77,6 @@ impl Claim {
     }
 }
 
-/// The phase says whether the work is still open or is done.
 #[derive(Clone, Copy, Debug)]
 enum Phase {
     /// The work is not done. The record has no owner if its claim was released.
@@ -89,7 +85,7 @@ enum Phase {
     Done { ends_at: UnixMs, result_bytes: Option<usize> },
 }
 
-/// A record is what the key stores about one request, apart from its result.
+/// The result is not part of the record, because it can be large and is never copied with it.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub owner: &'a [u8],
@@ -118,13 +114,13 @@ impl Record<'_> {
     }
 }
 
-/// `Idem` is a request's key as one call reads and changes it.
+/// The methods change only this copy of the key. `change` then gives the write that stores it.
 #[derive(Debug)]
 pub struct Idem<'a> {
     pub record: Option<Record<'a>>,
     /// An earlier call has committed this result.
     pub result: Option<&'a [u8]>,
-    /// The flag is set once a claim has taken over a lapsed or released record.
+    /// A claim has taken over a lapsed or released record.
     pub took_over: bool,
     changed: bool,
     now: UnixMs,
@@ -136,21 +132,26 @@ impl<'a> Idem<'a> {
         let mut idem = Self { record: None, result: None, took_over: false, changed: false, now };
         let Some(stored) = stored else { return Ok(idem) };
         let (mut fields, tail) = Reader::open_with_tail(Kind::Idem, stored.value)?;
-        let (owner, fingerprint, attempt) = (fields.bytes()?, fields.bytes()?, fields.count()?);
+        let owner = fields.bytes()?;
+        let fingerprint = fields.bytes()?;
+        let attempt = fields.count()?;
         let (phase, result) = if fields.flag()? {
-            let (ends_at, has_result) = (fields.moment()?, fields.flag()?);
+            let ends_at = fields.moment()?;
+            let has_result = fields.flag()?;
             intact(fields.u64()? == tail.len() as u64)?;
             let result = has_result.then_some(tail);
             (Phase::Done { ends_at, result_bytes: result.map(<[u8]>::len) }, result)
         } else {
-            let (lease_ends_at, allows_takeover) = (fields.moment()?, fields.flag()?);
+            let lease_ends_at = fields.moment()?;
+            let allows_takeover = fields.flag()?;
             (Phase::Open(Claim { lease_ends_at, allows_takeover, ttl: fields.duration()? }), None)
         };
         fields.finish()?;
         intact(attempt > 0 && (result.is_some() || tail.is_empty()))?;
         let record = Record { owner, attempt, fingerprint, phase };
         if record.ends_at() > now {
-            (idem.record, idem.result) = (Some(record), result);
+            idem.record = Some(record);
+            idem.result = result;
         }
         Ok(idem)
     }

@@ -1,4 +1,4 @@
-//! A lease is the time for which an owner holds something. All leases share the helpers in this file.
+//! A lease is the time for which an owner holds something.
 
 use crate::core::time::{Millis, UnixMs};
 

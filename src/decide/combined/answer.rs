@@ -11,7 +11,6 @@ use crate::decide::limit::rule::Verdict;
 /// A call may have at most this many rules.
 pub const MAX_RULES: usize = 64;
 
-/// The role says what part a rule plays in its call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Limit,
@@ -21,14 +20,14 @@ pub enum Role {
     },
 }
 
-/// A rule answer is one rule's part of the reply. For a lock, the verdict counts permits and gives the lease.
+/// For a lock, the verdict counts permits and gives the lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RuleAnswer {
     pub verdict: Verdict,
     pub role: Role,
 }
 
-/// `Answers` has one answer for each rule of a call, in order.
+/// The answers are in the order of the call's rules.
 pub type Answers = SmallVec<[RuleAnswer; USUAL_KEYS]>;
 
 /// Picks the verdict that supplies the call's first five values. Ties go to the first.

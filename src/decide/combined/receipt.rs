@@ -11,7 +11,7 @@ use crate::decide::limit::rule::Verdict;
 /// A receipt holds the names of its keys, so these are bounded.
 pub const MAX_KEY_BYTES: usize = 4_096;
 
-/// An entry is the part of a receipt that belongs to one rule.
+/// A receipt has one entry for each rule.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry<'a> {
     pub key: &'a [u8],
@@ -22,7 +22,6 @@ pub struct Entry<'a> {
     pub real_cost: Option<u64>,
 }
 
-/// A receipt is the record of one reservation, as it was read or as it is about to be written.
 pub struct Receipt<'a> {
     pub ends_at: UnixMs,
     pub entries: Vec<Entry<'a>>,
@@ -37,7 +36,8 @@ impl<'a> Receipt<'a> {
             Reader::open(if is_mixed { Kind::MixedReceipt } else { Kind::Receipt }, stored.value)?;
         let mut receipt = Self { ends_at: fields.moment()?, entries: Vec::new() };
         while !fields.is_empty() {
-            let (key, rule_text) = (fields.bytes()?, fields.bytes()?);
+            let key = fields.bytes()?;
+            let rule_text = fields.bytes()?;
             let verdict = Verdict {
                 allowed: true,
                 limit: fields.count()?,
@@ -48,7 +48,8 @@ impl<'a> Receipt<'a> {
                 is_peek: false,
             };
             let charge_id = ChargeId { busy_since_us: fields.u64()?, counts_until: fields.moment()? };
-            let (settled, real_cost) = (fields.flag()?, fields.count()?);
+            let settled = fields.flag()?;
+            let real_cost = fields.count()?;
             let shadow = |retry| RuleAnswer {
                 verdict: Verdict { retry, is_shadow: true, ..verdict },
                 role: Role::Limit,
@@ -111,10 +112,14 @@ impl<'a> Receipt<'a> {
 
     /// Records the real costs of the named limiters. It gives false for a resend, or if only locks are named.
     pub fn settle(&mut self, real_costs: &[(&[u8], u64)]) -> Result<bool> {
-        real_costs.iter().try_for_each(|(key, _)| self.entry(key).map(drop))?;
+        for (key, _) in real_costs {
+            self.entry(key)?;
+        }
         let cost_of = |entry: &Entry| {
-            let named = real_costs.iter().find(|(key, _)| *key == entry.key);
-            named.filter(|_| !matches!(entry.answer.role, Role::Lock { .. })).map(|(_, cost)| *cost)
+            if matches!(entry.answer.role, Role::Lock { .. }) {
+                return None;
+            }
+            real_costs.iter().find(|(key, _)| *key == entry.key).map(|(_, cost)| *cost)
         };
         let names_no_limiter = self.entries.iter().all(|entry| cost_of(entry).is_none());
         if names_no_limiter || self.entries.iter().all(|entry| entry.real_cost == cost_of(entry)) {
@@ -123,7 +128,9 @@ impl<'a> Receipt<'a> {
         if self.is_settled() {
             return Err(Error::invalid("the receipt was already settled with other costs"));
         }
-        self.entries.iter_mut().for_each(|entry| entry.real_cost = cost_of(entry));
+        for entry in &mut self.entries {
+            entry.real_cost = cost_of(entry);
+        }
         Ok(true)
     }
 }

@@ -8,8 +8,7 @@ use crate::core::error::{Error, Quoted, Result};
 use crate::core::time::Now;
 use crate::decide::claim::lock::Lock;
 
-/// A settlement holds the parsed arguments of `RL.SETTLE`. Its key 0 is the receipt, and the keys that it
-/// names follow.
+/// Key 0 of the call is the receipt, and the keys of `real_costs` follow.
 pub struct Settlement<'a> {
     pub receipt_name: &'a [u8],
     /// Each named key comes with its real cost. The keys all differ.

@@ -54,7 +54,8 @@ impl Rate {
         if self.window == other.window {
             return parts;
         }
-        let (from, to) = (self.parts_per_token(), other.parts_per_token().get());
+        let from = self.parts_per_token();
+        let to = other.parts_per_token().get();
         let fraction = (parts % from).saturating_mul(to).div_ceil(from.get());
         (parts / from).saturating_mul(to).saturating_add(fraction)
     }
@@ -80,7 +81,9 @@ impl Level {
     pub fn read(value: &[u8], limit_override: Override, now: Now) -> Result<Option<Self>> {
         let mut fields = Reader::open(Kind::Bucket, value)?;
         let rate = Rate { limit: fields.count()?, window: fields.duration()? };
-        let (used_parts, as_of_us, busy_since_us) = (fields.u128()?, fields.count()?, fields.u64()?);
+        let used_parts = fields.u128()?;
+        let as_of_us = fields.count()?;
+        let busy_since_us = fields.u64()?;
         fields.finish()?;
         let mut level = Self { rate, used_parts, as_of_us, busy_since_us, limit_override };
         intact(used_parts <= level.most_parts())?;
@@ -102,7 +105,10 @@ impl Level {
     /// Gives the rate of an override that still stands, and for how many more microseconds it does.
     #[inline]
     fn overridden(&self) -> Option<(Rate, u64)> {
-        let ends_at = Some(self.limit_override.ends_at).filter(|ends_at| ends_at.0 > 0)?;
+        let ends_at = self.limit_override.ends_at;
+        if ends_at.0 == 0 {
+            return None;
+        }
         let lasts_us = Millis(ends_at.0).as_us().saturating_sub(self.as_of_us);
         (lasts_us > 0).then_some((Rate { limit: self.limit_override.limit.max(1), ..self.rate }, lasts_us))
     }
@@ -117,7 +123,8 @@ impl Level {
     #[inline]
     fn saturate(&mut self) {
         if self.used_parts > self.most_parts() {
-            (self.used_parts, self.busy_since_us) = (self.most_parts(), self.busy_since_us.saturating_add(1));
+            self.used_parts = self.most_parts();
+            self.busy_since_us = self.busy_since_us.saturating_add(1);
         }
     }
 
@@ -182,7 +189,7 @@ impl Level {
     }
 }
 
-/// A bucket is the meter of `RL.BUCKET`. It has the stored level, and the rate that a charge would store.
+/// The stored level keeps its old rate until a charge stores `next_rate`.
 pub struct Bucket {
     level: Level,
     next_rate: Rate,

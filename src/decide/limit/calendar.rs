@@ -11,7 +11,7 @@ use crate::core::time::{Millis, UnixMs};
 /// Weeks are counted from Monday, 5 January 1970.
 const FIRST_MONDAY_MS: i64 = 4 * Millis::DAY.0 as i64;
 
-/// The period is the length of an aligned window, which is a fixed span or a calendar month.
+/// A month is not a span, because months vary in length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Period {
     Every(Millis),

@@ -9,8 +9,7 @@ use crate::core::codec::{self, Kind, Reader, Writer, intact};
 use crate::core::error::Result;
 use crate::core::time::{Millis, Now, UnixMs};
 
-/// `Controls` holds the bans and the override of one key. Each stands until its end, and then counts for
-/// nothing.
+/// Each control stands until its end. Nothing clears it then, so a reader must compare it with the clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Controls {
     /// `RL.BAN` sets this.
@@ -32,7 +31,7 @@ impl Controls {
     }
 
     pub fn standing_override(&self, now: UnixMs) -> Option<Override> {
-        Some(self.limit_override).filter(|limit| limit.ends_at > now)
+        if self.limit_override.ends_at > now { Some(self.limit_override) } else { None }
     }
 
     pub fn ends_at(&self) -> UnixMs {
@@ -40,7 +39,7 @@ impl Controls {
     }
 }
 
-/// A controlled key is a limiter's key, taken apart into its controls and the usage beneath them.
+/// The key is taken apart, so that a limiter can read its usage as if there were no controls.
 pub struct ControlledKey<'a> {
     pub controls: Controls,
     /// The usage is the value and the TTL that the key would have without controls.
@@ -61,25 +60,30 @@ impl<'a> ControlledKey<'a> {
     /// Reads a missing key or that of any limiter, with or without controls.
     pub fn read(stored: Option<Stored<'a>>, now: Now) -> Result<Self> {
         let value = stored.map_or(&[][..], |stored| stored.value);
-        let (mut controls, mut usage) = (Controls::default(), stored);
+        let mut controls = Controls::default();
+        let mut usage = stored;
         if Kind::of(value) == Some(Kind::Ban) {
             let mut fields = Reader::open(Kind::Ban, value)?;
-            (controls.option_ban_ends_at, usage) = (fields.moment()?, None);
+            controls.option_ban_ends_at = fields.moment()?;
+            usage = None;
             fields.finish()?;
         } else if Kind::of(value) == Some(Kind::Controlled) {
             let (mut fields, tail) = Reader::open_with_tail(Kind::Controlled, value)?;
-            (controls.ban_ends_at, controls.option_ban_ends_at) = (fields.moment()?, fields.moment()?);
+            controls.ban_ends_at = fields.moment()?;
+            controls.option_ban_ends_at = fields.moment()?;
             controls.limit_override = Override { limit: fields.count()?, ends_at: fields.moment()? };
-            let (counter, counter_ends_at, has_tail) = (fields.bytes()?, fields.moment()?, fields.flag()?);
+            let counter = fields.bytes()?;
+            let counter_ends_at = fields.moment()?;
+            let has_tail = fields.flag()?;
             fields.finish()?;
             intact(if has_tail {
                 counter.is_empty() && matches!(Kind::of(tail), Some(Kind::Slide | Kind::Bucket))
             } else {
                 tail.is_empty()
             })?;
-            let expires_at = Some(counter_ends_at).filter(|ends_at| ends_at.0 > 0);
-            usage = Some(Stored { value: if has_tail { tail } else { counter }, expires_at })
-                .filter(|usage| !usage.value.is_empty());
+            let expires_at = if counter_ends_at.0 > 0 { Some(counter_ends_at) } else { None };
+            let value = if has_tail { tail } else { counter };
+            usage = if value.is_empty() { None } else { Some(Stored { value, expires_at }) };
         }
         let usage = usage.map_or(Ok(None), |usage| with_its_end(usage, controls.limit_override, now))?;
         Ok(Self { controls, usage, value_bytes: value.len(), now })
@@ -151,12 +155,11 @@ fn with_its_end(usage: Stored<'_>, limit: Override, now: Now) -> Result<Option<S
         Some(Kind::Bucket) => {
             Some(Level::read(usage.value, limit, now)?.map_or(now.ms, |level| level.full_at()))
         }
-        _ => fixed::read_count(usage.value)
-            .map(|_| usage.expires_at)
-            .map_err(|_| codec::why_unknown(usage.value))?,
+        _ if fixed::read_count(usage.value).is_ok() => usage.expires_at,
+        _ => return Err(codec::why_unknown(usage.value)),
     };
-    Ok(Some(Stored { expires_at, ..usage })
-        .filter(|_| expires_at.is_none_or(|expires_at| expires_at > now.ms)))
+    let has_ended = expires_at.is_some_and(|expires_at| expires_at <= now.ms);
+    Ok(if has_ended { None } else { Some(Stored { expires_at, ..usage }) })
 }
 
 fn write(controls: Controls, usage: Option<(Vec<u8>, Option<UnixMs>)>, now: UnixMs) -> Change {
@@ -175,7 +178,8 @@ fn write(controls: Controls, usage: Option<(Vec<u8>, Option<UnixMs>)>, now: Unix
     let mut fields = Writer::new(Kind::Controlled, usage.len().saturating_add(48));
     fields.u64(controls.ban_ends_at.0).u64(controls.option_ban_ends_at.0);
     fields.u64(controls.limit_override.limit).u64(controls.limit_override.ends_at.0);
-    fields.bytes(counter).u64(usage_ends_at.filter(|_| !has_tail).unwrap_or_default().0).u8(has_tail.into());
+    let counter_ends_at = if has_tail { UnixMs(0) } else { usage_ends_at.unwrap_or_default() };
+    fields.bytes(counter).u64(counter_ends_at.0).u8(has_tail.into());
     let mut value = fields.seal();
     value.extend_from_slice(tail);
     Change::Put { value, expires_at: controls.ends_at().max(usage_ends_at.unwrap_or_default()) }

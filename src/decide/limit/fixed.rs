@@ -29,17 +29,19 @@ impl Window {
 #[inline(always)]
 pub fn read_count(value: &[u8]) -> Result<u64> {
     let count = match value {
-        [b'-', digits @ ..] => decimal(digits).filter(|below| (1..=1 << 63).contains(below)).map(|_| 0),
+        [b'-', digits @ ..] => match decimal(digits) {
+            Some(below) if (1..=1 << 63).contains(&below) => Some(0),
+            _ => None,
+        },
         _ => decimal(value).filter(|count| *count <= MAX_COUNT),
     };
     count.ok_or(Error::Foreign)
 }
 
-/// A counter is the meter of `RL.FIXED`.
 pub struct Counter {
     count: u64,
     ends_at: UnixMs,
-    /// The flag is set if `ends_at` is already the key's TTL.
+    /// `ends_at` is already the key's TTL.
     has_ttl: bool,
     is_negative: bool,
     now: UnixMs,

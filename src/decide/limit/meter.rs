@@ -4,7 +4,6 @@ use crate::core::change::Change;
 use crate::core::error::Result;
 use crate::core::time::{Millis, UnixMs};
 
-/// The usage says how much of a limit is used, and for how long.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub used: u64,

@@ -17,7 +17,6 @@ use crate::decide::request::{
     Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation, Waitable,
 };
 
-/// The limiter says how usage is counted, and how it ends.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Limiter {
     Fixed(Window),
@@ -44,7 +43,7 @@ pub enum Mode {
     Force,
 }
 
-/// A rule holds a limiter and its options. On its own it is a call of `RL.FIXED`, `RL.SLIDE` or `RL.BUCKET`.
+/// On its own, a rule is a call of `RL.FIXED`, `RL.SLIDE` or `RL.BUCKET`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rule {
     pub limiter: Limiter,
@@ -80,7 +79,7 @@ impl Verdict {
     }
 }
 
-/// A judgement is the result of checking one rule.
+/// The caller sees only the verdict. The rest is for writing the key, for a receipt and for waiting.
 #[derive(Debug)]
 pub struct Judgement {
     pub verdict: Verdict,
@@ -92,7 +91,7 @@ pub struct Judgement {
     pub starts_ban: bool,
 }
 
-/// A check asks whether a rule's cost fits, and charges it if so.
+/// These are the circumstances of one check, which the rule itself cannot know.
 #[derive(Clone, Copy, Default)]
 pub struct Check {
     /// The key has this number in its call.
@@ -176,7 +175,8 @@ impl Rule {
         if controls.drops_charges(now.ms) {
             return Ok(Change::Keep);
         }
-        let (rule, difference) = (self.under(&controls, now), self.cost.abs_diff(real_cost));
+        let rule = self.under(&controls, now);
+        let difference = self.cost.abs_diff(real_cost);
         let change = with_meter!(rule, usage, controls.limit_override, 0, now, |meter| match real_cost
             .cmp(&self.cost)
         {
@@ -289,8 +289,10 @@ impl Rule {
     #[inline(never)]
     fn check_under_controls(&self, check: Check, stored: Option<Stored>, now: Now) -> Result<Judgement> {
         let key = ControlledKey::read(stored, now)?;
-        let (controls, rule) = (key.controls, self.under(&key.controls, now));
-        let (ban_left, drops_charges) = (controls.ban_left(now.ms), controls.drops_charges(now.ms));
+        let controls = key.controls;
+        let rule = self.under(&controls, now);
+        let ban_left = controls.ban_left(now.ms);
+        let drops_charges = controls.drops_charges(now.ms);
         // The option's ban refuses the calls of every limiter, whichever one's usage lies beneath it.
         let usage = key.usage.filter(|usage| !drops_charges || Kind::of(usage.value) == self.limiter.kind());
         let is_banned = ban_left > Millis::ZERO && self.mode != Mode::Force;

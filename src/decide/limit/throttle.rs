@@ -10,7 +10,6 @@ use crate::core::time::{Millis, Now, UnixMs};
 const NS_PER_MS: u64 = 1_000_000;
 const NS_PER_S: u64 = 1_000_000_000;
 
-/// A throttle is the size and the rate of the bucket that one call of `CL.THROTTLE` asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Throttle {
     limit: u64,
@@ -18,7 +17,6 @@ pub struct Throttle {
     ns_to_fill: u64,
 }
 
-/// A throttle answer has the five values of the reply to `CL.THROTTLE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ThrottleAnswer {
     pub limited: bool,

@@ -24,7 +24,6 @@ const ROOM_STEP_BYTES: usize = 16;
 /// In place of an id's length, this says that the id equals the owner, as it does for a `LOCK` rule.
 const SAME_AS_OWNER: u16 = u16::MAX;
 
-/// A group is the bytes of a fixed number of slots, which one summary describes.
 pub type Group = [u8; GROUP_BYTES];
 
 #[inline(always)]
@@ -36,7 +35,9 @@ fn words<const N: usize>(bytes: &[u8]) -> [u64; N] {
 
 fn put_words(group: &mut Group, offset: usize, words: &[u64]) {
     let places = group.get_mut(offset..).unwrap_or_default().as_chunks_mut().0;
-    places.iter_mut().zip(words).for_each(|(place, word)| *place = word.to_le_bytes());
+    for (place, word) in places.iter_mut().zip(words) {
+        *place = word.to_le_bytes();
+    }
 }
 
 fn halves(group: &Group) -> [&[u8]; 2] {
@@ -85,7 +86,8 @@ impl Slot {
         let slots = (0..SLOTS_PER_GROUP).map(|slot| {
             let [lease, grant, record] = words(group.get(place_of(slot)).unwrap_or_default());
             let (ends_at, permits) = split(lease);
-            let (fence, tag) = (grant & MAX_COUNT, (grant >> 56) as u8);
+            let fence = grant & MAX_COUNT;
+            let tag = (grant >> 56) as u8;
             let room_bytes = usize::from((record >> 32) as u16).wrapping_mul(ROOM_STEP_BYTES);
             Self {
                 ends_at,
@@ -143,7 +145,8 @@ impl Slot {
         let room = value.get(self.record_offset..).and_then(|rest| rest.get(..self.room_bytes));
         let (checksum, names) = room.and_then(<[u8]>::split_first_chunk).ok_or(Error::Damaged)?;
         let mut fields = Reader::of(names);
-        let (owner, mut ids) = (fields.bytes()?, SmallVec::new());
+        let owner = fields.bytes()?;
+        let mut ids = SmallVec::new();
         for _ in 0..self.holds {
             let length = fields.u16()?;
             ids.push(if length == SAME_AS_OWNER { owner } else { fields.take(length.into())? });
@@ -222,8 +225,9 @@ impl Summary {
         let [earliest, latest, top_fence, written, sizes, check] =
             words(group.get(SUMMARY).unwrap_or_default());
         intact(check == check_word(index, [earliest, latest, top_fence, written, sizes]))?;
-        let ((earliest_end, fewest_permits), (latest_end, holds), (written_at, holders)) =
-            (split(earliest), split(latest), split(written));
+        let (earliest_end, fewest_permits) = split(earliest);
+        let (latest_end, holds) = split(latest);
+        let (written_at, holders) = split(written);
         let totals = Totals { holders, holds, fewest_permits, earliest_end, latest_end };
         Ok(Self {
             totals,

@@ -7,7 +7,6 @@ use crate::core::time::UnixMs;
 /// A lock has at most this many permits and this many holds. `SHARED` asks for all the permits.
 pub const MAX_PERMITS: u16 = 4_096;
 
-/// A holder is one owner's share of a lock.
 #[derive(Clone, Debug)]
 pub struct Holder<'a> {
     pub owner: &'a [u8],

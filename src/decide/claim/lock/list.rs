@@ -14,10 +14,14 @@ const MOST_BYTES: usize = 640;
 /// Calls `each` with every holder of a list, lapsed ones too.
 #[inline]
 pub fn read<'a>(value: &'a [u8], mut each: impl FnMut(Holder<'a>)) -> Result<()> {
-    let (mut fields, mut all_holds) = (Reader::open(Kind::Lock, value)?, 0u16);
+    let mut fields = Reader::open(Kind::Lock, value)?;
+    let mut all_holds = 0u16;
     while !fields.is_empty() {
-        let (owner, fence, ends_at) = (fields.bytes()?, fields.count()?, fields.moment()?);
-        let (permits, holds) = (fields.u16()?, fields.u16()?);
+        let owner = fields.bytes()?;
+        let fence = fields.count()?;
+        let ends_at = fields.moment()?;
+        let permits = fields.u16()?;
+        let holds = fields.u16()?;
         all_holds = all_holds.saturating_add(holds);
         intact(permits > 0 && holds > 0 && all_holds <= MAX_PERMITS)?;
         let mut ids = SmallVec::new();

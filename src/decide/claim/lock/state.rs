@@ -16,14 +16,13 @@ use crate::decide::claim::lease::lengthen;
 
 const MAX_HOLDS_PER_OWNER: usize = 1_024;
 
-/// The terms say for how long an owner wants a lock, and how many holders it allows, itself included.
+/// `permits` is how many holders the owner allows, itself included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Terms {
     pub lease: Millis,
     pub permits: u16,
 }
 
-/// The answer says whether a caller got the lock, or else when to ask again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockAnswer {
     Granted { fence: u64, holds: usize, lease_left: Millis },
@@ -39,13 +38,13 @@ impl LockAnswer {
     }
 }
 
-/// `Others` holds the other holders, in the form in which the lock is stored.
 enum Others<'a> {
     List(Vec<Holder<'a>>),
     Table(Box<Table<'a>>),
 }
 
-/// A `Lock` is a lock as one owner sees it: its own share, and the others'. Only running leases count.
+/// One owner's share is kept apart from the others', since a call changes only that. Only running leases
+/// count.
 pub struct Lock<'a> {
     owner: &'a [u8],
     pub own: Option<Holder<'a>>,
@@ -64,8 +63,10 @@ impl<'a> Lock<'a> {
     /// does.
     #[inline(always)]
     pub fn read(stored: Option<Stored<'a>>, owner: &'a [u8], now: Now) -> Result<Self> {
-        let (mut own, mut others, mut totals_of_others, mut top_fence) =
-            (None, Vec::new(), Totals::NOBODY, 0);
+        let mut own = None;
+        let mut others = Vec::new();
+        let mut totals_of_others = Totals::NOBODY;
+        let mut top_fence = 0;
         match stored {
             Some(Stored { value, .. }) if Kind::LockTable.is_claimed_by(value) => {
                 return Self::read_table(value, owner, now);
@@ -122,7 +123,8 @@ impl<'a> Lock<'a> {
         if !self.changed {
             return Ok(Change::Keep);
         }
-        let (own, totals) = (self.own.as_ref(), self.totals());
+        let own = self.own.as_ref();
+        let totals = self.totals();
         let change = match &self.others {
             _ if totals.holders == 0 => return Ok(Change::Delete),
             Others::List(others) => {
@@ -175,11 +177,13 @@ impl<'a> Lock<'a> {
         leases.sort_unstable();
         // The longest leases can stay, up to the first that would fill the lock.
         let mut room = permits;
-        let filling = (1..=MAX_PERMITS).zip(leases).find(|(staying, (_, permits))| {
-            room = room.min(*permits);
-            *staying >= room
-        });
-        filling.map(|(_, (Reverse(ends_at), _))| ends_at).ok_or(Error::Damaged)
+        for (staying, (Reverse(ends_at), allowed)) in (1..=MAX_PERMITS).zip(leases) {
+            room = room.min(allowed);
+            if staying >= room {
+                return Ok(ends_at);
+            }
+        }
+        Err(Error::Damaged)
     }
 
     /// Takes the lock or enters it again. With an empty `id`, every call adds a hold.
@@ -188,7 +192,8 @@ impl<'a> Lock<'a> {
         if let retry_after @ Millis(1..) = self.time_to_admit(terms.permits)? {
             return Ok(LockAnswer::Refused { retry_after });
         }
-        let (all_holds, ends_at) = (self.totals().holds, self.clock.plus(terms.lease));
+        let all_holds = self.totals().holds;
+        let ends_at = self.clock.plus(terms.lease);
         let own = match &mut self.own {
             Some(own) if own.permits != terms.permits => {
                 return Err(Error::invalid(
@@ -238,7 +243,9 @@ impl<'a> Lock<'a> {
             return false;
         };
         own.ids.remove(hold);
-        self.own.take_if(|own| own.ids.is_empty());
+        if own.ids.is_empty() {
+            self.own = None;
+        }
         self.changed = true;
         true
     }

@@ -37,7 +37,7 @@ fn hash(owner: &[u8], seed: u64, group_count: usize) -> (usize, u8) {
     ((hash as usize).checked_rem(group_count).unwrap_or(0), (hash >> 56) as u8)
 }
 
-/// A `Table` is a lock's table as one owner's call has read it.
+/// A table is read for one owner, and can patch only that owner's share.
 pub struct Table<'a> {
     value: &'a [u8],
     groups: &'a [Group],
@@ -60,17 +60,21 @@ impl<'a> Table<'a> {
     /// Reads the table, and finds `owner` in it.
     pub fn read(value: &'a [u8], owner: &[u8], now: UnixMs) -> Result<(Self, Option<Holder<'a>>)> {
         let (mut fields, tail) = Reader::open_with_tail(Kind::LockTable, value)?;
-        let (group_count, seed) = (usize::from(fields.u16()?), fields.u64()?);
+        let group_count = usize::from(fields.u16()?);
+        let seed = fields.u64()?;
         fields.finish()?;
         intact(GROUP_COUNTS.contains(&group_count))?;
         let groups = Reader::of(tail).take(group_count.saturating_mul(GROUP_BYTES))?.as_chunks().0;
         let (own_group, own_tag) = hash(owner, seed, group_count);
 
-        let (mut others, mut top_fence, mut clock, mut value_bytes) = (Totals::NOBODY, 0, now, 0);
+        let mut others = Totals::NOBODY;
+        let mut top_fence = 0;
+        let mut clock = now;
+        let mut value_bytes = 0;
         for (index, group) in groups.iter().enumerate() {
             let summary = Summary::read(group, index)?;
-            (top_fence, clock) =
-                (top_fence.max(summary.top_fence), UnixMs(clock.0.max(summary.written_at.0)));
+            top_fence = top_fence.max(summary.top_fence);
+            clock = UnixMs(clock.0.max(summary.written_at.0));
             value_bytes = value_bytes.max(summary.value_bytes);
             if index != own_group {
                 others = others.plus(summary.totals);
@@ -78,19 +82,19 @@ impl<'a> Table<'a> {
         }
         intact(value_bytes == value.len() && clock <= UnixMs::MAX)?;
         let groups_offset = value.len().saturating_sub(tail.len());
-        let (own_slot, stale_group, expires_at) = Default::default();
+
         let mut table = Self {
             value,
             groups,
             groups_offset,
             own_group,
             own_tag,
-            own_slot,
-            stale_group,
+            own_slot: None,
+            stale_group: None,
             others,
             top_fence,
             clock,
-            expires_at,
+            expires_at: UnixMs(0),
         };
         if others.earliest_end <= clock {
             table.leave_out_lapsed()?;
@@ -142,8 +146,9 @@ impl<'a> Table<'a> {
             .filter(|(_, slot)| slot.ends_at > self.clock)
         {
             if slot.tag == self.own_tag && own.is_none() {
-                own = Some(slot.holder(self.value)?).filter(|holder| holder.owner == owner);
-                if own.is_some() {
+                let holder = slot.holder(self.value)?;
+                if holder.owner == owner {
+                    own = Some(holder);
                     self.own_slot = Some(index);
                     continue;
                 }
@@ -188,8 +193,8 @@ impl<'a> Table<'a> {
                 let mut free =
                     Slot::all_of(&group).enumerate().filter(|(_, slot)| slot.ends_at <= self.clock);
                 let unused = || {
-                    Some((Slot::all_of(&group).count(), Slot::default()))
-                        .filter(|(slot, _)| *slot < SLOTS_PER_GROUP)
+                    let used = Slot::all_of(&group).count();
+                    if used < SLOTS_PER_GROUP { Some((used, Slot::default())) } else { None }
                 };
                 free.clone()
                     .find(|(_, slot)| slot.room_bytes >= record.len())
@@ -200,13 +205,14 @@ impl<'a> Table<'a> {
         let is_mostly_empty = own.is_none()
             && self.groups.len() > 1
             && usize::from(self.others.holders) <= self.groups.len().saturating_mul(2);
-        let Some((index, old)) = chosen.filter(|_| !is_mostly_empty && self.value.len() <= MOST_VALUE_BYTES)
-        else {
+        if is_mostly_empty || self.value.len() > MOST_VALUE_BYTES {
             return Ok(None);
-        };
+        }
+        let Some((index, old)) = chosen else { return Ok(None) };
 
         let mut slot = own.map_or(Slot { ends_at: UnixMs(0), ..old }, |own| old.taken_by(own, self.own_tag));
-        let (mut patches, mut value_bytes) = (Vec::with_capacity(4), self.value.len());
+        let mut patches = Vec::with_capacity(4);
+        let mut value_bytes = self.value.len();
         let records_offset = self.offset_of(self.groups.len());
         intact(
             old.room_bytes == 0
@@ -237,8 +243,8 @@ impl<'a> Table<'a> {
             Summary::write(&mut group, stale, top_fence, self.clock, value_bytes);
             patches.push(self.patch_of(stale, &group, SUMMARY));
         }
-        let expires_at =
-            Some(expiry(self.others.latest_end.max(slot.ends_at))).filter(|at| *at != self.expires_at);
+        let new_expiry = expiry(self.others.latest_end.max(slot.ends_at));
+        let expires_at = if new_expiry == self.expires_at { None } else { Some(new_expiry) };
         Ok(Some(Change::Patches { patches, expires_at }))
     }
 
@@ -276,9 +282,11 @@ fn try_building(
     fields.length(group_count).u64(seed);
     let mut value = fields.seal();
     let records_offset = value.len().saturating_add(group_count.saturating_mul(GROUP_BYTES));
-    let (mut groups, mut records) = (vec![([0; GROUP_BYTES], 0usize); group_count], Vec::new());
+    let mut groups = vec![([0; GROUP_BYTES], 0usize); group_count];
+    let mut records = Vec::new();
     for holder in holders {
-        let ((group, tag), record) = (hash(holder.owner, seed, group_count), record_of(holder));
+        let (group, tag) = hash(holder.owner, seed, group_count);
+        let record = record_of(holder);
         let (group, in_use) = groups.get_mut(group).filter(|(_, in_use)| *in_use < SLOTS_PER_GROUP)?;
         let slot = Slot::default()
             .taken_by(holder, tag)

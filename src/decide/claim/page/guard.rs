@@ -19,7 +19,6 @@ pub enum Mode<'a> {
     Claim { owner: &'a [u8], lease: Millis },
 }
 
-/// A page request holds the parsed arguments of one call of `RL.PAGE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PageRequest<'a> {
     /// The limit is at least 1.
@@ -42,7 +41,6 @@ impl PageRequest<'_> {
     }
 }
 
-/// The status says that a page may be served, or why it may not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Ok,
@@ -64,7 +62,6 @@ impl Status {
     }
 }
 
-/// A page answer has the values of the reply to `RL.PAGE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PageAnswer {
     pub status: Status,
@@ -82,7 +79,7 @@ pub struct Claim<'a> {
     pub lease_ends_at: UnixMs,
 }
 
-/// A guard is the state of one export, as one call reads and changes it.
+/// The methods change only this copy of an export's state. `change` then gives the write that stores it.
 #[derive(Debug, Default)]
 pub struct Guard<'a> {
     /// The window has no end until the first call is allowed.
@@ -93,7 +90,7 @@ pub struct Guard<'a> {
     /// `last_page` has been served again this many times.
     pub(super) repeats: u64,
     pub(super) last_committer: &'a [u8],
-    /// The flag is set if the key already has the window's end as its TTL.
+    /// The key already has the window's end as its TTL.
     pub(super) has_ttl: bool,
     pub(super) changed: bool,
     pub(super) now: UnixMs,
@@ -185,7 +182,9 @@ impl<'a> Guard<'a> {
                 "an export may have at most {MAX_ENTRIES} separate ranges and claims"
             )));
         }
-        self.ends_at.get_or_insert(self.now.plus(request.window));
+        if self.ends_at.is_none() {
+            self.ends_at = Some(self.now.plus(request.window));
+        }
         self.changed = true;
         Ok(())
     }
@@ -198,7 +197,8 @@ impl<'a> Guard<'a> {
     #[inline]
     fn serve(&mut self, page: Rows, delivered: Rows) {
         if !self.served.overlaps(page) {
-            (self.last_page, self.repeats) = (page, 0);
+            self.last_page = page;
+            self.repeats = 0;
         } else if page == self.last_page {
             self.repeats = self.repeats.saturating_add(1).min(MAX_COUNT);
         }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-/// `Rows` is the range of rows from `start` to `end - 1`.
+/// The row at `end` is not included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rows {
     pub start: u64,
@@ -15,7 +15,7 @@ impl Rows {
     }
 }
 
-/// `Served` holds the served rows as sorted ranges, no two of which touch.
+/// The ranges are sorted, and no two of them touch.
 #[derive(Clone, Debug, Default)]
 pub struct Served(SmallVec<[Rows; 2]>);
 
@@ -46,10 +46,12 @@ impl Served {
         let touched = self.0.iter().skip(first).take_while(|served| served.start <= rows.end);
         let (count, end) = touched
             .fold((0usize, rows.end), |(count, end), served| (count.saturating_add(1), end.max(served.end)));
-        match self.0.get_mut(first).filter(|_| count > 0) {
-            Some(joined) => *joined = Rows { start: joined.start.min(rows.start), end },
-            None if rows.start < rows.end => self.0.insert(first, rows),
-            None => {}
+        if count > 0
+            && let Some(joined) = self.0.get_mut(first)
+        {
+            *joined = Rows { start: joined.start.min(rows.start), end };
+        } else if rows.start < rows.end {
+            self.0.insert(first, rows);
         }
         if count > 1 {
             self.0.drain(first.saturating_add(1)..first.saturating_add(count));

@@ -25,7 +25,8 @@ impl<'a> Guard<'a> {
             intact(guard.served.push(read_rows(&mut fields)?))?;
         }
         while !fields.is_empty() && guard.entries() < MAX_ENTRIES {
-            let (owner, rows) = (fields.bytes()?, read_rows(&mut fields)?);
+            let owner = fields.bytes()?;
+            let rows = read_rows(&mut fields)?;
             intact(rows.start < rows.end)?;
             guard.claims.push(Claim { owner, rows, lease_ends_at: fields.moment()? });
         }
@@ -33,14 +34,18 @@ impl<'a> Guard<'a> {
         if ends_at <= now {
             return Ok(Self { now, ..Self::default() });
         }
-        (guard.ends_at, guard.has_ttl) = (Some(ends_at), true);
+        guard.ends_at = Some(ends_at);
+        guard.has_ttl = true;
         Ok(guard)
     }
 
     /// Gives what the calls so far have changed.
     #[inline(always)]
     pub fn change(&self) -> Change {
-        let (true, Some(expires_at)) = (self.changed, self.ends_at) else { return Change::Keep };
+        if !self.changed {
+            return Change::Keep;
+        }
+        let Some(expires_at) = self.ends_at else { return Change::Keep };
         let mut fields = Writer::new(Kind::Page, self.entries().saturating_add(2).saturating_mul(64));
         fields.u64(expires_at.0).u64(self.last_page.start).u64(self.last_page.end);
         fields.u64(self.repeats).bytes(self.last_committer).length(self.served.ranges().len());

@@ -17,7 +17,8 @@ pub struct Slot {
     pub total: u64,
 }
 
-/// The layout says how slots are packed. Their widths follow the window and the limit, never the cost.
+/// The widths of a slot's fields leave room for the window and the limit, so that a log is seldom packed
+/// anew.
 #[derive(Clone, Copy)]
 pub struct Layout {
     /// Slots count time from here, and all leave after it.
@@ -108,7 +109,7 @@ fn check_byte(offset_ms: u64, total: u64) -> u8 {
     ((mixed >> 56) as u8).max(1)
 }
 
-/// A log reads the slots of a stored sliding window in place.
+/// The slots are read in place, so that a call need not unpack them all.
 pub struct Log<'a> {
     value: &'a [u8],
     slots_offset: usize,
@@ -125,7 +126,9 @@ impl<'a> Log<'a> {
     pub fn read(value: &'a [u8]) -> Result<Self> {
         let (mut fields, slots) = Reader::open_with_tail(Kind::Slide, value)?;
         let busy_since_us = fields.u64()?;
-        let (base, time_bytes, total_bytes) = (fields.moment()?, fields.u8()?, fields.u8()?);
+        let base = fields.moment()?;
+        let time_bytes = fields.u8()?;
+        let total_bytes = fields.u8()?;
         let capacity = usize::from(fields.u16()?);
         let layout = Layout { base, time_bytes, total_bytes, ttl_step_bits: fields.u8()? };
         fields.finish()?;
@@ -190,7 +193,8 @@ impl<'a> Log<'a> {
     /// sides of each answer is enough.
     #[inline(always)]
     pub fn slot(&self, index: usize) -> Result<Slot> {
-        let (offset_ms, total) = (self.offset_ms(index), self.total(index));
+        let offset_ms = self.offset_ms(index);
+        let total = self.total(index);
         let leaves_at = UnixMs(self.layout.base.0.saturating_add(offset_ms));
         let in_range = offset_ms > 0 && leaves_at <= UnixMs::MAX && total <= MAX_COUNT;
         if in_range && self.check(index) == check_byte(offset_ms, total) {

@@ -21,7 +21,6 @@ const STAGGERED_SLOTS: usize = 1_024;
 /// A log has one of as many staggers as a call can have rules.
 const STAGGERS: u64 = 64;
 
-/// The span says how long a hit counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Span {
     pub window: Millis,
@@ -39,7 +38,7 @@ impl Span {
     }
 }
 
-/// `Hits` is the part of a log that still counts.
+/// Only the slots from `first` on still count. Earlier ones stay until the log is next copied.
 pub struct Hits<'a> {
     log: Log<'a>,
     first: usize,
@@ -107,7 +106,6 @@ impl<'a> Hits<'a> {
     }
 }
 
-/// A sliding window is the meter of `RL.SLIDE`.
 pub struct SlidingWindow<'a> {
     hits: Option<Hits<'a>>,
     limit: u64,
@@ -163,7 +161,8 @@ impl<'a> SlidingWindow<'a> {
     /// Drops the hits that have left, and adds `slot` after the others, which are copied as they are.
     fn compact(&self, hits: &Hits, slot: Slot) -> Result<Change> {
         // The last to have left stays, for its running total.
-        let (log, start) = (&hits.log, hits.first.saturating_sub(1));
+        let log = &hits.log;
+        let start = hits.first.saturating_sub(1);
         let count = log.len.saturating_sub(start).saturating_add(1);
         Ok(self.put(log.layout, log.busy_since_us, log.packed(start, log.len)?, &[slot], count))
     }
