@@ -1,12 +1,12 @@
 """What a queue costs the server: for each grant, and while nothing happens."""
 
 import itertools
-import time
 from collections import deque
 from collections.abc import Callable
 
+from backlog import core_share
 from crowd import Crowd, crowd_of, waiting
-from driver import Call, Driver, cpu_us, native, under_callgrind, words
+from driver import Call, Driver, native, under_callgrind, words
 from plan import Plan, side_by_side
 from table import Table, marked
 
@@ -117,10 +117,7 @@ def idle_share(driver: Driver, queues: int, readers: int, seconds: float) -> flo
     driver.send([["RL.LOCK", "0", f"{reader:036}", "1h", "SHARED"] for reader in range(readers)])
     driver.send([["COPY", "0", str(queue)] for queue in range(1, queues)])
     with waiting(driver, [["RL.LOCK", str(queue), "writer", "1h", "WAIT", "1h"] for queue in range(queues)]):
-        meter = cpu_us(driver.server)
-        start_us, start_s = meter(), time.monotonic()
-        time.sleep(seconds)
-        return (meter() - start_us) / 1e6 / (time.monotonic() - start_s)
+        return core_share(driver, seconds)
 
 
 def idle_table(plan: Plan) -> Table:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import backlog
 import chart
 import grain
 import largest
@@ -64,6 +65,7 @@ def main() -> None:
         "grain": grain.grain_table,
         "workers": workers.worker_table,
         "grants": queues.grant_table,
+        "backlog": backlog.backlog_table,
         "beside-queues": per_call.beside_queues_table,
         "idle": queues.idle_table,
         "fairness": locks.fairness_table,

@@ -131,7 +131,7 @@ fn changes(stored: Option<Stored>, now: Now) -> Vec<Result<Change>> {
     changes.extend([limit, None].map(|limit| key().and_then(|key| Ok(key.set_override(limit)?.1))));
     changes.push(finish::commit(stored, b"a", finish::Committed::Rows(1), now).map(|done| done.1));
     let rules = [[&b"k"[..], b"LOCK 1s PERMITS 2"], [b"s", b"FIXED 0 1s SHADOW"]];
-    let reservation = Reservation::parse(b"a", SPAN, rules.into_iter()).unwrap();
+    let reservation = Reservation::parse(b"a", SPAN, rules.into_iter(), Millis::ZERO).unwrap();
     let settlement = Settlement { receipt_name: b"a", real_costs: vec![(b"k", 0), (b"s", 1)] };
     for keys in [[stored, None, None], [None, stored, None]] {
         changes.extend(
@@ -177,7 +177,7 @@ mod tests {
     #[test]
     fn seeded_arguments() {
         let words = "0 1 10 -1 1.5h 1M 1mo . 9007199254740992 inf COST peek FORCE BAN ALIGN UTC +08:00 +99 BURST \
-            MAXDELAY OWNER LEASE ID WAIT SHARED PERMITS REPEATS FINGERPRINT FIXED BUCKET LOCK SHADOW GRAIN ROWS OFF COUNT KIND STATUS 1e3 1m0s PT1M 一 \0 \r";
+            MAXDELAY OWNER LEASE ID WAIT SHARED PERMITS REPEATS FINGERPRINT FIXED BUCKET LOCK SHADOW GRAIN ROWS OFF COUNT KIND STATUS PRIORITY INBOX -100 --1 1e3 1m0s PT1M 一 \0 \r";
         let words: Vec<&str> = words.split(' ').collect();
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2_000 {

@@ -6,8 +6,8 @@ use std::path::Path;
 
 /// A layer may import from itself and from those before it.
 const LAYERS: [&str; 6] = ["core", "decide", "server", "reply", "wait", "command"];
-/// These two files connect the pure part of `wait` to the server.
-const IMPURE_IN_WAIT: [&str; 2] = ["wait::admit", "wait::driver"];
+/// These files connect the pure part of `wait` to the server.
+const IMPURE_IN_WAIT: [&str; 3] = ["wait::admit", "wait::driver", "wait::inbox_driver"];
 
 /// Maps each module's path to its code, leaving out tests and comments.
 fn read_modules(directory: &Path, path: &str, modules: &mut BTreeMap<String, String>) {

@@ -1,6 +1,6 @@
 //! `RL.ALL` checks several limits at once, and charges all of them or none.
 
-use super::arguments::{KeyList, pairs};
+use super::arguments::{KeyList, rules_and_options};
 use crate::core::error::{Error, Result};
 use crate::decide::combined::rules::{AnyRule, Rules};
 use crate::reply::stats;
@@ -10,6 +10,7 @@ use crate::wait;
 
 pub const KEYS_AND_RULES: Param =
     Param::new(c"limit", Shape::Block(&[Param::KEY, Param::text(c"rule")])).repeated();
+pub const OPTIONS: Param = Param::text(c"options").optional().since(Version::V0_3);
 
 pub struct All;
 
@@ -22,7 +23,7 @@ impl Command for All {
         effect: Effect::Grants,
         keys: Keys::EveryOther,
         arity: -3,
-        params: &[KEYS_AND_RULES],
+        params: &[KEYS_AND_RULES, OPTIONS],
         reply: "[allowed, limit, remaining, retry_after_ms, reset_after_ms, [the reply of each rule, ...]]",
         example: &[(
             r#"RL.ALL ann "SLIDE 10 1m" team "FIXED 50 1h""#,
@@ -31,8 +32,8 @@ impl Command for All {
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-        let pairs = pairs("rule", args)?;
-        let request = Rules::parse(pairs.iter().map(|[_, rule]| rule.bytes()), 0)?;
+        let (pairs, options) = rules_and_options(args)?;
+        let request = Rules::parse(pairs.iter().map(|[_, rule]| rule.bytes()), 0, options.wait)?;
         if request.rules.iter().any(AnyRule::is_lock) {
             return Err(Error::invalid("a LOCK rule works only in RL.RESERVE, whose receipt owns the lock"));
         }
@@ -40,6 +41,6 @@ impl Command for All {
             return Err(Error::invalid("PEEK must be on every rule or on none"));
         }
         let keys: KeyList = pairs.iter().map(|[key, _]| *key).collect();
-        wait::admit(ctx, &keys, request, &stats::ALL)
+        wait::admit(ctx, &keys, request, &options.queueing, &stats::ALL)
     }
 }

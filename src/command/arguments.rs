@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use crate::core::error::{Error, Result};
 use crate::core::words::Words;
 use crate::decide::combined::answer::MAX_RULES;
+use crate::decide::queueing::CallOptions;
 use crate::server::Arg;
 
 /// A key list holds the keys of one call, in order.
@@ -33,6 +34,17 @@ pub fn pairs<'a, 'b>(companion: &str, args: &'b [Arg<'a>]) -> Result<&'b [[Arg<'
         }
         (pairs, []) => Ok(pairs),
     }
+}
+
+/// Reads keys with their rules, and the options of the whole call if they follow.
+#[inline]
+pub fn rules_and_options<'a, 'b>(args: &'b [Arg<'a>]) -> Result<(&'b [[Arg<'a>; 2]], CallOptions<'a>)> {
+    if let (pairs @ [_, ..], [last]) = args.as_chunks::<2>()
+        && let Some(options) = CallOptions::parse(last.bytes())?
+    {
+        return Ok((self::pairs("rule", pairs.as_flattened())?, options));
+    }
+    Ok((pairs("rule", args)?, CallOptions::default()))
 }
 
 /// Lists a receipt, and then the first of each pair.

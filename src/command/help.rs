@@ -8,7 +8,7 @@ use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context, registered_specs};
 
 /// A rule takes all the arguments of its command except these.
-const NOT_IN_A_RULE: [&str; 4] = ["key", "owner", "id", "delay"];
+const NOT_IN_A_RULE: [&str; 6] = ["key", "owner", "id", "delay", "priority", "inbox"];
 
 pub struct Help;
 
@@ -42,7 +42,9 @@ impl Command for Help {
             }
         };
         ctx.reply_array(lines.len());
-        lines.iter().for_each(|line| ctx.reply_line(line));
+        for line in &lines {
+            ctx.reply_line(line);
+        }
         Ok(())
     }
 }
@@ -66,6 +68,10 @@ fn overview(specs: &[&Spec]) -> Vec<String> {
             spec.params.iter().filter(|param| !NOT_IN_A_RULE.contains(&&*param.name.to_string_lossy()));
         lines.push(format!("    \"{} {}\"", short_title(&spec), syntax(params, " ")));
     }
+    lines.push(
+        "Their options are one last argument too: \"[WAIT duration] [PRIORITY priority] [INBOX name tag]\""
+            .into(),
+    );
     lines.push(
         "A duration is seconds, or has a unit: 10, 500ms, 1h30m. For one command, try RL.HELP FIXED.".into(),
     );

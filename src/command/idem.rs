@@ -1,8 +1,10 @@
 //! `RL.IDEM` lets a request run once, and gives its duplicates the stored result.
 
 use super::arguments::key_and_words;
+use super::limiter::INBOX;
 use crate::core::error::Result;
 use crate::decide::claim::idem_request::IdemRequest;
+use crate::decide::queueing::Queueing;
 use crate::reply::stats;
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
@@ -15,6 +17,7 @@ const CLAIM: Param = Param::new(
         Param::text(c"lease").after(c"LEASE").optional(),
         Param::flag(c"notakeover", c"NOTAKEOVER").optional(),
         Param::text(c"duration").after(c"WAIT").optional(),
+        INBOX,
     ]),
 );
 
@@ -41,6 +44,8 @@ impl Command for Idem {
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let (key, words) = key_and_words(args)?;
-        wait::admit(ctx, &[key], IdemRequest::parse(words)?, &stats::IDEM)
+        let mut queueing = Queueing::default();
+        let request = IdemRequest::parse(words, &mut queueing)?;
+        wait::admit(ctx, &[key], request, &queueing, &stats::IDEM)
     }
 }

@@ -3,6 +3,7 @@
 use super::arguments::key_and_words;
 use crate::core::error::Result;
 use crate::decide::limit::text::{self, Family};
+use crate::decide::queueing::Queueing;
 use crate::reply::stats::{self, VerdictCounts};
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
@@ -17,11 +18,18 @@ const MODE: Param =
 const BAN: Param = Param::text(c"duration").after(c"BAN").optional();
 const WAIT: Param = Param::text(c"wait").after(c"WAIT").optional().since(Version::V0_2);
 const SHADOW: Param = Param::flag(c"shadow", c"SHADOW").optional().since(Version::V0_2);
+pub const PRIORITY: Param = Param::integer(c"priority").after(c"PRIORITY").optional().since(Version::V0_3);
+pub const INBOX: Param = Param::new(c"inbox", Shape::Block(&[Param::text(c"name"), Param::text(c"tag")]))
+    .after(c"INBOX")
+    .optional()
+    .since(Version::V0_3);
 
 #[inline(always)]
 fn run(family: Family, ctx: &mut Context, args: &[Arg], counts: &'static VerdictCounts) -> Result<()> {
     let (key, words) = key_and_words(args)?;
-    wait::admit(ctx, &[key], text::parse(family, words)?, counts)
+    let mut queueing = Queueing::default();
+    let rule = text::parse(family, words, &mut queueing)?;
+    wait::admit(ctx, &[key], rule, &queueing, counts)
 }
 
 pub struct Fixed;
@@ -46,6 +54,8 @@ impl Command for Fixed {
             Param::text(c"zone").after(c"ALIGN").optional(),
             WAIT,
             SHADOW,
+            PRIORITY,
+            INBOX,
         ],
         reply: "[allowed, limit, remaining, retry_after_ms, reset_after_ms]",
         example: &[("RL.FIXED api:ann 100 1m", "[1,100,99,0,60000]")],
@@ -73,6 +83,8 @@ impl Command for Slide {
             WAIT,
             SHADOW,
             Param::text(c"grain").after(c"GRAIN").optional().since(Version::V0_2),
+            PRIORITY,
+            INBOX,
         ],
         example: &[("RL.SLIDE api:ann 100 1m COST 30", "[1,100,70,0,60000]")],
         ..Fixed::SPEC
@@ -100,6 +112,8 @@ impl Command for Bucket {
             Param::text(c"delay").after(c"MAXDELAY").optional(),
             WAIT,
             SHADOW,
+            PRIORITY,
+            INBOX,
         ],
         example: &[("RL.BUCKET api:ann 6 1m BURST 3", "[1,3,2,0,10000]")],
         ..Fixed::SPEC

@@ -1,8 +1,10 @@
 //! `RL.LOCK` takes a lock, a permit of a semaphore or a read lock.
 
 use super::arguments::key_and_words;
+use super::limiter::{INBOX, PRIORITY};
 use crate::core::error::Result;
 use crate::decide::claim::lock_request::LockRequest;
+use crate::decide::queueing::Queueing;
 use crate::reply::stats;
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
@@ -33,6 +35,8 @@ impl Command for Lock {
                 ]),
             )
             .optional(),
+            PRIORITY,
+            INBOX,
         ],
         reply: "[1, fence, holds, lease_ms], or [0, 0, 0, retry_after_ms]",
         example: &[("RL.LOCK job ann 30s ID 1", "[1,1798232400123456,1,30000]")],
@@ -40,6 +44,8 @@ impl Command for Lock {
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let (key, words) = key_and_words(args)?;
-        wait::admit(ctx, &[key], LockRequest::parse(words)?, &stats::LOCK)
+        let mut queueing = Queueing::default();
+        let request = LockRequest::parse(words, &mut queueing)?;
+        wait::admit(ctx, &[key], request, &queueing, &stats::LOCK)
     }
 }

@@ -7,6 +7,7 @@ mod controls;
 mod extend;
 mod help;
 mod idem;
+mod inbox;
 mod info;
 mod limiter;
 mod lock;
@@ -34,6 +35,8 @@ const ALWAYS: &[Registration] = &[
     Registration::of::<extend::Extend>(),
     Registration::of::<release::Release>(),
     Registration::of::<commit::Commit>(),
+    Registration::of::<inbox::Inbox>(),
+    Registration::of::<inbox::Cancel>(),
     Registration::of::<controls::Ban>(),
     Registration::of::<controls::Unban>(),
     Registration::of::<controls::Override>(),
@@ -56,11 +59,15 @@ pub fn parse_every_way(args: &[&[u8]]) -> Vec<crate::core::error::Error> {
     use crate::decide::claim::{idem_request::IdemRequest, lock_request::LockRequest};
     use crate::decide::combined::rules::AnyRule;
     use crate::decide::limit::text::{self, Family};
+    use crate::decide::queueing::{CallOptions, InboxTag, Queueing};
 
     let words = || crate::core::words::Words::new(args.iter().copied());
     let mut errors = vec![
-        LockRequest::parse(words()).err(),
-        IdemRequest::parse(words()).err(),
+        LockRequest::parse(words(), &mut Queueing::default()).err(),
+        IdemRequest::parse(words(), &mut Queueing::default()).err(),
+        inbox::parse_read(words()).err(),
+        InboxTag::read(&mut words()).err(),
+        CallOptions::parse(&args.join(&b' ')).err(),
         page::parse(words()).err(),
         commit::parse(words()).err(),
         controls::parse_override(words()).err(),
@@ -69,6 +76,8 @@ pub fn parse_every_way(args: &[&[u8]]) -> Vec<crate::core::error::Error> {
         throttle::parse(words()).err(),
         AnyRule::parse(&args.join(&b' ')).err(),
     ];
-    errors.extend(Family::VARIANTS.iter().map(|family| text::parse(*family, words()).err()));
+    errors.extend(
+        Family::VARIANTS.iter().map(|family| text::parse(*family, words(), &mut Queueing::default()).err()),
+    );
     errors.into_iter().flatten().collect()
 }

@@ -1,7 +1,7 @@
 //! `RL.RESERVE` charges several rules as `RL.ALL` does, and keeps a receipt to resend or settle.
 
-use super::all::KEYS_AND_RULES;
-use super::arguments::{key_and_words, pairs, receipt_and_keys};
+use super::all::{KEYS_AND_RULES, OPTIONS};
+use super::arguments::{key_and_words, receipt_and_keys, rules_and_options};
 use crate::core::error::Result;
 use crate::decide::combined::reservation::Reservation;
 use crate::reply::stats;
@@ -20,7 +20,7 @@ impl Command for Reserve {
         effect: Effect::Grants,
         keys: Keys::EveryOther,
         arity: -5,
-        params: &[Param::new(c"receipt", Shape::Key(0)), Param::text(c"ttl"), KEYS_AND_RULES],
+        params: &[Param::new(c"receipt", Shape::Key(0)), Param::text(c"ttl"), KEYS_AND_RULES, OPTIONS],
         reply: "[allowed, limit, remaining, retry_after_ms, reset_after_ms, [the reply of each rule, ...]]; a LOCK rule gives [allowed, permits, free_permits, retry_after_ms, lease_ms, fence]",
         example: &[(
             r#"RL.RESERVE r7 10m tokens "FIXED 1000 1m COST 800""#,
@@ -31,9 +31,13 @@ impl Command for Reserve {
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let (receipt, mut words) = key_and_words(args)?;
         let ttl = words.duration("ttl")?;
-        let pairs = pairs("rule", args.get(2..).unwrap_or_default())?;
-        let request =
-            Reservation::parse(receipt.bytes(), ttl, pairs.iter().map(|pair| pair.map(Arg::bytes)))?;
-        wait::admit(ctx, &receipt_and_keys(receipt, pairs), request, &stats::RESERVE)
+        let (pairs, options) = rules_and_options(args.get(2..).unwrap_or_default())?;
+        let request = Reservation::parse(
+            receipt.bytes(),
+            ttl,
+            pairs.iter().map(|pair| pair.map(Arg::bytes)),
+            options.wait,
+        )?;
+        wait::admit(ctx, &receipt_and_keys(receipt, pairs), request, &options.queueing, &stats::RESERVE)
     }
 }

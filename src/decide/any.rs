@@ -7,9 +7,10 @@ use super::combined::answer::{Answers, RuleAnswer};
 use super::combined::reservation::Reservation;
 use super::combined::rules::Rules;
 use super::limit::rule::{Rule, Verdict};
-use super::request::{Changes, Decision, Request, Situation, Waitable};
+use super::request::{Changes, Decision, Outcome, Request, Situation, Waitable};
 use crate::core::change::{Change, Stored};
-use crate::core::error::Result;
+use crate::core::error::{Error, Result};
+use crate::core::time::Now;
 
 /// It owns its arguments, since a waiter outlives the command that brought them.
 pub enum AnyRequest {
@@ -34,13 +35,39 @@ impl AnyRequest {
         stored: &[Option<Stored<'v>>],
         situation: &Situation,
     ) -> Result<Decision<'v, AnyAnswer>> {
-        let of_rules = |answers: Answers| AnyAnswer::Rules(answers.into_boxed_slice());
         Ok(match self {
             Self::Limit(rule) => widen(rule.decide(stored, situation)?, AnyAnswer::Limit),
             Self::All(rules) => widen(rules.decide(stored, situation)?, of_rules),
             Self::Reserve(reservation) => widen(reservation.decide(stored, situation)?, of_rules),
             Self::Lock(request) => widen(request.decide(stored, situation)?, AnyAnswer::Lock),
             Self::Idem(request) => widen(request.decide(stored, situation)?, AnyAnswer::Idem),
+        })
+    }
+
+    /// Repeats a grant for the client that comes to collect it. It renews what is still held, and takes nothing.
+    pub fn collect<'v>(
+        &self,
+        granted: &AnyAnswer,
+        stored: &[Option<Stored<'v>>],
+        now: Now,
+    ) -> Result<Decision<'v, AnyAnswer>> {
+        let first = stored.first().copied().flatten();
+        Ok(match (self, granted) {
+            (Self::Limit(_) | Self::All(_), _) => {
+                widen(Decision::of_one_key(granted.clone(), Outcome::Granted, Change::Confirm), |answer| {
+                    answer
+                })
+            }
+            (Self::Reserve(reservation), AnyAnswer::Rules(answers)) => {
+                widen(reservation.renew(Answers::from_slice(answers), stored, now)?, of_rules)
+            }
+            (Self::Lock(request), AnyAnswer::Lock(LockAnswer::Granted { fence, .. })) => {
+                widen(request.collect(*fence, first, now)?, AnyAnswer::Lock)
+            }
+            (Self::Idem(request), AnyAnswer::Idem(answer)) => {
+                widen(request.collect(*answer, first, now)?, AnyAnswer::Idem)
+            }
+            _ => return Err(Error::bug("a call collects the grant of another command")),
         })
     }
 
@@ -53,6 +80,10 @@ impl AnyRequest {
             Self::Idem(request) => request,
         }
     }
+}
+
+fn of_rules(answers: Answers) -> AnyAnswer {
+    AnyAnswer::Rules(answers.into_boxed_slice())
 }
 
 fn widen<A, C: IntoIterator<Item = Change>>(

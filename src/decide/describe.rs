@@ -24,6 +24,8 @@ pub struct WaiterView {
     pub owner: Option<Vec<u8>>,
     pub client_id: u64,
     pub waited: Millis,
+    pub priority: i8,
+    pub inbox_name: Option<Vec<u8>>,
 }
 
 /// `Waiters` counts the callers that wait at one key, and lists the first of them.
@@ -98,7 +100,13 @@ pub fn describe(stored: Stored, waiters: &Waiters, now: Now) -> Result<Descripti
     };
     let listed = list("waiters", &waiters.first, |waiter| {
         let owner = text("owner", waiter.owner.as_deref().unwrap_or_default());
-        vec![owner, number("client_id", waiter.client_id), number("waited_ms", waiter.waited.0)]
+        vec![
+            owner,
+            number("client_id", waiter.client_id),
+            number("waited_ms", waiter.waited.0),
+            number("priority", waiter.priority),
+            text("inbox", waiter.inbox_name.as_deref().unwrap_or_default()),
+        ]
     });
     Ok(description
         .map(|fields| fields.into_iter().chain([number("waiting", waiters.count), listed]).collect()))

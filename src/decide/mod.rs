@@ -5,6 +5,7 @@ pub mod claim;
 pub mod combined;
 pub mod describe;
 pub mod limit;
+pub mod queueing;
 pub mod request;
 
 #[cfg(test)]

@@ -135,14 +135,18 @@ impl Reply for LockAnswer {
 
     #[inline]
     fn send(&self, ctx: &Context, _: Option<&[u8]>) {
-        let elements = match *self {
-            Self::Granted { fence, holds, lease_left } => [1, fence, holds as u64, lease_left.0],
-            Self::Refused { retry_after } => [0, 0, 0, retry_after.0],
+        let ([held, fence, holds], time) = match *self {
+            Self::Granted { fence, holds, lease_left } => {
+                ([1, fence, holds as u64], Retry::After(lease_left))
+            }
+            Self::Refused { retry_after } => ([0; 3], Retry::After(retry_after)),
+            Self::Never => ([0; 3], Retry::Never),
         };
-        ctx.reply_array(elements.len());
-        for element in elements {
-            ctx.reply_count(element);
-        }
+        ctx.reply_array(4);
+        ctx.reply_count(held);
+        ctx.reply_count(fence);
+        ctx.reply_count(holds);
+        retry(ctx, time);
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use redis_module_macros::config_changed_event_handler;
 
 use super::context::{Context, warn};
-use super::panics::catch_panic;
+use super::panics::on_server_event;
 
 static POLICY_EVICTS: AtomicBool = AtomicBool::new(false);
 
@@ -15,7 +15,7 @@ pub fn policy_evicts() -> bool {
 
 #[config_changed_event_handler]
 fn on_config_change(ctx: &redis_module::Context, _names: &[&str]) {
-    catch_panic("CONFIG SET", || check(&Context::of(ctx)));
+    on_server_event(ctx, "CONFIG SET", |ctx| check(ctx));
 }
 
 pub(super) fn check(ctx: &Context) {

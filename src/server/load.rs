@@ -11,7 +11,7 @@ use super::context::{Context, warn};
 use super::panics::catch_panic;
 use super::register::{self, Registrar};
 use super::string::Arg;
-use super::{duplicate, eviction, neighbours, park, replicate, settings, timer, unload};
+use super::{duplicate, eviction, listen, neighbours, park, replicate, settings, timer, unload};
 
 /// The crate root implements this, so that this layer need not know the commands above it.
 pub trait Module {
@@ -140,6 +140,7 @@ pub unsafe fn on_unload<M: Module>(raw: *mut RedisModuleCtx) -> c_int {
         IS_LOADED.store(false, Relaxed);
         M::free_statics();
         park::forget_all();
+        listen::forget_all();
         register::forget_all();
         timer::forget_all();
         replicate::forget_all();

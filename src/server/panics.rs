@@ -3,12 +3,17 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::context::warn;
+use super::context::{Context, warn};
 
 static CAUGHT_PANICS: AtomicU64 = AtomicU64::new(0);
 
 pub fn caught_panics() -> u64 {
     CAUGHT_PANICS.load(Relaxed)
+}
+
+/// Runs the handler of a server event that the `redis-module` crate has delivered.
+pub fn on_server_event(ctx: &redis_module::Context, event: &str, handle: impl FnOnce(&mut Context)) {
+    catch_panic(event, || handle(&mut Context::of(ctx)));
 }
 
 /// Counts and logs a bug that was noticed without a panic.

@@ -123,11 +123,13 @@ impl<'a> Registrar<'a> {
             Effect::Administers => ("write fast", "admin dangerous"),
             Effect::Inspects => ("readonly", "admin dangerous"),
             Effect::Explains => ("fast allow-loading allow-stale", "fast"),
+            Effect::Cancels => ("fast", "fast"),
+            Effect::Listens => ("blocking", "blocking"),
         };
         let (key_flag, first_key, last_key, key_step) = match spec.keys {
             Keys::None => ("", 0, 0, 0),
             Keys::First => ("", 1, 1, 1),
-            Keys::EveryOther => ("", 1, -1, 2),
+            Keys::EveryOther => ("", 1, -2, 2),
             Keys::FirstThenEveryOther => (" getkeys-api", 1, 1, 1),
         };
         let own_category =
@@ -189,7 +191,12 @@ fn key_specs(spec: &Spec) -> Vec<RedisModuleCommandKeySpec> {
     let end: RedisModuleCommandKeySpec = unsafe { mem::zeroed() };
     let range = |first, last, step| {
         let mut range = end;
-        range.flags = if spec.effect == Effect::Reads { READ_KEY } else { WRITTEN_KEY }.into();
+        range.flags = match spec.effect {
+            Effect::Reads => READ_KEY,
+            Effect::Cancels | Effect::Listens => raw::REDISMODULE_CMD_KEY_RO,
+            _ => WRITTEN_KEY,
+        }
+        .into();
         range.begin_search_type = raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
         range.bs.index.pos = first;
         range.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
@@ -200,7 +207,7 @@ fn key_specs(spec: &Spec) -> Vec<RedisModuleCommandKeySpec> {
     match spec.keys {
         Keys::None => vec![end],
         Keys::First => vec![range(1, 0, 1), end],
-        Keys::EveryOther => vec![range(1, -1, 2), end],
+        Keys::EveryOther => vec![range(1, -2, 2), end],
         Keys::FirstThenEveryOther => vec![range(1, 0, 1), range(2, -1, 2), end],
     }
 }

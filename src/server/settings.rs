@@ -15,12 +15,19 @@ use crate::core::error::Quoted;
 const DEFAULT_RESULT_BYTES: i64 = 8 << 20;
 /// The largest result stays well inside the 512 MiB of a Redis string.
 const MOST_RESULT_BYTES: i64 = 256 << 20;
+const DEFAULT_WAITERS: i64 = 200_000;
+const MOST_WAITERS: i64 = 100_000_000;
 
 static MAX_RESULT_BYTES: AtomicI64 = AtomicI64::new(DEFAULT_RESULT_BYTES);
+static MAX_WAITERS: AtomicI64 = AtomicI64::new(DEFAULT_WAITERS);
 static CL_THROTTLE: AtomicBool = AtomicBool::new(false);
 
 pub fn max_result_bytes() -> usize {
     MAX_RESULT_BYTES.load(Relaxed) as usize
+}
+
+pub fn max_waiters() -> usize {
+    MAX_WAITERS.load(Relaxed) as usize
 }
 
 pub fn cl_throttle() -> bool {
@@ -29,7 +36,9 @@ pub fn cl_throttle() -> bool {
 
 /// Module arguments are the defaults, so an `rl.*` line of the configuration wins over them.
 pub(super) fn register(ctx: &Context, args: &[Arg]) -> Result<(), String> {
-    let (mut result_bytes, mut cl_throttle) = (DEFAULT_RESULT_BYTES, false);
+    let mut result_bytes = DEFAULT_RESULT_BYTES;
+    let mut max_waiters = DEFAULT_WAITERS;
+    let mut cl_throttle = false;
     let mut words = args.iter().map(|arg| arg.bytes().to_ascii_lowercase());
     while let Some(name) = words.next() {
         let value = words.next().unwrap_or_default();
@@ -38,11 +47,16 @@ pub(super) fn register(ctx: &Context, args: &[Arg]) -> Result<(), String> {
             b"max-result-bytes" => {
                 result_bytes = size(&value).ok_or_else(|| expected("a size up to 256mb"))?
             }
+            b"max-waiters" => {
+                let count = str::from_utf8(&value).ok().and_then(|text| text.parse().ok());
+                let count = count.filter(|count| (0..=MOST_WAITERS).contains(count));
+                max_waiters = count.ok_or_else(|| expected("a whole number up to 100000000"))?;
+            }
             b"cl-throttle" if value == b"yes" || value == b"no" => cl_throttle = value == b"yes",
             b"cl-throttle" => return Err(expected("yes or no")),
             _ => {
                 return Err(format!(
-                    "unknown argument {}; there are max-result-bytes and cl-throttle",
+                    "unknown argument {}; there are max-result-bytes, max-waiters and cl-throttle",
                     Quoted(&name)
                 ));
             }
@@ -57,6 +71,16 @@ pub(super) fn register(ctx: &Context, args: &[Arg]) -> Result<(), String> {
         0,
         MOST_RESULT_BYTES,
         in_bytes,
+        None,
+    );
+    register_i64_configuration(
+        &loading,
+        "max-waiters",
+        &MAX_WAITERS,
+        max_waiters,
+        0,
+        MOST_WAITERS,
+        ConfigurationFlags::DEFAULT,
         None,
     );
     // Commands can be registered only while the module loads.

@@ -7,6 +7,7 @@ use std::ffi::CStr;
 pub enum Version {
     V0_1,
     V0_2,
+    V0_3,
 }
 
 impl Version {
@@ -14,6 +15,7 @@ impl Version {
         match self {
             Self::V0_1 => c"0.1.0",
             Self::V0_2 => c"0.2.0",
+            Self::V0_3 => c"0.3.0",
         }
     }
 }
@@ -50,6 +52,11 @@ pub enum Effect {
     Inspects,
     /// The command touches no data.
     Explains,
+    /// The command uses its key only to find a node. Neither a write nor a read, it stays on the primary, and
+    /// works when the server is full or paused.
+    Cancels,
+    /// As `Cancels`, but the command can block.
+    Listens,
 }
 
 /// `Keys` says which of a command's arguments are keys.
@@ -57,7 +64,7 @@ pub enum Effect {
 pub enum Keys {
     None,
     First,
-    /// The keys are arguments 1, 3, 5 and so on.
+    /// The keys are arguments 1, 3, 5 and so on, but not the last, which can hold options.
     EveryOther,
     /// The keys are arguments 1, 2, 4, 6 and so on.
     FirstThenEveryOther,

@@ -1,32 +1,45 @@
 //! Every call that can wait takes the same path: it opens its keys, decides, writes and replies.
 
-use super::call::Call;
-use super::driver;
+use std::sync::Arc;
+
+use super::call::{Address, Call};
+use super::driver::{self, SCHEDULER};
+use super::inbox_driver;
+use super::scheduler::Scheduler;
+use super::service::Arrival;
 use crate::core::error::Result;
+use crate::core::sync::exclusive;
 use crate::core::time::{Millis, Now};
 use crate::decide::any::AnyRequest;
+use crate::decide::queueing::{InboxTag, Queueing};
 use crate::decide::request::{Decision, Outcome, Request, Situation};
 use crate::reply::stats::VerdictCounts;
 use crate::reply::{Reply, Tally};
 use crate::server::{Arg, Context, OpenKeys};
 
-/// Answers `request`, now or after a wait. A call that meets no queue and need not wait never reaches the
+/// Answers `request`, now or after a wait. A call that meets no queue, has a new tag and need not wait never reaches the
 /// scheduler.
 #[inline(always)]
-pub fn admit<R>(ctx: &mut Context, keys: &[Arg], request: R, counts: &'static VerdictCounts) -> Result<()>
+pub fn admit<R>(
+    ctx: &mut Context,
+    keys: &[Arg],
+    request: R,
+    queueing: &Queueing,
+    counts: &'static VerdictCounts,
+) -> Result<()>
 where
     R: Request<Answer: Reply> + Into<AnyRequest>,
 {
     let now = ctx.now();
     let is_answered = match keys {
-        _ if driver::has_queue(ctx, keys) => false,
+        _ if driver::has_queue(ctx, keys) || queueing.inbox.is_some_and(may_know) => false,
         [key] => answer_at_once(ctx.open(*key, now)?, keys, &request, counts, now)?,
         _ => answer_at_once(ctx.open_all(keys.iter().copied(), now)?, keys, &request, counts, now)?,
     };
     if is_answered {
         return Ok(());
     }
-    join_queues(ctx, keys, request.into(), now)
+    join_queues(ctx, keys, request.into(), queueing, now)
 }
 
 /// Gives false, having changed nothing, if the call would rather wait.
@@ -59,14 +72,38 @@ fn answer_at_once<'a, R: Request<Answer: Reply>>(
 }
 
 #[inline(never)]
-fn join_queues(ctx: &mut Context, keys: &[Arg], request: AnyRequest, now: Now) -> Result<()> {
+fn may_know(InboxTag { name, tag }: InboxTag) -> bool {
+    exclusive(&SCHEDULER).slips.may_know(name, tag)
+}
+
+#[inline(never)]
+fn join_queues(
+    ctx: &mut Context,
+    keys: &[Arg],
+    request: AnyRequest,
+    queueing: &Queueing,
+    now: Now,
+) -> Result<()> {
     let may_wait = ctx.may_block() && (0..keys.len()).any(|key| request.terms().wait(key) > Millis::ZERO);
+    let user_name = if may_wait || queueing.inbox.is_some() { ctx.user_name() } else { None };
     let call = Call {
         db: ctx.db(),
         keys: keys.iter().map(|key| key.bytes().into()).collect(),
         request,
+        priority: queueing.priority,
+        address: queueing.inbox.map(|tag| Arc::new(Address::new(user_name.clone(), tag))),
         client_id: ctx.client_id(),
-        user_name: if may_wait { ctx.user_name() } else { None },
+        user_name,
     };
-    driver::arrive(ctx, keys, call, may_wait, now)
+    match driver::serve(ctx, keys, now, |service| service.arrive(Arc::new(call), may_wait))? {
+        Arrival::Answered(answered) => driver::send(ctx, Ok(answered)),
+        Arrival::Waits(place) => driver::park(ctx, keys, place),
+        Arrival::Queued { inbox, wait_left } => inbox_driver::send_queued(ctx, inbox, wait_left),
+    }
+    Ok(())
+}
+
+pub fn forget_all() {
+    *exclusive(&SCHEDULER) = Scheduler::default();
+    inbox_driver::forget_load_number();
 }

@@ -1,18 +1,21 @@
 //! The agenda says what the timers do next. Deadlines are kept apart from the order of service, and come first.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::queue::Queues;
-use super::waiter::{Place, QueueId};
+use super::waiter::{InboxId, Place, QueueId, ReaderId};
 use crate::core::time::UnixMs;
 use crate::decide::request::RETRY_WHILE_PAUSED;
 
-/// A chore writes no key, so it goes on during a pause.
+/// Chores go on during a pause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Chore {
     EndSetAside(Place),
     /// Looks for keys that have changed behind the module's back, and drops old tickets.
     Watch,
+    EndRead(InboxId, ReaderId),
+    ReviewInbox(InboxId),
+    DropEndedSlips,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +37,8 @@ pub enum Writes {
 pub struct Agenda {
     pub deadlines: BTreeSet<(UnixMs, Place)>,
     pub chores: BTreeSet<(UnixMs, Chore)>,
+    /// Each of the chores that come again and again is on the agenda at most once, for this moment.
+    pub repeating: BTreeMap<Chore, UnixMs>,
 }
 
 impl Agenda {
@@ -51,7 +56,23 @@ impl Agenda {
         }
         let (due_at, chore) = chore?;
         self.chores.remove(&(due_at, chore));
+        self.repeating.remove(&chore);
         Some(Task::Chore(chore))
+    }
+
+    /// Puts a repeating chore on the agenda unless it is there, or takes it off if it is not needed.
+    pub fn repeat(&mut self, chore: Chore, needed_at: Option<UnixMs>) {
+        match (self.repeating.get(&chore), needed_at) {
+            (None, Some(due_at)) => {
+                self.repeating.insert(chore, due_at);
+                self.chores.insert((due_at, chore));
+            }
+            (Some(&due_at), None) => {
+                self.repeating.remove(&chore);
+                self.chores.remove(&(due_at, chore));
+            }
+            (Some(_), Some(_)) | (None, None) => {}
+        }
     }
 
     /// Counts the tasks that are due, up to `most`.

@@ -2,6 +2,7 @@
 
 use super::agenda::Writes;
 use super::call::Call;
+use super::host::Reading;
 use super::scheduler::Scheduler;
 use super::waiter::{Place, Ticket};
 use crate::core::change::{Change, Stored};
@@ -9,14 +10,6 @@ use crate::core::error::Result;
 use crate::core::time::{Millis, Now};
 use crate::decide::any::AnyAnswer;
 use crate::decide::request::{Decision, Delay, Outcome, Situation};
-
-/// These are the values of a call's keys, and the state of the node when they were read.
-#[derive(Clone, Copy)]
-pub struct Reading<'a, 'v> {
-    pub stored: &'a [Option<Stored<'v>>],
-    pub now: Now,
-    pub last_fence: u64,
-}
 
 #[derive(Clone, Copy)]
 pub struct Conditions {

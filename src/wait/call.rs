@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::core::time::Millis;
 use crate::decide::any::AnyRequest;
+use crate::decide::queueing::InboxTag;
 
 /// Waiters, lines and queues share one copy of a key's name.
 pub type KeyName = Arc<[u8]>;
@@ -15,9 +16,26 @@ pub struct Call {
     pub db: i32,
     pub keys: Box<[KeyName]>,
     pub request: AnyRequest,
+    pub priority: i8,
+    /// A call with an address is queued, and one without is blocked.
+    pub address: Option<Arc<Address>>,
     pub client_id: u64,
     /// The user's rights are checked again before a grant, since they can change during the wait.
     pub user_name: Option<Vec<u8>>,
+}
+
+/// An address is the name and the tag of `INBOX`, with the user who gave them.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Address {
+    pub user_name: Option<Vec<u8>>,
+    pub name: Box<[u8]>,
+    pub tag: Box<[u8]>,
+}
+
+impl Address {
+    pub fn new(user_name: Option<Vec<u8>>, InboxTag { name, tag }: InboxTag) -> Self {
+        Self { user_name, name: name.into(), tag: tag.into() }
+    }
 }
 
 /// The identity is the same for a call and for its resend, and for no other call.
@@ -31,12 +49,17 @@ pub struct OwnerOnKey(u64);
 impl Call {
     /// A resend has the same caller, the same keys and the same rules apart from `WAIT`.
     pub fn identity(&self) -> Option<Identity> {
-        let caller = self.request.terms().caller()?;
+        self.request.terms().caller().is_some().then(|| self.identity_under_a_tag())
+    }
+
+    /// A tag names a call that has no caller, too.
+    pub fn identity_under_a_tag(&self) -> Identity {
+        let caller = self.request.terms().caller().map(|caller| (caller.owner, caller.tag));
         let mut hasher = Xxh3Default::new();
-        (self.db, &self.keys, caller.owner, caller.tag).hash(&mut hasher);
+        (self.db, &self.keys, caller).hash(&mut hasher);
         std::mem::discriminant(&self.request).hash(&mut hasher);
         self.request.terms().hash_terms(&mut hasher);
-        Some(Identity(hasher.digest128().to_le_bytes()))
+        Identity(hasher.digest128().to_le_bytes())
     }
 
     pub fn owner_on_each_key(&self) -> Vec<OwnerOnKey> {

@@ -1,19 +1,18 @@
 //! The driver connects the service to the real server: its keys, its timers and its blocked clients.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, TryLockError};
+use std::sync::{Mutex, TryLockError};
 
 use lazy_static::lazy_static;
 
 use super::agenda::Writes;
-use super::ahead::Reading;
 use super::call::Call;
-use super::host::{Answered, Attachment, Effects, Host};
+use super::host::{Answered, Attachment, Effects, Host, Reading};
 use super::queue::Digest;
 use super::scheduler::Scheduler;
-use super::service::{Arrival, Service};
+use super::service::Service;
 use super::turn::Alarm;
-use super::waiter::Place;
+use super::waiter::{Place, ReaderId};
 use crate::core::error::{Error, Result};
 use crate::core::sync::exclusive;
 use crate::core::time::Now;
@@ -23,10 +22,10 @@ use crate::decide::limit::rule::{Limiter, Rule};
 use crate::reply::{Reply, Tally, stats};
 use crate::server::park::{self, Departure};
 use crate::server::timer::{self, Purpose};
-use crate::server::{Arg, Context, OpenKeys, OwnedArg, Rights, report_bug};
+use crate::server::{Arg, Context, OpenKeys, OwnedArg, Rights, listen, report_bug, settings};
 
 lazy_static! {
-    static ref SCHEDULER: Mutex<Scheduler> = Mutex::default();
+    pub(super) static ref SCHEDULER: Mutex<Scheduler> = Mutex::default();
 }
 
 /// While this is false, a call need not take the scheduler to learn that its keys have no queue.
@@ -48,7 +47,7 @@ pub(super) fn note_fence(fence: Option<u64>) {
 }
 
 /// The real server, as the service sees it during one event.
-struct Server<'a> {
+pub(super) struct Server<'a> {
     ctx: &'a mut Context,
     now: Now,
     /// The running command may write these keys. A timer or a departure has none.
@@ -131,6 +130,14 @@ impl Host for Server<'_> {
         park::answer(self.ctx, place.id, Box::new(move |ctx| send(ctx, answered)));
     }
 
+    fn wake_reader(&mut self, reader: ReaderId) {
+        listen::wake(self.ctx, reader);
+    }
+
+    fn max_waiters(&self) -> usize {
+        settings::max_waiters()
+    }
+
     fn set_timer(&mut self, number: usize, alarm: Alarm) {
         match alarm {
             Alarm::SetAfter(after) => timer::set(self.ctx, Purpose::Turn, number, after, on_timer),
@@ -143,13 +150,16 @@ impl Host for Server<'_> {
     }
 }
 
-fn serve<T>(
+pub(super) fn serve<T>(
     ctx: &mut Context,
     command_keys: &[Arg],
     now: Now,
     event: impl FnOnce(Service<Server>) -> T,
 ) -> T {
+    let db = ctx.db();
     let result = event(Service::new(&SCHEDULER, &mut Server { ctx, now, command_keys }, now));
+    // A waiter may be in another database than the client, which must stay in its own.
+    ctx.select_db(db);
     HAS_QUEUES.store(exclusive(&SCHEDULER).queues.len() > 0, Relaxed);
     result
 }
@@ -165,20 +175,8 @@ fn find_queue(ctx: &Context, keys: &[Arg]) -> bool {
     keys.iter().any(|key| scheduler.queues.find(db, key.bytes()).is_some())
 }
 
-/// Answers a call that meets a queue or must wait, or else blocks its client.
-pub(super) fn arrive(ctx: &mut Context, keys: &[Arg], call: Call, may_wait: bool, now: Now) -> Result<()> {
-    match serve(ctx, keys, now, |service| service.arrive(Arc::new(call), may_wait))? {
-        Arrival::Answered(answered) => send(ctx, Ok(answered)),
-        Arrival::Waits(place) => {
-            park::park(
-                ctx,
-                keys,
-                place.id,
-                Box::new(move |ctx, departure| on_departure(ctx, place, departure)),
-            );
-        }
-    }
-    Ok(())
+pub(super) fn park(ctx: &mut Context, keys: &[Arg], place: Place) {
+    park::park(ctx, keys, place.id, Box::new(move |ctx, departure| on_departure(ctx, place, departure)));
 }
 
 /// Serves those who wait at `keys`, after a command has changed them.
@@ -204,7 +202,7 @@ fn on_departure(ctx: &mut Context, place: Place, departure: Departure) {
     }
 }
 
-fn send(ctx: &Context, answered: Result<Answered>) {
+pub(super) fn send(ctx: &Context, answered: Result<Answered>) {
     match answered {
         Ok(Answered { answer, attachment, .. }) => {
             answer.send(ctx, attachment.as_ref().map(Attachment::bytes))
@@ -219,6 +217,7 @@ pub fn counts() -> Vec<(&'static str, u64)> {
         vec![
             ("waiters", scheduler.waiters.len() as u64),
             ("wait_queues", scheduler.queues.len() as u64),
+            ("inboxes", scheduler.inboxes.by_owner.len() as u64),
             ("wait_grants", scheduler.grants),
             ("wait_timeouts", scheduler.timeouts),
         ]
@@ -245,10 +244,8 @@ pub fn waiters_at(ctx: &Context, key: Arg, now: Now) -> Result<Waiters> {
         owner: waiter.call.request.terms().caller().map(|caller| caller.owner.to_vec()),
         client_id: waiter.call.client_id,
         waited: waiter.ticket.arrived_at.until(now.ms),
+        priority: waiter.ticket.place.priority.0,
+        inbox_name: waiter.call.address.as_ref().map(|address| address.name.to_vec()),
     });
     Ok(Waiters { count, first: first.collect() })
-}
-
-pub fn forget_all() {
-    *exclusive(&SCHEDULER) = Scheduler::default();
 }

@@ -3,14 +3,23 @@
 use std::sync::Arc;
 
 use super::agenda::Writes;
-use super::ahead::Reading;
 use super::call::Call;
 use super::queue::Digest;
 use super::turn::Alarm;
-use super::waiter::Place;
+use super::waiter::{Place, ReaderId};
+use crate::core::change::Stored;
 use crate::core::error::Result;
+use crate::core::time::Now;
 use crate::decide::any::AnyAnswer;
 use crate::decide::request::{Changes, Decision, Outcome};
+
+/// These are the values of a call's keys, and the state of the node when they were read.
+#[derive(Clone, Copy)]
+pub struct Reading<'a, 'v> {
+    pub stored: &'a [Option<Stored<'v>>],
+    pub now: Now,
+    pub last_fence: u64,
+}
 
 /// An attachment is the end of a key's value. The duplicates of a request share one copy of that value.
 #[derive(Clone, Debug)]
@@ -74,6 +83,11 @@ pub trait Host {
 
     /// Unblocks a waiter's client.
     fn answer(&mut self, place: Place, answered: Result<Answered>);
+
+    fn wake_reader(&mut self, reader: ReaderId);
+
+    /// Gives the setting `rl.max-waiters`.
+    fn max_waiters(&self) -> usize;
 
     fn set_timer(&mut self, number: usize, alarm: Alarm);
 

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 
 use super::agenda::Chore;
 use super::scheduler::Scheduler;
+use super::slip::State;
 
 impl Scheduler {
     pub fn check(&self) {
@@ -13,6 +14,7 @@ impl Scheduler {
         self.check_queues();
         self.check_agenda();
         self.check_names();
+        self.check_inboxes();
     }
 
     fn check_lines(&self) {
@@ -81,9 +83,49 @@ impl Scheduler {
             .waiters
             .iter()
             .filter_map(|(place, waiter)| Some((waiter.set_aside?.lapses_at?, Chore::EndSetAside(*place))));
-        let watch = self.watch_at.map(|watch_at| (watch_at, Chore::Watch));
-        assert_eq!(self.agenda.chores, lapses.chain(watch).collect());
-        assert_eq!(watch.is_some(), self.queues.len() > 0, "the keys are watched while there are queues");
+        let mut chores: BTreeSet<_> = lapses.collect();
+        chores.extend(self.agenda.repeating.iter().map(|(chore, due_at)| (*due_at, *chore)));
+        for (id, inbox) in &self.inboxes.by_id {
+            chores.insert((inbox.review_at, Chore::ReviewInbox(*id)));
+            chores.extend(
+                inbox.readers.iter().map(|(reader, ends_at)| (*ends_at, Chore::EndRead(*id, *reader))),
+            );
+        }
+        assert_eq!(self.agenda.chores, chores);
+        let repeats = |chore| self.agenda.repeating.contains_key(&chore);
+        assert_eq!(
+            repeats(Chore::Watch),
+            self.queues.len() > 0,
+            "the keys are watched while there are queues"
+        );
+        assert_eq!(repeats(Chore::DropEndedSlips), self.slips.first_to_end().is_some());
+    }
+
+    fn check_inboxes(&self) {
+        let mut waiting = BTreeSet::new();
+        let mut told_count = 0;
+        for slip in self.slips.all() {
+            match slip.state {
+                State::Waiting { place, inbox } => {
+                    assert_eq!(self.waiters[&place].call.address.as_ref(), Some(&slip.address));
+                    waiting.insert((inbox, place));
+                }
+                State::Told { inbox, cursor, .. } if self.inboxes.is_open(inbox) => {
+                    assert_eq!(self.inboxes.by_id[&inbox].told[&cursor], slip.address, "an answer is told");
+                    told_count += 1;
+                }
+                _ => {}
+            }
+        }
+        let queued_count = self.waiters.values().filter(|waiter| waiter.call.address.is_some()).count();
+        assert_eq!(queued_count, waiting.len(), "each queued call has one slip");
+        let inboxes = &self.inboxes.by_id;
+        let members = inboxes.iter().flat_map(|(id, inbox)| inbox.waiters.iter().map(|place| (*id, *place)));
+        assert_eq!(waiting, members.collect(), "an inbox lists its waiters, and no others");
+        let open = || inboxes.iter().filter(|(_, inbox)| inbox.is_open);
+        assert_eq!(told_count, open().map(|(_, inbox)| inbox.told.len()).sum::<usize>());
+        assert_eq!(BTreeSet::from_iter(self.inboxes.by_owner.values()), open().map(|(id, _)| id).collect());
+        assert!(inboxes.values().all(|inbox| inbox.is_open || inbox.readers.is_empty()), "closing wakes all");
     }
 
     fn check_names(&self) {

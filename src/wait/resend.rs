@@ -27,7 +27,7 @@ pub struct Originals {
 
 impl Originals {
     pub fn waiting_as(&self, identity: Identity) -> Option<Place> {
-        let (found, place) = self.waiting.range((identity, Place::default())..).next()?;
+        let (found, place) = self.waiting.range((identity, Place::FIRST)..).next()?;
         (*found == identity).then_some(*place)
     }
 
@@ -64,7 +64,7 @@ impl Originals {
     }
 }
 
-/// Gives a resend its original's rank, and for each key the earlier of the two deadlines.
+/// Gives a resend its original's priority and rank, and for each key the earlier of the two deadlines.
 pub fn inherit(own: Ticket, original: &Ticket) -> Ticket {
     let deadlines = own.deadlines.iter().zip(&original.deadlines).map(|(own, first)| *own.min(first));
     Ticket {

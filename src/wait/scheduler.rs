@@ -5,19 +5,31 @@
 //! moves there and keeps its place. So later calls can pass it at the key that it has left. If they make it
 //! come back to such a key, room is set aside for it on all its keys, and that ends the passing.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::agenda::{Agenda, Chore};
 use super::call::{Call, Identity, KeyName, OwnerOnKey};
+use super::inbox::Inboxes;
 use super::line::{Line, Lines, Route};
 use super::queue::{Digest, Queue, Queues};
 use super::resend::{self, KeptTicket, MAX_KEPT_TICKETS, Originals, RETURN_WITHIN};
+use super::slip::Slips;
 use super::turn::Turn;
 use super::waiter::{Place, QueueId, SetAside, Ticket, Waiter};
 use crate::core::error::{Error, Result};
 use crate::core::time::UnixMs;
+use crate::decide::any::AnyAnswer;
 use crate::decide::request::{Delay, KeyMask};
+
+/// A decision has found that a call must wait.
+pub struct HeldUp {
+    pub delay: Delay,
+    /// The digest is that of the key at which the call waits.
+    pub digest: Digest,
+    pub refusal: AnyAnswer,
+}
 
 /// An arriving call gets a `ticket_for` itself, and if it must wait, it will `join`. Each later decision ends
 /// in `keep_waiting` or `remove`.
@@ -30,7 +42,8 @@ pub struct Scheduler {
     pub(super) owners: BTreeSet<(OwnerOnKey, Place)>,
     pub(super) agenda: Agenda,
     pub(super) turn: Turn,
-    pub(super) watch_at: Option<UnixMs>,
+    pub(super) slips: Slips,
+    pub(super) inboxes: Inboxes,
     pub(super) last_waiter_id: usize,
     /// The service sets the time before it asks for anything.
     pub(super) now: UnixMs,
@@ -80,7 +93,7 @@ impl Scheduler {
     /// Gives the first `most` waiters that have the owner of `call`, and one of its keys.
     pub fn waiters_of_owner(&self, call: &Call, most: usize) -> BTreeSet<Place> {
         let on_key = |owner: OwnerOnKey| {
-            self.owners.range((owner, Place::default())..).take_while(move |(other, _)| *other == owner)
+            self.owners.range((owner, Place::FIRST)..).take_while(move |(other, _)| *other == owner)
         };
         call.owner_on_each_key().into_iter().flat_map(on_key).map(|(_, place)| *place).take(most).collect()
     }
@@ -88,7 +101,11 @@ impl Scheduler {
     pub fn ticket_for(&mut self, call: &Call) -> Result<Ticket> {
         self.last_waiter_id = self.last_waiter_id.wrapping_add(1);
         let own = Ticket {
-            place: Place { rank: self.last_waiter_id, id: self.last_waiter_id },
+            place: Place {
+                priority: Reverse(call.priority),
+                rank: self.last_waiter_id,
+                id: self.last_waiter_id,
+            },
             arrived_at: self.now,
             deadlines: call.waits().map(|wait| self.now.plus(wait)).collect(),
         };
@@ -111,8 +128,28 @@ impl Scheduler {
         Ok(Some(kept))
     }
 
-    /// Adds a call that must wait. `digest` is that of the key at which it does.
-    pub fn join(&mut self, call: Arc<Call>, ticket: Ticket, delay: Delay, digest: Digest) -> Result<()> {
+    /// Lets a waiter wait no longer than its `resend` would. Says whether that has changed a deadline.
+    pub fn shorten_wait(&mut self, place: Place, resend: &Call, may_wait: bool) -> Result<bool> {
+        let now = self.now;
+        let Some(waiter) = self.waiters.get_mut(&place) else { return Ok(false) };
+        let mut is_shortened = false;
+        for (deadline, wait) in waiter.ticket.deadlines.iter_mut().zip(resend.waits()) {
+            let asked_until = if may_wait { now.plus(wait) } else { now };
+            is_shortened |= asked_until < *deadline;
+            *deadline = asked_until.min(*deadline);
+        }
+        if is_shortened {
+            self.set_alarm(place, now)?;
+        }
+        Ok(is_shortened)
+    }
+
+    pub fn join(
+        &mut self,
+        call: Arc<Call>,
+        ticket: Ticket,
+        HeldUp { delay, digest, refusal }: HeldUp,
+    ) -> Result<()> {
         let place = ticket.place;
         let key = key_of(&call, delay)?;
         let route = Route::new(call.db, vec![Arc::clone(&key)]);
@@ -125,6 +162,7 @@ impl Scheduler {
             ticket,
             line: 0,
             delay,
+            refusal,
             takes: delay.takes,
             alarm_at: self.now,
             left: KeyMask::default(),
@@ -138,7 +176,8 @@ impl Scheduler {
     }
 
     /// Records that a waiter is still held up, at the same key or at another.
-    pub fn keep_waiting(&mut self, place: Place, delay: Delay, digest: Digest) -> Result<()> {
+    pub fn keep_waiting(&mut self, place: Place, HeldUp { delay, digest, refusal }: HeldUp) -> Result<()> {
+        self.waiter_mut(place)?.refusal = refusal;
         let waiter = self.waiter(place)?;
         let (_, _, old_key) = self.whereabouts(waiter)?;
         let (db, key) = (waiter.call.db, key_of(&waiter.call, delay)?);

@@ -10,10 +10,11 @@ use super::agenda::{Chore, Task, Writes};
 use super::ahead::{self, Conditions};
 use super::call::Call;
 use super::host::{self, Answered, Host};
-use super::scheduler::Scheduler;
+use super::resend;
+use super::scheduler::{HeldUp, Scheduler};
 use super::step::{self, Step, digest_at, first_value};
 use super::turn::{self, MAX_TIMERS, TIDYING};
-use super::waiter::{Place, QueueId};
+use super::waiter::{InboxId, Place, QueueId, Ticket};
 use crate::core::error::{Error, Result};
 use crate::core::sync::exclusive;
 use crate::core::time::{Millis, Now};
@@ -35,12 +36,17 @@ const MAX_REENTRIES: usize = 1_024;
 #[derive(Debug)]
 pub enum Arrival {
     Answered(Answered),
+    /// The client is to be blocked.
     Waits(Place),
+    Queued {
+        inbox: InboxId,
+        wait_left: Millis,
+    },
 }
 
 pub struct Service<'a, H: Host> {
     scheduler: &'a Mutex<Scheduler>,
-    host: &'a mut H,
+    pub(super) host: &'a mut H,
     now: Now,
     /// This event has made these queues due.
     pending: BTreeSet<QueueId>,
@@ -54,8 +60,11 @@ impl<'a, H: Host> Service<'a, H> {
         Self { scheduler, host, now, pending: BTreeSet::new(), reentries: BTreeSet::new(), free_decisions: 0 }
     }
 
-    pub fn arrive(mut self, call: Arc<Call>, may_block: bool) -> Result<Arrival> {
-        let arrival = self.decide_arrival(call, may_block);
+    pub fn arrive(mut self, call: Arc<Call>, may_wait: bool) -> Result<Arrival> {
+        let arrival = match call.address.clone() {
+            Some(address) => self.arrive_with_tag(call, address, may_wait),
+            None => self.decide_arrival(call, None, may_wait),
+        };
         self.finish(arrival)
     }
 
@@ -81,6 +90,12 @@ impl<'a, H: Host> Service<'a, H> {
                 .with_scheduler(|scheduler| scheduler.set_aside(place, None))
                 .and_then(|()| self.serve_pending()),
             Some(Task::Chore(Chore::Watch)) => self.watch(),
+            Some(Task::Chore(Chore::EndRead(inbox, reader))) => self.end_read(inbox, reader),
+            Some(Task::Chore(Chore::ReviewInbox(inbox))) => self.review_inbox(inbox),
+            Some(Task::Chore(Chore::DropEndedSlips)) => {
+                self.with_scheduler(Scheduler::drop_ended_slips);
+                Ok(())
+            }
             None => Ok(()),
         };
         let _ = self.finish(done);
@@ -97,22 +112,20 @@ impl<'a, H: Host> Service<'a, H> {
 
     /// Ends a wait early, and gives the refusal that the waiter is owed.
     pub fn dismiss(mut self, place: Place) -> Result<Answered> {
-        let refusal = self.refuse(place);
+        let refusal = self.refuse(place, true);
         self.finish(refusal)
     }
 
     /// Every event ends here, also after a bug, so that the timers go on serving everybody else.
-    fn finish<T>(mut self, result: Result<T>) -> Result<T> {
+    pub(super) fn finish<T>(mut self, result: Result<T>) -> Result<T> {
         if let Err(Error::Bug(what)) = result {
             self.host.report_bug(what);
         }
         let writes = self.host.writes();
-        let alarms = self.with_scheduler(|Scheduler { turn, agenda, queues, watch_at, now, .. }| {
-            if queues.len() > 0 {
-                agenda.chores.insert((*watch_at.get_or_insert(now.plus(WATCH_EVERY)), Chore::Watch));
-            } else if let Some(watch_at) = watch_at.take() {
-                agenda.chores.remove(&(watch_at, Chore::Watch));
-            }
+        let alarms = self.with_scheduler(|Scheduler { turn, agenda, queues, slips, now, .. }| {
+            agenda.repeat(Chore::Watch, (queues.len() > 0).then(|| now.plus(WATCH_EVERY)));
+            agenda
+                .repeat(Chore::DropEndedSlips, slips.first_to_end().map(|slip| slip.until.plus(WATCH_EVERY)));
             let count_due = || agenda.count_due(queues, writes, *now, MAX_TIMERS);
             turn.plan(agenda.next_due_at(queues, writes, *now), *now, count_due)
         });
@@ -122,7 +135,7 @@ impl<'a, H: Host> Service<'a, H> {
         result
     }
 
-    fn with_scheduler<T>(&mut self, act: impl FnOnce(&mut Scheduler) -> T) -> T {
+    pub(super) fn with_scheduler<T>(&mut self, act: impl FnOnce(&mut Scheduler) -> T) -> T {
         let mut scheduler = exclusive(self.scheduler);
         scheduler.now = self.now.ms;
         let result = act(&mut scheduler);
@@ -131,10 +144,18 @@ impl<'a, H: Host> Service<'a, H> {
     }
 
     /// Serves those who came before the call first, since room can come before their timer does.
-    fn decide_arrival(&mut self, call: Arc<Call>, may_block: bool) -> Result<Arrival> {
-        let ticket = self.with_scheduler(|scheduler| scheduler.ticket_for(&call))?;
+    pub(super) fn decide_arrival(
+        &mut self,
+        call: Arc<Call>,
+        kept: Option<&Ticket>,
+        may_wait: bool,
+    ) -> Result<Arrival> {
+        let mut ticket = self.with_scheduler(|scheduler| scheduler.ticket_for(&call))?;
+        if let Some(kept) = kept {
+            ticket = resend::inherit(ticket, kept);
+        }
         self.serve_keys(call.db, call.keys.iter().map(|key| &**key))?;
-        let conditions = Conditions { may_wait: may_block, writes: Writes::Allowed };
+        let conditions = Conditions { may_wait, writes: Writes::Allowed };
         let scheduler = self.scheduler;
         let (answered, digest) = self.host.with_keys(&call, |reading| {
             let decision = ahead::decide(&exclusive(scheduler), &call, &ticket, reading, conditions)?;
@@ -144,7 +165,8 @@ impl<'a, H: Host> Service<'a, H> {
         })?;
         if let Outcome::Waits(delay) = answered.outcome {
             let place = ticket.place;
-            self.with_scheduler(|scheduler| scheduler.join(call, ticket, delay, digest))?;
+            let held_up = HeldUp { delay, digest, refusal: answered.answer };
+            self.with_scheduler(|scheduler| scheduler.join(call, ticket, held_up))?;
             return Ok(Arrival::Waits(place));
         }
         self.host.count(&call, &answered.answer);
@@ -155,7 +177,7 @@ impl<'a, H: Host> Service<'a, H> {
         Ok(Arrival::Answered(answered))
     }
 
-    fn serve_keys<'k>(&mut self, db: i32, keys: impl Iterator<Item = &'k [u8]>) -> Result<()> {
+    pub(super) fn serve_keys<'k>(&mut self, db: i32, keys: impl Iterator<Item = &'k [u8]>) -> Result<()> {
         self.with_scheduler(|Scheduler { queues, now, .. }| {
             for key in keys {
                 if let Some((id, _)) = queues.find(db, key) {
@@ -219,8 +241,14 @@ impl<'a, H: Host> Service<'a, H> {
     }
 
     /// Decides one waiter, and answers it if it is done.
-    fn serve_waiter(&mut self, place: Place, may_bring_reentries: bool) -> Result<()> {
+    pub(super) fn serve_waiter(&mut self, place: Place, may_bring_reentries: bool) -> Result<()> {
         let Some(call) = self.call_at(place) else { return Ok(()) };
+        if let Some(address) = &call.address
+            && self.with_scheduler(|scheduler| scheduler.leave_if_inbox_has_closed(address))?
+        {
+            self.free_decisions = self.free_decisions.saturating_sub(1);
+            return Ok(());
+        }
         let conditions = Conditions { may_wait: true, writes: self.host.writes() };
         let mut step = self.decide_waiter(place, &call, conditions, self.host.has_checked(&call));
         if matches!(step, Ok(Step::NeedsCheck)) {
@@ -247,8 +275,10 @@ impl<'a, H: Host> Service<'a, H> {
                 self.note_reentries(&call);
             }
         }
-        if let Some(ending) = ending {
-            self.host.answer(place, ending);
+        match (ending, &call.address) {
+            (Some(ending), Some(address)) => self.tell(address, ending)?,
+            (Some(ending), None) => self.host.answer(place, ending),
+            (None, _) => {}
         }
         Ok(())
     }
@@ -264,19 +294,25 @@ impl<'a, H: Host> Service<'a, H> {
         Ok(error)
     }
 
-    /// Decides a waiter as if nothing could be written, so that it is refused even if its key has room.
-    fn refuse(&mut self, place: Place) -> Result<Answered> {
+    /// Decides a waiter as if nothing could be written, so that it is refused even if its key has room. One that
+    /// would get in all the same, or whose keys may not be read now, gets the refusal of its last decision.
+    pub(super) fn refuse(&mut self, place: Place, may_read_keys: bool) -> Result<Answered> {
         let was_ended = || Error::Unavailable("UNBLOCKED the wait was ended; send the call again".into());
         let call = self.call_at(place).ok_or_else(was_ended)?;
-        match self.decide_waiter(place, &call, Conditions { may_wait: false, writes: Writes::Paused }, false)
-        {
-            Ok(Step::Leaves(answered)) => {
-                self.host.count(&call, &answered.answer);
-                Ok(answered)
+        let conditions = Conditions { may_wait: false, writes: Writes::Paused };
+        let step =
+            if may_read_keys { self.decide_waiter(place, &call, conditions, false) } else { Ok(Step::Waits) };
+        let answered = match step {
+            Ok(Step::Leaves(answered)) => answered,
+            Ok(Step::Waits | Step::NeedsCheck) => {
+                let answer = self.with_scheduler(|scheduler| scheduler.remove(place))?.refusal;
+                Answered { answer, outcome: Outcome::Refused, attachment: None }
             }
-            Ok(Step::Waits | Step::HasLeft | Step::NeedsCheck) => Err(self.fail(place, was_ended())?),
-            Err(error) => Err(self.fail(place, error)?),
-        }
+            Ok(Step::HasLeft) => return Err(was_ended()),
+            Err(error) => return Err(self.fail(place, error)?),
+        };
+        self.host.count(&call, &answered.answer);
+        Ok(answered)
     }
 
     fn note_reentries(&mut self, call: &Call) {
@@ -284,7 +320,7 @@ impl<'a, H: Host> Service<'a, H> {
         self.reentries.extend(waiters);
     }
 
-    fn call_at(&self, place: Place) -> Option<Arc<Call>> {
+    pub(super) fn call_at(&self, place: Place) -> Option<Arc<Call>> {
         Some(Arc::clone(&exclusive(self.scheduler).find(place)?.call))
     }
 
@@ -314,7 +350,6 @@ impl<'a, H: Host> Service<'a, H> {
     fn watch(&mut self) -> Result<()> {
         let watched = self.with_scheduler(|scheduler| {
             let now = scheduler.now;
-            scheduler.watch_at = None;
             while scheduler.turn.has_budget()
                 && let Some(identity) = scheduler.originals.first_lapsed(now)
             {

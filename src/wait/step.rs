@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::agenda::Writes;
-use super::ahead::{self, Conditions, Reading};
-use super::host::{self, Answered, Effects};
+use super::ahead::{self, Conditions};
+use super::host::{self, Answered, Effects, Reading};
 use super::queue::{Digest, FinalValue};
-use super::scheduler::Scheduler;
+use super::scheduler::{HeldUp, Scheduler};
 use super::waiter::Place;
 use crate::core::change::Stored;
 use crate::core::error::Result;
@@ -47,7 +47,8 @@ pub fn take(
     let (answered, effects) = host::split(decision, || first_value(reading));
     match answered.outcome {
         Outcome::Waits(delay) => {
-            scheduler.keep_waiting(place, delay, digest_at(answered.outcome, reading))?;
+            let digest = digest_at(answered.outcome, reading);
+            scheduler.keep_waiting(place, HeldUp { delay, digest, refusal: answered.answer })?;
             return Ok((Step::Waits, effects));
         }
         Outcome::Granted => scheduler.grants = scheduler.grants.wrapping_add(1),

@@ -1,22 +1,32 @@
 //! A waiter is a call that the scheduler keeps until it can be answered.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::call::{Call, KeyName};
 use crate::core::time::UnixMs;
+use crate::decide::any::AnyAnswer;
 use crate::decide::request::{Delay, KeyMask};
 
 /// Ids are never used again.
 pub type LineId = u64;
 pub type QueueId = u64;
+pub type InboxId = u64;
+pub type ReaderId = usize;
 
 /// A place names one waiter. Places sort in the order of service.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
+    pub priority: Reverse<i8>,
     /// The rank is the id of the call's first sending, so a resend sorts where the original did.
     pub rank: usize,
     /// This id is never used again.
     pub id: usize,
+}
+
+impl Place {
+    /// No place is before this one.
+    pub const FIRST: Self = Self { priority: Reverse(i8::MAX), rank: 0, id: 0 };
 }
 
 /// A ticket is what a call gets on arrival, and what its resend inherits.
@@ -41,6 +51,8 @@ pub struct Waiter {
     pub line: LineId,
     /// This is from its last decision. Its line may have moved on since.
     pub delay: Delay,
+    /// It would have got this refusal at that decision.
+    pub refusal: AnyAnswer,
     /// It takes from these keys. They are fixed, so that a set-aside ends on the keys on which it began.
     pub takes: KeyMask,
     /// It is decided at this moment wherever it stands, because one of its `WAIT`s ends.

@@ -9,9 +9,10 @@ use super::idem::{self, Idem, MAX_FINGERPRINT_BYTES, Status, Terms};
 use super::lease::DEFAULT_LEASE;
 use crate::core::change::{Change, Stored};
 use crate::core::error::Result;
-use crate::core::time::{Millis, Retry};
+use crate::core::time::{Millis, Now, Retry};
 use crate::core::words::mistake::{contradiction, needs_owner};
 use crate::core::words::{Keyword, Words};
+use crate::decide::queueing::{InboxTag, Queueing};
 use crate::decide::request::{
     Caller, Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation, Waitable,
 };
@@ -25,6 +26,7 @@ enum Opt {
     Lease,
     NoTakeover,
     Wait,
+    Inbox,
 }
 
 pub struct IdemRequest<'a> {
@@ -45,9 +47,15 @@ pub struct IdemAnswer {
 
 impl<'a> IdemRequest<'a> {
     #[inline]
-    pub fn parse(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Self> {
+    pub fn parse(
+        mut words: Words<impl Iterator<Item = &'a [u8]>>,
+        queueing: &mut Queueing<'a>,
+    ) -> Result<Self> {
         let mut terms = Terms { ttl: words.duration("ttl")?, lease: DEFAULT_LEASE, allows_takeover: true };
-        let (mut owner, mut fingerprint, mut peeks, mut wait) = (None, &[][..], false, Millis::ZERO);
+        let mut owner = None;
+        let mut fingerprint: &[u8] = &[];
+        let mut peeks = false;
+        let mut wait = Millis::ZERO;
         let mut option_of_claim = None;
         while let Some(option) = words.option::<Opt>()? {
             let name = option.name();
@@ -55,9 +63,13 @@ impl<'a> IdemRequest<'a> {
                 Opt::Owner => owner = Some(words.name(name)?),
                 Opt::Fingerprint => fingerprint = words.bytes_up_to(name, MAX_FINGERPRINT_BYTES)?,
                 Opt::Peek => peeks = true,
-                Opt::Lease => (terms.lease, option_of_claim) = (words.duration(name)?, Some(name)),
-                Opt::NoTakeover => (terms.allows_takeover, option_of_claim) = (false, Some(name)),
-                Opt::Wait => (wait, option_of_claim) = (words.duration_or_zero(name)?, Some(name)),
+                Opt::Lease => terms.lease = words.duration(name)?,
+                Opt::NoTakeover => terms.allows_takeover = false,
+                Opt::Wait => wait = words.duration_or_zero(name)?,
+                Opt::Inbox => queueing.inbox = Some(InboxTag::read(&mut words)?),
+            }
+            if !matches!(option, Opt::Owner | Opt::Fingerprint | Opt::Peek) {
+                option_of_claim = Some(name);
             }
         }
         match (owner, option_of_claim) {
@@ -67,6 +79,30 @@ impl<'a> IdemRequest<'a> {
                 Ok(Self { fingerprint: fingerprint.into(), owner: owner.map(Cow::from), terms, peeks, wait })
             }
         }
+    }
+
+    /// Renews the claim that `granted` gave, and never takes another.
+    pub fn collect<'v>(
+        &self,
+        granted: IdemAnswer,
+        stored: Option<Stored<'v>>,
+        now: Now,
+    ) -> Result<OneKeyDecision<'v, IdemAnswer>> {
+        let mut idem = Idem::read(stored, now.ms)?;
+        let mut outcome = idem.peek(&self.fingerprint);
+        let owner = self.owner.as_deref().unwrap_or_default();
+        if outcome.attempt == granted.outcome.attempt
+            && outcome.status != Status::Mismatch
+            && idem.extend(owner, self.terms.lease).is_some()
+        {
+            return Ok(Decision::of_one_key(granted, Outcome::Granted, idem.change().confirmed_if(true)));
+        }
+        if !matches!(outcome.status, Status::Done | Status::Busy { .. }) {
+            outcome.status = Status::Busy { lease_left: Millis(1) };
+        }
+        let attachment = if outcome.status == Status::Done { idem.result } else { None };
+        let answer = IdemAnswer { outcome, took_over: false };
+        Ok(Decision { attachment, ..Decision::of_one_key(answer, Outcome::Informed, Change::Keep) })
     }
 
     pub fn into_owned(self) -> IdemRequest<'static> {

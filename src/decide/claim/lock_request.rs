@@ -7,10 +7,11 @@ use strum::{IntoStaticStr, VariantArray};
 
 use super::lock::{self, Lock, MAX_PERMITS, Terms};
 use crate::core::change::{Change, Stored};
-use crate::core::error::Result;
-use crate::core::time::{Millis, Retry};
+use crate::core::error::{Error, Result};
+use crate::core::time::{Millis, Now, Retry};
 use crate::core::words::mistake::contradiction;
 use crate::core::words::{Keyword, Words};
+use crate::decide::queueing::{InboxTag, Queueing, Within, read_priority};
 use crate::decide::request::{
     Caller, Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation, Waitable,
 };
@@ -22,6 +23,8 @@ enum Opt {
     Wait,
     Shared,
     Permits,
+    Priority,
+    Inbox,
 }
 
 /// A lock rule says on which terms a caller wants a lock, and how long it will wait.
@@ -33,21 +36,33 @@ pub struct LockRule {
 
 impl LockRule {
     /// Reads what follows the word `LOCK` in a rule.
-    pub fn parse<'a>(words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Self> {
-        Ok(Self::parse_with_id(words, &[Opt::Wait, Opt::Shared, Opt::Permits])?.0)
+    pub fn parse<'a>(words: Words<impl Iterator<Item = &'a [u8]>>, call_wait: Millis) -> Result<Self> {
+        let known = [Opt::Wait, Opt::Shared, Opt::Permits, Opt::Priority, Opt::Inbox];
+        Ok(Self::parse_with_id(words, &known, Within::Rule { call_wait })?.0)
     }
 
     #[inline]
     fn parse_with_id<'a>(
         mut words: Words<impl Iterator<Item = &'a [u8]>>,
         known: &[Opt],
+        mut within: Within<'_, 'a>,
     ) -> Result<(Self, &'a [u8])> {
         let lease = words.duration("lease")?;
-        let (mut id, mut wait, mut permits) = (&[][..], Millis::ZERO, None);
+        let mut id: &[u8] = &[];
+        let mut wait = within.default_wait();
+        let mut permits = None;
         while let Some(option) = words.option_among(known)? {
             match option {
                 Opt::Id => id = words.name(option.name())?,
                 Opt::Wait => wait = words.duration_or_zero(option.name())?,
+                Opt::Priority => {
+                    let queueing = within.queueing(option.name())?;
+                    queueing.priority = read_priority(&mut words)?;
+                }
+                Opt::Inbox => {
+                    let queueing = within.queueing(option.name())?;
+                    queueing.inbox = Some(InboxTag::read(&mut words)?);
+                }
                 Opt::Shared | Opt::Permits if permits.is_some() => {
                     return Err(contradiction("SHARED", "PERMITS"));
                 }
@@ -86,10 +101,34 @@ pub struct LockRequest<'a> {
 
 impl<'a> LockRequest<'a> {
     #[inline]
-    pub fn parse(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Self> {
+    pub fn parse(
+        mut words: Words<impl Iterator<Item = &'a [u8]>>,
+        queueing: &mut Queueing<'a>,
+    ) -> Result<Self> {
         let owner = words.name("owner")?;
-        let (rule, id) = LockRule::parse_with_id(words, Opt::VARIANTS)?;
+        let (rule, id) = LockRule::parse_with_id(words, Opt::VARIANTS, Within::Command(queueing))?;
+        if queueing.inbox.is_some() && id.is_empty() {
+            return Err(Error::invalid("INBOX needs ID, so that the call can be sent again"));
+        }
         Ok(Self { owner: owner.into(), id: id.into(), rule })
+    }
+
+    /// Renews the hold that was granted with `fence`, and never grants another.
+    pub fn collect<'v>(
+        &self,
+        fence: u64,
+        stored: Option<Stored>,
+        now: Now,
+    ) -> Result<OneKeyDecision<'v, lock::LockAnswer>> {
+        let mut lock = Lock::read(stored, &self.owner, now)?;
+        let Some(own) = lock.own.as_ref().filter(|own| own.fence == fence && own.ids.contains(&&*self.id))
+        else {
+            return Ok(Decision::of_one_key(lock::LockAnswer::Never, Outcome::Informed, Change::Keep));
+        };
+        let holds = own.ids.len();
+        let lease_left = lock.extend(self.rule.terms.lease).unwrap_or_default();
+        let answer = lock::LockAnswer::Granted { fence, holds, lease_left };
+        Ok(Decision::of_one_key(answer, Outcome::Granted, lock.change()?.confirmed_if(true)))
     }
 
     pub fn into_owned(self) -> LockRequest<'static> {

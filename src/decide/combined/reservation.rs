@@ -30,8 +30,9 @@ impl<'a> Reservation<'a> {
         receipt_name: &'a [u8],
         ttl: Millis,
         pairs: impl ExactSizeIterator<Item = [&'a [u8]; 2]> + Clone,
+        call_wait: Millis,
     ) -> Result<Self> {
-        let rules = Rules::parse(pairs.clone().map(|[_, text]| text), 1)?;
+        let rules = Rules::parse(pairs.clone().map(|[_, text]| text), 1, call_wait)?;
         if rules.rules.iter().any(AnyRule::peeks) {
             return Err(Error::invalid("PEEK reserves nothing; use it with RL.ALL"));
         }
@@ -66,17 +67,13 @@ impl<'a> Reservation<'a> {
             && receipt.entries.iter().zip(self.pairs.iter().zip(&self.rules.rules)).all(same)
     }
 
-    /// Gives the stored answer and renews the leases, unless one of the locks is no longer held.
-    fn resend<'v>(
+    /// Repeats the `answer` of a grant and renews its leases, unless one of the locks is no longer held.
+    pub fn renew<'v>(
         &self,
-        receipt: &Receipt,
+        mut answer: Answers,
         stored: &[Option<Stored<'v>>],
         now: Now,
     ) -> Result<Decision<'v, Answers>> {
-        if !self.is_the_call_of(receipt) {
-            return Err(Error::invalid("the receipt is for other keys or rules"));
-        }
-        let mut answer: Answers = receipt.entries.iter().map(|entry| entry.answer).collect();
         let mut changes = Changes::from_elem(Change::Confirm, 1);
         for ((rule, stored), RuleAnswer { verdict, role }) in
             self.rules.rules.iter().zip(stored.iter().skip(1)).zip(&mut answer)
@@ -87,7 +84,8 @@ impl<'a> Reservation<'a> {
             };
             let mut lock = Lock::read(*stored, &self.receipt_name, now)?;
             if lock.own.as_ref().is_none_or(|holder| holder.fence != fence) {
-                (verdict.allowed, verdict.retry) = (false, Retry::Never);
+                verdict.allowed = false;
+                verdict.retry = Retry::Never;
                 verdict.remaining = lock.free_permits(rule.terms.permits).into();
             }
             lock.extend(rule.terms.lease);
@@ -104,7 +102,8 @@ impl<'a> Reservation<'a> {
         }
         for RuleAnswer { verdict, role } in &mut answer {
             if let Role::Lock { fence } = role {
-                (*fence, verdict.reset_after) = (0, Millis::ZERO);
+                *fence = 0;
+                verdict.reset_after = Millis::ZERO;
             }
         }
         Ok(Decision {
@@ -128,7 +127,10 @@ impl Request for Reservation<'_> {
     ) -> Result<Decision<'v, Self::Answer>> {
         let now = situation.now;
         if let Some(receipt) = Receipt::read(stored.first().copied().flatten(), now.ms)? {
-            return self.resend(&receipt, stored, now);
+            if !self.is_the_call_of(&receipt) {
+                return Err(Error::invalid("the receipt is for other keys or rules"));
+            }
+            return self.renew(receipt.entries.iter().map(|entry| entry.answer).collect(), stored, now);
         }
         let owner = &*self.receipt_name;
         let mut charge_ids = Vec::with_capacity(self.pairs.len());

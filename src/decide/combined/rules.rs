@@ -26,11 +26,17 @@ pub enum AnyRule {
 }
 
 impl AnyRule {
-    #[inline]
     pub fn parse(rule_text: &[u8]) -> Result<Self> {
+        Self::parse_in_call(rule_text, Millis::ZERO)
+    }
+
+    #[inline]
+    fn parse_in_call(rule_text: &[u8], call_wait: Millis) -> Result<Self> {
         match text::split(rule_text)? {
-            (name, words) if name.eq_ignore_ascii_case(b"LOCK") => LockRule::parse(words).map(Self::Lock),
-            (name, words) => text::parse_named(name, words, rule_text).map(Self::Limit),
+            (name, words) if name.eq_ignore_ascii_case(b"LOCK") => {
+                LockRule::parse(words, call_wait).map(Self::Lock)
+            }
+            (name, words) => text::parse_named(name, words, rule_text, call_wait).map(Self::Limit),
         }
     }
 
@@ -69,10 +75,14 @@ pub struct Rules {
 
 impl Rules {
     #[inline]
-    pub fn parse<'a>(texts: impl Iterator<Item = &'a [u8]>, first_key: usize) -> Result<Self> {
+    pub fn parse<'a>(
+        texts: impl Iterator<Item = &'a [u8]>,
+        first_key: usize,
+        call_wait: Millis,
+    ) -> Result<Self> {
         let mut rules = SmallVec::new();
         for (number, text) in (1..=MAX_RULES).zip(texts) {
-            rules.push(AnyRule::parse(text).map_err(|error| match error {
+            rules.push(AnyRule::parse_in_call(text, call_wait).map_err(|error| match error {
                 Error::Invalid(cause) => Error::invalid(format_args!("rule {number}: {cause}")),
                 other => other,
             })?);

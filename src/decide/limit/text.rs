@@ -16,6 +16,7 @@ use crate::core::error::{Error, Result};
 use crate::core::time::Millis;
 use crate::core::words::mistake::{contradiction, expected};
 use crate::core::words::{Keyword, Words, duration};
+use crate::decide::queueing::{InboxTag, Queueing, Within, read_priority};
 
 /// A receipt holds its rules as text, so this bounds its size.
 const MAX_RULE_BYTES: usize = 256;
@@ -44,24 +45,30 @@ enum Opt {
     Align,
     Burst,
     MaxDelay,
+    Priority,
+    Inbox,
 }
 
 impl Family {
     #[inline]
     fn options(self) -> &'static [Opt] {
-        use Opt::{Align, Ban, Burst, Cost, Force, Grain, MaxDelay, Peek, Shadow, Wait};
+        use Opt::{Align, Ban, Burst, Cost, Force, Grain, Inbox, MaxDelay, Peek, Priority, Shadow, Wait};
         match self {
-            Self::Fixed => &[Cost, Peek, Force, Ban, Align, Wait, Shadow],
-            Self::Slide => &[Cost, Peek, Force, Ban, Wait, Shadow, Grain],
-            Self::Bucket => &[Cost, Peek, Force, Ban, Burst, MaxDelay, Wait, Shadow],
+            Self::Fixed => &[Cost, Peek, Force, Ban, Align, Wait, Shadow, Priority, Inbox],
+            Self::Slide => &[Cost, Peek, Force, Ban, Wait, Shadow, Grain, Priority, Inbox],
+            Self::Bucket => &[Cost, Peek, Force, Ban, Burst, MaxDelay, Wait, Shadow, Priority, Inbox],
         }
     }
 }
 
 /// Reads the arguments that follow the key of `RL.FIXED`, `RL.SLIDE` or `RL.BUCKET`.
 #[inline(always)]
-pub fn parse<'a>(family: Family, words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Rule> {
-    parse_words(family, words, true)
+pub fn parse<'a>(
+    family: Family,
+    words: Words<impl Iterator<Item = &'a [u8]>>,
+    queueing: &mut Queueing<'a>,
+) -> Result<Rule> {
+    parse_words(family, words, Within::Command(queueing))
 }
 
 /// Splits the text of a rule into its name, without `RL.`, and the words after it.
@@ -96,9 +103,10 @@ pub fn parse_named<'a>(
     name: &[u8],
     words: Words<impl Iterator<Item = &'a [u8]>>,
     text: &[u8],
+    call_wait: Millis,
 ) -> Result<Rule> {
     match Family::spelled(name) {
-        Some(family) => parse_words(family, words, false),
+        Some(family) => parse_words(family, words, Within::Rule { call_wait }),
         None => Err(expected(
             "a rule",
             "FIXED, SLIDE or BUCKET (or LOCK, in RL.RESERVE) and its arguments in one string",
@@ -111,11 +119,20 @@ pub fn parse_named<'a>(
 fn parse_words<'a>(
     family: Family,
     mut words: Words<impl Iterator<Item = &'a [u8]>>,
-    may_delay: bool,
+    mut within: Within<'_, 'a>,
 ) -> Result<Rule> {
-    let (limit, window) = (words.count("limit")?, words.word("window")?);
-    let (mut cost, mut mode, mut ban, mut wait) = (1, Mode::Charge, None, None);
-    let (mut zone, mut burst, mut max_delay, mut grain, mut is_shadow) = (None, None, None, None, false);
+    let limit = words.count("limit")?;
+    let window = words.word("window")?;
+    let mut cost = 1;
+    let mut mode = Mode::Charge;
+    let mut is_shadow = false;
+    let mut ban = None;
+    let mut wait = None;
+    let mut option_of_waiting = None;
+    let mut zone = None;
+    let mut burst = None;
+    let mut max_delay = None;
+    let mut grain = None;
     while let Some(option) = words.option_among(family.options())? {
         let name = option.name();
         match option {
@@ -124,20 +141,36 @@ fn parse_words<'a>(
             Opt::Peek => mode = Mode::Peek,
             Opt::Force => mode = Mode::Force,
             Opt::Ban => ban = Some(words.duration(name)?),
-            Opt::Wait => wait = Some(words.duration_or_zero(name)?),
+            Opt::Wait => {
+                wait = Some(words.duration_or_zero(name)?);
+                option_of_waiting = Some(option);
+            }
+            Opt::Inbox => {
+                let queueing = within.queueing(name)?;
+                queueing.inbox = Some(InboxTag::read(&mut words)?);
+                option_of_waiting = option_of_waiting.or(Some(option));
+            }
+            Opt::Priority => {
+                let queueing = within.queueing(name)?;
+                queueing.priority = read_priority(&mut words)?;
+            }
             Opt::Align => zone = Some(parse_zone(words.word(name)?)?),
             Opt::Burst => burst = Some(words.count(name)?),
             Opt::Shadow => is_shadow = true,
             Opt::Grain => grain = Some(words.duration(name)?),
-            Opt::MaxDelay if may_delay => max_delay = Some(words.duration_or_zero(name)?),
+            Opt::MaxDelay if matches!(within, Within::Command(_)) => {
+                max_delay = Some(words.duration_or_zero(name)?)
+            }
             Opt::MaxDelay => {
                 return Err(Error::invalid("MAXDELAY works only in RL.BUCKET itself, not in a rule"));
             }
         }
     }
-    if wait.is_some() {
+    let may_wait = mode == Mode::Charge && ban.is_none() && !is_shadow;
+    let wait = wait.unwrap_or(if may_wait { within.default_wait() } else { Millis::ZERO });
+    if let Some(option) = option_of_waiting {
         exclude(
-            Opt::Wait,
+            option,
             [
                 (Opt::Peek, mode == Mode::Peek),
                 (Opt::Force, mode == Mode::Force),
@@ -168,7 +201,7 @@ fn parse_words<'a>(
         },
         (Family::Bucket, _) => Limiter::Bucket(Rate::filling(capacity, limit, length()?)?),
     };
-    let (max_delay, wait) = (max_delay.unwrap_or_default(), wait.unwrap_or_default());
+    let max_delay = max_delay.unwrap_or_default();
     Ok(Rule { limiter, capacity, has_burst: burst.is_some(), cost, mode, is_shadow, ban, max_delay, wait })
 }
 

@@ -15,14 +15,13 @@ use crate::decide::combined::rules::Rules;
 use crate::decide::request::Outcome;
 use crate::decide::tests::{FakeKey, at};
 use crate::wait::agenda::Writes;
-use crate::wait::ahead::Reading;
-use crate::wait::call::Call;
-use crate::wait::host::{Answered, Effects, Host};
+use crate::wait::call::{Address, Call};
+use crate::wait::host::{Answered, Effects, Host, Reading};
 use crate::wait::queue::Digest;
 use crate::wait::scheduler::Scheduler;
 use crate::wait::service::{Arrival, Service};
 use crate::wait::turn::Alarm;
-use crate::wait::waiter::Place;
+use crate::wait::waiter::{InboxId, Place, ReaderId};
 
 /// Checking takes time in proportion to the square of the scheduler's size.
 const MOST_CHECKED: usize = 100;
@@ -73,6 +72,7 @@ pub enum Terms {
 pub enum Reply {
     Now(Answer),
     Parked(Place),
+    Queued(InboxId, Millis),
 }
 
 #[derive(Default)]
@@ -90,6 +90,8 @@ pub struct FakeHost {
     pub stalls_until: Option<Now>,
     /// This counts the answers that went into the statistics.
     pub counted: usize,
+    pub woken_readers: Vec<ReaderId>,
+    pub max_waiters: Option<usize>,
     last_fence: u64,
     now: Option<Now>,
 }
@@ -145,6 +147,14 @@ impl Host for FakeHost {
         self.outbox.push((place, Answer::of(answered)));
     }
 
+    fn wake_reader(&mut self, reader: ReaderId) {
+        self.woken_readers.push(reader);
+    }
+
+    fn max_waiters(&self) -> usize {
+        self.max_waiters.unwrap_or(usize::MAX)
+    }
+
     fn set_timer(&mut self, number: usize, alarm: Alarm) {
         match alarm {
             Alarm::SetAfter(after) => _ = self.timers.insert(number, self.now.unwrap().ms.plus(after)),
@@ -161,6 +171,9 @@ impl Host for FakeHost {
 pub struct Node {
     pub host: FakeHost,
     pub scheduler: Mutex<Scheduler>,
+    /// These are the options of the next call.
+    priority: i8,
+    address: Option<Arc<Address>>,
 }
 
 impl Node {
@@ -170,7 +183,7 @@ impl Node {
         let result = event(Service::new(&self.scheduler, &mut self.host, now));
         let scheduler = self.scheduler.lock().unwrap();
         let kept_tickets = scheduler.originals.kept_count();
-        if scheduler.waiters.len() + kept_tickets <= MOST_CHECKED {
+        if scheduler.waiters.len() + kept_tickets + scheduler.slips.len() / 4 <= MOST_CHECKED {
             scheduler.check();
         }
         let due_at =
@@ -178,6 +191,23 @@ impl Node {
         assert_eq!(due_at.is_some(), self.next_timer().is_some());
         assert!(self.next_timer() <= due_at, "a task would be late");
         result
+    }
+
+    pub fn with_priority(&mut self, priority: i8) -> &mut Self {
+        self.priority = priority;
+        self
+    }
+
+    pub fn with_inbox(&mut self, name: &str, tag: &str) -> &mut Self {
+        self.address = Some(address(name, tag));
+        self
+    }
+
+    /// Gives `None` for a nil.
+    pub fn cancel(&mut self, name: &str, tag: &str, key: &str, now: Now) -> Option<Answer> {
+        self.on_event(now, |service| service.cancel(address(name, tag), 0, key.as_bytes()))
+            .transpose()
+            .map(Answer::of)
     }
 
     pub fn first_at(&self, key: &str) -> Option<Place> {
@@ -193,7 +223,10 @@ impl Node {
         for place in places {
             self.on_event(at(0), |service| service.disconnect(place));
         }
-        self.settle(at(u32::MAX.into()));
+        // The closing of an idle inbox starts the time for which its tickets are kept.
+        for days in [50, 51] {
+            self.settle(at(days * Millis::DAY.0));
+        }
         assert!(self.is_empty());
     }
 
@@ -244,14 +277,27 @@ impl Node {
 
     pub fn is_empty(&self) -> bool {
         let scheduler = self.scheduler.lock().unwrap();
-        self.host.timers.is_empty() && scheduler.queues.len() == 0 && scheduler.waiters.is_empty()
+        let has_mail = scheduler.slips.len() > 0 || !scheduler.inboxes.by_id.is_empty();
+        self.host.timers.is_empty()
+            && scheduler.queues.len() == 0
+            && scheduler.waiters.is_empty()
+            && !has_mail
     }
 
     fn arrive(&mut self, keys: &[&str], request: impl Into<AnyRequest>, now: Now) -> Reply {
         let keys = keys.iter().map(|key| key.as_bytes().into()).collect();
-        let call = Call { db: 0, keys, request: request.into(), client_id: 0, user_name: None };
+        let call = Call {
+            db: 0,
+            keys,
+            request: request.into(),
+            priority: std::mem::take(&mut self.priority),
+            address: self.address.take(),
+            client_id: 0,
+            user_name: None,
+        };
         match self.on_event(now, |service| service.arrive(Arc::new(call), true)) {
             Ok(Arrival::Waits(place)) => Reply::Parked(place),
+            Ok(Arrival::Queued { inbox, wait_left }) => Reply::Queued(inbox, wait_left),
             Ok(Arrival::Answered(answered)) => Reply::Now(Answer::of(Ok(answered))),
             Err(error) => Reply::Now(Answer::Failed(error)),
         }
@@ -276,11 +322,11 @@ impl Node {
     pub fn combined(&mut self, receipt: Option<&str>, pairs: &[(&str, &str)], now: Now) -> Reply {
         let keys: Vec<&str> = receipt.into_iter().chain(pairs.iter().map(|(key, _)| *key)).collect();
         let Some(receipt) = receipt else {
-            let rules = Rules::parse(pairs.iter().map(|(_, rule)| rule.as_bytes()), 0).unwrap();
+            let rules = Rules::parse(pairs.iter().map(|(_, rule)| rule.as_bytes()), 0, Millis::ZERO).unwrap();
             return self.arrive(&keys, rules, now);
         };
         let pairs = pairs.iter().map(|(key, rule)| [key.as_bytes(), rule.as_bytes()]);
-        let reservation = Reservation::parse(receipt.as_bytes(), Millis::DAY, pairs).unwrap();
+        let reservation = Reservation::parse(receipt.as_bytes(), Millis::DAY, pairs, Millis::ZERO).unwrap();
         self.arrive(&keys, reservation, now)
     }
 
@@ -305,19 +351,23 @@ impl Node {
     }
 }
 
+fn address(name: &str, tag: &str) -> Arc<Address> {
+    Arc::new(Address { user_name: None, name: name.as_bytes().into(), tag: tag.as_bytes().into() })
+}
+
 impl Reply {
     #[track_caller]
     pub fn place(self) -> Place {
         match self {
             Self::Parked(place) => place,
-            Self::Now(answer) => panic!("it does not wait: {answer:?}"),
+            other => panic!("it does not block: {other:?}"),
         }
     }
 
     #[track_caller]
     pub fn grants(self) -> bool {
         match self {
-            Self::Parked(_) => panic!("it waits"),
+            Self::Parked(_) | Self::Queued(..) => panic!("it waits"),
             Self::Now(answer) => answer.grants(),
         }
     }

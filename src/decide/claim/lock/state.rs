@@ -25,15 +25,23 @@ pub struct Terms {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockAnswer {
-    Granted { fence: u64, holds: usize, lease_left: Millis },
-    Refused { retry_after: Millis },
+    Granted {
+        fence: u64,
+        holds: usize,
+        lease_left: Millis,
+    },
+    Refused {
+        retry_after: Millis,
+    },
+    /// Waiting cannot help.
+    Never,
 }
 
 impl LockAnswer {
     pub fn fence(self) -> Option<u64> {
         match self {
             Self::Granted { fence, .. } => Some(fence),
-            Self::Refused { .. } => None,
+            Self::Refused { .. } | Self::Never => None,
         }
     }
 }

@@ -103,6 +103,7 @@ impl Admission {
         let reply = self.node.combined(Some(&attempt.receipt), &pairs, world.now);
         self.deliver(world);
         match reply {
+            Reply::Queued(..) => unreachable!("it has no inbox"),
             Reply::Parked(place) => {
                 attempt.place = Some(place);
                 self.waiting.push(attempt);

@@ -1,5 +1,5 @@
 //! This scene gives waiters every event that the server can deliver: bans, overrides, pauses, deleted and
-//! overwritten keys, `CLIENT UNBLOCK`, lost rights to write, and resends that differ from their originals.
+//! overwritten keys, `CLIENT UNBLOCK`, lost rights to write, priorities, and resends that differ from their originals.
 
 use std::mem;
 
@@ -25,6 +25,9 @@ struct Attempt {
     rules: Vec<Rule>,
     /// This is the attempt's number in the order of arrival. Only a true resend inherits it.
     turn: usize,
+    priority: i8,
+    /// A resend keeps the priority of its original, whatever it asks for.
+    asked_priority: i8,
     sent_at: UnixMs,
     place: Place,
 }
@@ -74,7 +77,10 @@ impl Disruption {
             return;
         }
         self.charged.push(attempt.receipt.clone());
-        let is_passed = |other: &Attempt| other.costs() == attempt.costs() && other.turn < attempt.turn;
+        let is_passed = |other: &Attempt| {
+            other.costs() == attempt.costs()
+                && (-other.priority, other.turn) < (-attempt.priority, attempt.turn)
+        };
         assert!(!self.waiting.iter().any(is_passed), "an equal call was passed");
         for (key, cost) in attempt.costs() {
             let record = &mut self.records[key];
@@ -109,9 +115,14 @@ impl Disruption {
         let texts: Vec<String> = attempt.rules.iter().map(text).collect();
         let pairs: Vec<_> =
             attempt.rules.iter().zip(&texts).map(|(rule, text)| (KEYS[rule.0], &**text)).collect();
-        let reply = self.node.combined(Some(&attempt.receipt), &pairs, world.now);
+        let reply = self.node.with_priority(attempt.asked_priority).combined(
+            Some(&attempt.receipt),
+            &pairs,
+            world.now,
+        );
         self.deliver(world);
         match reply {
+            Reply::Queued(..) => unreachable!("it has no inbox"),
             Reply::Parked(place) => {
                 attempt.place = place;
                 self.waiting.push(attempt);
@@ -122,7 +133,10 @@ impl Disruption {
 
     fn send_a_call(&mut self, world: &mut World) {
         self.arrivals += 1;
+        let priority = world.random.choice([0, 0, 0, -1, 5]).unwrap();
         let mut attempt = Attempt {
+            priority,
+            asked_priority: priority,
             receipt: format!("r{}", self.arrivals),
             rules: random_rules(world),
             turn: self.arrivals,
@@ -137,7 +151,10 @@ impl Disruption {
             }
             let is_equal =
                 |other: &&Attempt| other.receipt == original.receipt && other.costs() == attempt.costs();
-            attempt.turn = self.waiting.iter().find(is_equal).map_or(attempt.turn, |first| first.turn);
+            if let Some(first) = self.waiting.iter().find(is_equal) {
+                attempt.turn = first.turn;
+                attempt.priority = first.priority;
+            }
             attempt.receipt = original.receipt;
         }
         self.send(attempt, world);

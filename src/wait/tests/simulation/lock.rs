@@ -87,6 +87,7 @@ impl Contention {
         self.deliver(world);
         match reply {
             Reply::Now(answer) => self.hear(index, answer, world),
+            Reply::Queued(..) => unreachable!("it has no inbox"),
             Reply::Parked(place) => {
                 self.arrivals += 1;
                 self.clients[index].waiting = Some(place);

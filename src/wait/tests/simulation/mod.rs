@@ -6,6 +6,7 @@
 mod admission;
 mod disruption;
 mod export;
+mod inboxes;
 mod limits;
 mod lock;
 mod request;
@@ -32,6 +33,11 @@ struct World {
 impl World {
     fn chance(&mut self, percent: u8) -> bool {
         self.random.u8(..100) < percent
+    }
+
+    fn skip(&mut self, ms: u64) {
+        self.now = Now::from_unix_us(self.now.us + ms * 1_000);
+        self.elapsed_ms += ms;
     }
 
     fn move_clock(&mut self) {
@@ -111,4 +117,9 @@ fn waiters_get_true_answers_in_time_whatever_disturbs_them() {
 #[test]
 fn a_large_call_with_a_lock_of_its_own_never_starves() {
     simulate::<starvation::Starvation>();
+}
+
+#[test]
+fn queued_calls_are_charged_once_woken_and_forgotten() {
+    simulate::<inboxes::Processes>();
 }

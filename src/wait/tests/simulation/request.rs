@@ -102,6 +102,7 @@ impl Scene for Requests {
                 self.deliver(world);
                 match reply {
                     Reply::Now(answer) => self.hear(client, answer, world),
+                    Reply::Queued(..) => unreachable!("it has no inbox"),
                     Reply::Parked(place) => self.clients[client].1 = Doing::Waiting(place),
                 }
             }

@@ -1,0 +1,184 @@
+//! These tests hold queued calls and priorities to their times and bounds.
+
+use super::node::{Answer, Node, Reply, Terms};
+use super::queue::WRITER;
+use crate::core::error::Error;
+use crate::core::time::Millis;
+use crate::decide::claim::idem::{self, Status};
+use crate::decide::claim::lock::LockAnswer;
+use crate::decide::tests::at;
+use crate::wait::reads::Read;
+
+const HOUR: Terms = Terms::Lock(crate::decide::claim::lock::Terms { lease: Millis(3_600_000), permits: 1 });
+
+impl Node {
+    fn held_for_an_hour() -> Self {
+        let mut node = Self::default();
+        assert!(node.ask(b"holder", b"", HOUR, Millis::ZERO, at(0)).grants());
+        node
+    }
+
+    /// Sends `RL.LOCK` with the tag as its owner.
+    fn lock(&mut self, name: &str, tag: &str, wait_ms: u64, ms: u64) -> Reply {
+        self.with_inbox(name, tag).ask(tag.as_bytes(), b"1", WRITER, Millis(wait_ms), at(ms))
+    }
+
+    fn queue(&mut self, name: &str, tag: &str, ms: u64) -> u64 {
+        let Reply::Queued(inbox, _) = self.lock(name, tag, 600_000, ms) else { panic!("it is not queued") };
+        inbox
+    }
+
+    fn read(&mut self, inbox: u64, cursor: u64, timeout_ms: u64, ms: u64) -> Read {
+        self.on_event(at(ms), |service| service.read(inbox, None, cursor, Millis(timeout_ms))).unwrap()
+    }
+
+    fn free_the_lock(&mut self, ms: u64) {
+        self.host.keys.clear();
+        self.wake("key", at(ms));
+    }
+}
+
+fn is_full(reply: Reply) -> bool {
+    matches!(reply, Reply::Now(Answer::Failed(Error::Unavailable(text))) if text.starts_with("WAITFULL"))
+}
+
+#[test]
+fn an_urgent_call_passes_the_waiters_and_a_resend_keeps_its_first_priority() {
+    let mut node = Node::default();
+    assert!(node.all(0, &[("k", "FIXED 10 100ms COST 8")]).grants());
+    let batch = node.with_priority(-1).all(0, &[("k", "FIXED 8 100ms WAIT 1s")]).place();
+    assert!(!node.with_priority(-1).all(0, &[("k", "FIXED 10 100ms")]).grants());
+    assert!(node.all(0, &[("k", "FIXED 10 100ms")]).grants());
+    let rules = [("k", "FIXED 10 100ms COST 10 WAIT 1s")];
+    let first = node.with_priority(-2).combined(Some("r"), &rules, at(0)).place();
+    let resent = node.with_priority(9).combined(Some("r"), &rules, at(0)).place();
+    let urgent = node.with_priority(1).all(0, &rules).place();
+    assert_eq!(node.next_answers(), (100, vec![(urgent, true)]));
+    assert_eq!(node.next_answers(), (200, vec![(batch, true)]));
+    assert_eq!(node.next_answers(), (300, vec![(first, true), (resent, true)]));
+}
+
+#[test]
+fn an_inbox_closes_five_seconds_after_its_last_use_and_keeps_its_places_for_thirty() {
+    for (back_at_ms, keeps_place) in [(37_999, true), (38_000, false)] {
+        let mut node = Node::held_for_an_hour();
+        let inbox = node.queue("web", "first", 0);
+        let blocked = node.ask(b"blocked", b"", WRITER, Millis(600_000), at(0)).place();
+        assert!(matches!(node.read(inbox, 0, 2_000, 1_000), Read::Blocks(_)));
+        for (ms, waiting) in [(3_000, 2), (7_999, 2), (8_000, 1)] {
+            node.settle(at(ms));
+            assert_eq!(node.waiting_at("key"), waiting, "after {ms} ms");
+        }
+        assert_eq!(node.read(inbox, 0, 0, 8_000), Read::NoSuchInbox);
+        assert_ne!(node.queue("web", "first", back_at_ms), inbox);
+        assert_eq!(node.first_at("key") != Some(blocked), keeps_place);
+    }
+}
+
+#[test]
+fn only_the_newest_read_closes_an_inbox_when_it_breaks() {
+    let mut node = Node::held_for_an_hour();
+    let inbox = node.queue("web", "t", 0);
+    let readers = [(); 2].map(|()| node.read(inbox, 0, 1_000, 0));
+    for (read, waiting) in readers.into_iter().zip([1, 0]) {
+        let Read::Blocks(reader) = read else { panic!("{read:?}") };
+        node.on_event(at(1), |service| service.on_broken_read(inbox, reader));
+        node.settle(at(1));
+        assert_eq!(node.waiting_at("key"), waiting);
+    }
+}
+
+#[test]
+fn a_large_inbox_is_emptied_over_several_turns_and_none_of_it_is_granted() {
+    let mut node = Node::held_for_an_hour();
+    for tag in 0..2_000 {
+        node.queue("web", &tag.to_string(), 0);
+    }
+    let last = node.ask(b"last", b"", WRITER, Millis(9_000), at(0)).place();
+    node.on_event(at(1), |service| service.close_all_inboxes());
+    node.free_the_lock(1);
+    assert!(node.waiting_at("key") > 1_600);
+    assert_eq!(node.next_answers(), (1, vec![(last, true)]));
+    assert_eq!(node.scheduler.lock().unwrap().grants, 1);
+}
+
+#[test]
+fn a_read_gives_at_most_a_thousand_tags_and_leaves_out_the_collected() {
+    let mut node = Node::held_for_an_hour();
+    for tag in 0..1_002 {
+        node.lock("web", &tag.to_string(), 10, 0);
+    }
+    node.settle(at(10));
+    assert!(!node.lock("web", "0", 10, 10).grants());
+    for (cursor, count, next_cursor) in [(0, 1_000, 1_001), (1_001, 1, 1_002), (1_002, 0, 1_002)] {
+        let Read::Tags(tags) = node.read(1, cursor, 0, 10) else { panic!("it has no tags") };
+        assert_eq!((tags.addresses.len(), tags.cursor), (count, next_cursor));
+    }
+    assert!(node.on_event(at(10), |service| service.read(1, None, 1_003, Millis::ZERO)).is_err());
+    assert_eq!(node.host.counted, 1 + 1_002);
+}
+
+#[test]
+fn collecting_renews_a_lease_for_thirty_seconds_and_never_grants_anew() {
+    let mut node = Node::held_for_an_hour();
+    node.queue("web", "t", 0);
+    node.free_the_lock(10);
+    let Reply::Now(Answer::Lock(granted)) = node.lock("web", "t", 9, 4_000) else { panic!("no answer") };
+    assert!(matches!(granted, LockAnswer::Granted { holds: 1, lease_left: Millis(5_000), .. }));
+    assert!(matches!(node.lock("web", "t", 9, 30_009), Reply::Now(Answer::Lock(LockAnswer::Never))));
+    assert!(node.key().value.is_empty());
+    assert!(node.lock("web", "t", 9, 30_010).grants());
+}
+
+#[test]
+fn a_claim_that_has_gone_is_collected_as_busy() {
+    const CLAIM: Terms =
+        Terms::Idem(idem::Terms { ttl: Millis(999), lease: Millis(50), allows_takeover: true });
+    let mut node = Node::default();
+    assert!(node.ask(b"first", b"", CLAIM, Millis::ZERO, at(0)).grants());
+    let ask =
+        |node: &mut Node, ms| node.with_inbox("web", "t").ask(b"second", b"", CLAIM, Millis(999), at(ms));
+    ask(&mut node, 0);
+    node.settle(at(50));
+    assert!(ask(&mut node, 60).grants());
+    assert!(node.ask(b"third", b"", CLAIM, Millis::ZERO, at(110)).grants());
+    for lease_left in [Millis(40), Millis(1)] {
+        let Reply::Now(Answer::Idem(standing, None)) = ask(&mut node, 120) else { panic!("no answer") };
+        assert_eq!(standing.status, Status::Busy { lease_left });
+        node.host.keys.clear();
+    }
+}
+
+#[test]
+fn a_resend_can_shorten_a_queued_wait_but_not_lengthen_it() {
+    let mut node = Node::held_for_an_hour();
+    for (wait_ms, left_ms) in [(1_000, 1_000), (9_000, 1_000), (100, 100)] {
+        assert!(
+            matches!(node.lock("web", "t", wait_ms, 0), Reply::Queued(1, Millis(left)) if left == left_ms)
+        );
+    }
+    assert!(!node.lock("web", "t", 0, 0).grants());
+    assert_eq!(node.waiting_at("key"), 0);
+}
+
+#[test]
+fn the_bound_drops_collected_answers_first_and_never_an_uncollected_one() {
+    let mut node = Node::held_for_an_hour();
+    node.host.max_waiters = Some(3);
+    node.queue("web", "waits", 0);
+    for tag in ["told", "collected"] {
+        node.lock("web", tag, 5, 0);
+    }
+    node.settle(at(5));
+    assert!(is_full(node.lock("web", "new", 9_000, 5)));
+    assert!(matches!(node.cancel("web", "unknown", "key", at(5)), Some(Answer::Failed(_))));
+    node.ask(b"blocked", b"", WRITER, Millis(9_000), at(5)).place();
+    assert!(!node.lock("web", "collected", 5, 5).grants());
+    for tag in ["unknown", "also unknown"] {
+        assert_eq!(node.cancel("web", tag, "key", at(5)), None);
+    }
+    assert!(is_full(node.lock("web", "new", 9_000, 5)));
+    assert!(!node.lock("web", "told", 5, 5).grants());
+    node.queue("web", "new", 5);
+    assert_eq!(node.waiting_at("key"), 3);
+}
