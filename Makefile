@@ -8,8 +8,8 @@ NEWER_SERVERS := redis-server=8.8 valkey-server=9.1
 OTHER_SERVERS := redis-server=7.0.12 redis-server=7.2 redis-server=7.4
 REFUSED_SERVERS := redis-server=6.2 redis-server=7.0.0 redis-server=7.0.4
 WARNED_SERVER := redis-server=7.0.11
-# The commit of release 0.1.0, from which the upgrade is tested.
-RELEASED := 84ca71b
+# The commits of the releases 0.1.0 and 0.2.0, from which the upgrade is tested.
+RELEASED := 84ca71b 6e0f840
 PREFIX ?= /usr/local
 ROOT = $(DESTDIR)$(PREFIX)
 VENV := target/venv
@@ -123,10 +123,10 @@ test-servers: server build $(VENV)/ready ## Test on other versions of Redis, and
 	done
 	RL_REFUSED_SERVERS=$$(for package in $(REFUSED_SERVERS); do scripts/conda-server.sh $$package; done) \
 	  RL_WARNED_SERVER=$$(scripts/conda-server.sh $(WARNED_SERVER)) cargo test --locked --test commands -- --ignored
-	set -e; if git cat-file -e $(RELEASED) 2>/dev/null; then \
-	  module=$$(scripts/released-module.sh $(RELEASED)); \
-	  RL_RELEASED_MODULE=$$module cargo test --locked --test faults -- --ignored; \
-	else echo 'The upgrade from 0.1.0 is NOT tested, since this copy lacks the history with commit $(RELEASED).'; fi
+	set -e; for commit in $(RELEASED); do \
+	  RL_RELEASED_MODULE=$$(scripts/released-module.sh $$commit); export RL_RELEASED_MODULE; \
+	  cargo test --locked --test faults -- --ignored; \
+	done
 
 test-arm64: server build ## Run the command tests on the arm64 module, in Debian's arm64 Redis under qemu
 	@scripts/test-arm64.sh

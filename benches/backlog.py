@@ -17,15 +17,16 @@ TIME_TO_ARRIVE_S = 6
 BUSY_LIMITS = "a 'BUCKET 1 3ms BURST 1' b 'FIXED 2 7ms'"
 
 
-def longest_stall_ms(driver: Driver, start: Call, until_waiting: int = 0) -> float:
+def longest_stall_ms(driver: Driver, start: Call) -> float:
     """Gives the most CPU time that the server spends between two answers, while its waiters leave."""
     meter, longest_us = cpu_us(driver.server), 0.0
-    for call in itertools.chain([start], itertools.repeat(["PING"])):
+    calls = [start, ["INFO", "rl"]]
+    while True:
         before_us = meter()
-        driver.run(*call)
-        count = driver.info("rl", "rl_waiters")
+        report = driver.send(calls)[-1]
         longest_us = max(longest_us, meter() - before_us)
-        if count <= until_waiting:
+        calls = calls[-1:]
+        if b"rl_waiters:0\r" in report:
             break
     return longest_us / 1_000
 

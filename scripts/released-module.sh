@@ -9,8 +9,10 @@ if [ ! -e "$module" ]; then
   # Outside the repository, cargo does not take the copy for a member of this workspace.
   copy=$(mktemp -d)
   trap 'rm -rf "$copy"' EXIT
-  git archive "$1" | tar -x -C "$copy"
-  cargo build --quiet --release --locked --manifest-path "$copy/Cargo.toml" --target-dir "$source/build"
-  cp "$source/build/release/libredis_rl.so" "$module"
+  # The files get the time of now, so that cargo does not take another release's build for this one.
+  git archive "$1" | tar -x -m -C "$copy"
+  cargo build --quiet --release --locked --manifest-path "$copy/Cargo.toml" --target-dir target/released/build
+  mkdir -p "$source"
+  cp "target/released/build/release/libredis_rl.so" "$module"
 fi
 echo "$module"

@@ -54,11 +54,12 @@ pub fn stored_value(data: &[u8]) {
 fn use_every_way(value: &[u8]) {
     let now = Now::from_unix_us(NOW_US);
     let stored = Stored { value, expires_at: Some(now.ms.plus(SPAN)) };
-    let _ = describe(stored, &Default::default(), now);
+    // A call reads only some groups of a lock's table, so it can copy damage that lies in another.
+    let is_damaged_lock = describe(stored, &Default::default(), now).is_err() && Kind::of(value).is_some_and(Kind::is_lock);
     for change in changes(Some(stored), now).into_iter().flatten() {
         match change {
             Change::Put { value, .. } | Change::Replace { value } => {
-                assert!(describe(Stored { value: &value, ..stored }, &Default::default(), now).is_ok())
+                assert!(is_damaged_lock || describe(Stored { value: &value, ..stored }, &Default::default(), now).is_ok())
             }
             Change::Patch { offset, bytes, .. } => assert!(offset + bytes.len() <= value.len()),
             Change::Patches { .. } => {
@@ -78,18 +79,29 @@ pub fn lock_calls(data: &[u8]) {
         let (now, owner, id) =
             (Now::from_unix_us(now_us), vec![owner; 1 + usize::from(owner)], vec![7; size.into()]);
         let stored = (!value.is_empty()).then_some(Stored { value: &value, expires_at: None });
+        let span = Millis(1 + u64::from(size));
         let mut lock = lock::Lock::read(stored, &owner, now).unwrap();
-        let lease = Millis(1 + u64::from(size));
-        match action % 4 {
-            0 => _ = lock.release(None),
-            1 => _ = lock.extend(lease),
-            _ => _ = lock.acquire(&id, lock::Terms { lease, permits: 200 }, 0),
+        let weight_before = lock.totals().weight;
+        let share =
+            lock::Share { permits: 200, cost: if action & 32 == 0 { 1 } else { 1 + u16::from(size % 8) } };
+        let controlled = || ControlledKey::read(stored, now).unwrap();
+        let mut change_of_controls = None;
+        match action % 32 {
+            0 => change_of_controls = Some(controlled().ban(Millis(2)).unwrap().1),
+            1 => {
+                let limit = Override { limit: size.into(), ends_at: now.ms.plus(span) };
+                change_of_controls = Some(controlled().set_override(Some(limit)).unwrap().1);
+            }
+            2..8 => _ = lock.release(None),
+            8..14 => _ = lock.extend(span),
+            _ => _ = lock.acquire(&id, lock::Terms { lease: span, share }, 0),
         }
-        let (totals, change) = (lock.totals(), lock.change().unwrap());
+        let (totals, change) = (lock.totals(), change_of_controls.unwrap_or(lock.change().unwrap()));
+        assert!(totals.weight <= weight_before.max(lock.permits_of(share)));
         drop(lock);
         value = change.applied_to(stored).unwrap_or_default().0;
         let stored = (!value.is_empty()).then_some(Stored { value: &value, expires_at: None });
-        assert!(totals.holders <= 200 && lock::Lock::read(stored, &[], now).unwrap().totals() == totals);
+        assert_eq!(lock::Lock::read(stored, &[], now).unwrap().totals(), totals);
     }
     let place = data.iter().map(|byte| usize::from(*byte)).sum::<usize>() % value.len().max(1);
     value.get_mut(place).into_iter().for_each(|byte| *byte ^= 1);
@@ -116,7 +128,7 @@ fn changes(stored: Option<Stored>, now: Now) -> Vec<Result<Change>> {
         page::Guard::read(stored, now.ms)
             .and_then(|mut guard| guard.request(&request).map(|_| guard.change())),
         lock::Lock::read(stored, b"a", now).and_then(|mut lock| {
-            lock.acquire(b"", lock::Terms { lease: SPAN, permits: 2 }, 0)?;
+            lock.acquire(b"", lock::Terms { lease: SPAN, share: lock::Share { permits: 2, cost: 1 } }, 0)?;
             lock.change()
         }),
         idem::Idem::read(stored, now.ms).map(|mut idem| {
@@ -124,6 +136,10 @@ fn changes(stored: Option<Stored>, now: Now) -> Vec<Result<Change>> {
             idem.change()
         }),
     ];
+    changes.push(lock::Lock::read(stored, b"b", now).and_then(|mut lock| {
+        lock.acquire(b"", lock::Terms { lease: SPAN, share: lock::Share { permits: 9, cost: 3 } }, 0)?;
+        lock.change()
+    }));
     let key = || ControlledKey::read(stored, now);
     let limit = Some(Override { limit: 7, ends_at: now.ms.plus(SPAN) });
     changes.push(key().and_then(|key| Ok(key.ban(SPAN)?.1)));
@@ -177,7 +193,7 @@ mod tests {
     #[test]
     fn seeded_arguments() {
         let words = "0 1 10 -1 1.5h 1M 1mo . 9007199254740992 inf COST peek FORCE BAN ALIGN UTC +08:00 +99 BURST \
-            MAXDELAY OWNER LEASE ID WAIT SHARED PERMITS REPEATS FINGERPRINT FIXED BUCKET LOCK SHADOW GRAIN ROWS OFF COUNT KIND STATUS PRIORITY INBOX -100 --1 1e3 1m0s PT1M 一 \0 \r";
+            MAXDELAY OWNER LEASE ID WAIT SHARED PERMITS REPEATS FINGERPRINT FIXED BUCKET LOCK SHADOW GRAIN ROWS OFF COUNT KIND STATUS PRIORITY INBOX NOTE MATCH Z -100 --1 1e3 1m0s PT1M 一 \0 \r";
         let words: Vec<&str> = words.split(' ').collect();
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2_000 {

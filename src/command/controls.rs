@@ -1,4 +1,4 @@
-//! `RL.BAN`, `RL.UNBAN` and `RL.OVERRIDE` change the controls of a limiter's key.
+//! `RL.BAN`, `RL.UNBAN` and `RL.OVERRIDE` change the controls of a limiter or a lock.
 
 use super::arguments::key_and_words;
 use crate::core::MAX_COUNT;
@@ -34,8 +34,8 @@ pub struct Ban;
 impl Command for Ban {
     const SPEC: Spec = Spec {
         name: c"rl.ban",
-        summary: c"Refuses every call on a limiter's key for a time, and keeps its usage.",
-        complexity: c"O(1), or O(N) for a sliding window of N hits",
+        summary: c"Refuses every new call on a limiter or a lock for a time, and keeps its usage.",
+        complexity: c"O(1), or O(N) for N hits or holders",
         since: Version::V0_2,
         effect: Effect::Grants,
         keys: Keys::First,
@@ -78,7 +78,7 @@ pub struct Override;
 impl Command for Override {
     const SPEC: Spec = Spec {
         name: c"rl.override",
-        summary: c"Makes every call on a limiter's key use another limit for a time.",
+        summary: c"Makes every call on a limiter or a semaphore use another limit for a time.",
         effect: Effect::Administers,
         arity: -3,
         params: &[

@@ -18,6 +18,7 @@ const CLAIM: Param = Param::new(
         Param::flag(c"notakeover", c"NOTAKEOVER").optional(),
         Param::text(c"duration").after(c"WAIT").optional(),
         INBOX,
+        Param::text(c"text").after(c"NOTE").optional().since(Version::V0_3),
     ]),
 );
 

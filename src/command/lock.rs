@@ -31,7 +31,13 @@ impl Command for Lock {
                 c"sharing",
                 Shape::OneOf(&[
                     Param::flag(c"shared", c"SHARED"),
-                    Param::integer(c"permits").after(c"PERMITS"),
+                    Param::new(
+                        c"semaphore",
+                        Shape::Block(&[
+                            Param::integer(c"permits").after(c"PERMITS"),
+                            Param::integer(c"cost").after(c"COST").optional().since(Version::V0_3),
+                        ]),
+                    ),
                 ]),
             )
             .optional(),

@@ -28,21 +28,32 @@ enum Opt {
     Status,
 }
 
-/// These are the statuses that a stored request can have.
 #[derive(Clone, Copy, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 enum Status {
     Busy,
     Done,
     Unknown,
+    Overridden,
+    Waited,
+}
+
+impl Status {
+    fn is_shown_by(self, fields: &[Field]) -> bool {
+        match self {
+            Self::Busy | Self::Done | Self::Unknown => fields.contains(&text("status", self.name())),
+            Self::Overridden => fields.iter().any(|(name, _)| *name == "override"),
+            Self::Waited => fields.iter().any(|field| matches!(field, ("waiting", Value::Integer(1..)))),
+        }
+    }
 }
 
 pub struct Query<'a> {
     cursor: &'a [u8],
     pattern: &'a [u8],
     count: u64,
-    /// A key is shown only if its description has all of these.
-    wanted: Vec<Field>,
+    kind: Option<KeyKind>,
+    status: Option<Status>,
 }
 
 pub struct Scan;
@@ -75,7 +86,7 @@ impl Command for Scan {
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-        let Query { cursor, pattern, count, wanted } = parse(words(args))?;
+        let Query { cursor, pattern, count, kind, status } = parse(words(args))?;
         let rights = Rights::of_caller(ctx);
         let now = ctx.now();
         let mut cursor = cursor.to_vec();
@@ -92,7 +103,8 @@ impl Command for Scan {
                     continue;
                 };
                 items = items.saturating_add(list_items(&fields));
-                if wanted.iter().all(|field| fields.contains(field)) {
+                let has_kind = kind.is_none_or(|kind| fields.contains(&text("kind", kind.name())));
+                if has_kind && status.is_none_or(|status| status.is_shown_by(&fields)) {
                     found.push((name, fields));
                 }
             }
@@ -123,14 +135,14 @@ pub fn parse<'a>(mut words: Words<impl Iterator<Item = &'a [u8]>>) -> Result<Que
     {
         return Err(expected("cursor", "0, or what the last call gave", cursor));
     }
-    let mut query = Query { cursor, pattern: b"*", count: DEFAULT_COUNT, wanted: Vec::new() };
+    let mut query = Query { cursor, pattern: b"*", count: DEFAULT_COUNT, kind: None, status: None };
     while let Some(option) = words.option::<Opt>()? {
         let name = option.name();
         match option {
             Opt::Match => query.pattern = words.word(name)?,
             Opt::Count => query.count = words.count_within(name, 1, MAX_COUNT)?,
-            Opt::Kind => query.wanted.push(text("kind", words.keyword::<KeyKind>(name)?.name())),
-            Opt::Status => query.wanted.push(text("status", words.keyword::<Status>(name)?.name())),
+            Opt::Kind => query.kind = Some(words.keyword(name)?),
+            Opt::Status => query.status = Some(words.keyword(name)?),
         }
     }
     Ok(query)

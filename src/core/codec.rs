@@ -11,7 +11,7 @@ use crate::core::time::{Millis, UnixMs};
 /// 0xF5 is never valid UTF-8, so no text starts like this.
 const MAGIC: [u8; 3] = *b"\xF5RL";
 /// A value is written in the oldest version that can hold it.
-const NEWEST_VERSION: u8 = 2;
+const NEWEST_VERSION: u8 = 3;
 /// The envelope holds the magic bytes, the kind, the version, a checksum and the length of the fields.
 const ENVELOPE_BYTES: usize = 13;
 /// Every value with an envelope is at least this long, and every integer is shorter.
@@ -36,6 +36,13 @@ pub enum Kind {
     Lock = b'L',
     /// A lock becomes a table when it has many holders.
     LockTable = b'T',
+    /// Some holder has taken more than one permit.
+    WeightedLock = b'V',
+    WeightedLockTable = b'W',
+    /// It is laid out as `Controlled` is, and holds a lock.
+    ControlledLock = b'K',
+    /// It is an open claim with a note.
+    NotedIdem = b'N',
 }
 
 impl Kind {
@@ -51,7 +58,14 @@ impl Kind {
     }
 
     pub fn is_lock(self) -> bool {
-        matches!(self, Self::Lock | Self::LockTable)
+        matches!(
+            self,
+            Self::Lock
+                | Self::LockTable
+                | Self::WeightedLock
+                | Self::WeightedLockTable
+                | Self::ControlledLock
+        )
     }
 
     /// Gives the format version that introduced this kind.
@@ -62,6 +76,7 @@ impl Kind {
                 1
             }
             Self::MixedReceipt | Self::Controlled | Self::LockTable => 2,
+            Self::WeightedLock | Self::WeightedLockTable | Self::ControlledLock | Self::NotedIdem => 3,
         }
     }
 

@@ -10,6 +10,11 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     /// The key holds another Redis type, a user's own string or another command's state.
     Foreign,
+    /// The key has nothing but a ban or an override, and this command knows neither.
+    OnlyControls {
+        has_ban: bool,
+        has_override: bool,
+    },
     Damaged,
     NewerFormat,
     /// The caller has made a mistake, which the text explains in printable ASCII.
@@ -40,6 +45,16 @@ impl fmt::Display for Error {
         match self {
             Self::Foreign => {
                 out.write_str("WRONGTYPE the key holds something other than this command's state")
+            }
+            Self::OnlyControls { has_ban, has_override } => {
+                let (what, cure) = match (has_ban, has_override) {
+                    (true, true) => {
+                        ("a ban and an override", "RL.UNBAN key and RL.OVERRIDE key OFF remove them")
+                    }
+                    (true, false) => ("a ban", "RL.UNBAN key removes it"),
+                    (false, _) => ("an override", "RL.OVERRIDE key OFF removes it"),
+                };
+                write!(out, "WRONGTYPE the key has only {what}, which is for limiters and locks; {cure}")
             }
             Self::Damaged => out.write_str("WRONGTYPE the key holds damaged state; DEL resets it"),
             Self::NewerFormat => {

@@ -4,6 +4,7 @@ pub mod change;
 pub mod codec;
 pub mod error;
 pub mod frequent;
+pub mod pattern;
 pub mod sync;
 pub mod time;
 pub mod words;

@@ -19,7 +19,6 @@ use crate::core::words::Keyword;
 /// A list shows this many items, so that the largest key is described quickly too.
 pub const MAX_LISTED: usize = 100;
 
-/// A waiter view is what an operator sees of one waiter.
 pub struct WaiterView {
     pub owner: Option<Vec<u8>>,
     pub client_id: u64,
@@ -50,7 +49,6 @@ pub enum KeyKind {
     Lock,
 }
 
-/// A value is what one field of a description holds.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Value {
     Nil,
@@ -60,7 +58,6 @@ pub enum Value {
     List(Vec<Vec<Field>>),
 }
 
-/// A field is one name in a description, with its value.
 pub type Field = (&'static str, Value);
 /// State that has ended has no description.
 type Description = Option<Vec<Field>>;
@@ -88,14 +85,13 @@ pub fn describe(stored: Stored, waiters: &Waiters, now: Now) -> Result<Descripti
             return Ok(Receipt::read(Some(stored), now.ms)?.and_then(|found| receipt(&found, now.ms)));
         }
         Some(Kind::Page) => return Ok(page(&Guard::read(Some(stored), now.ms)?)),
-        Some(Kind::Idem) => idem(&Idem::read(Some(stored), now.ms)?, now.ms),
-        Some(Kind::Lock | Kind::LockTable) => lock(&Lock::read(Some(stored), &[], now)?, now.ms)?,
-        Some(Kind::Slide | Kind::Bucket | Kind::Ban | Kind::Controlled) | None => {
+        Some(Kind::Idem | Kind::NotedIdem) => idem(&Idem::read(Some(stored), now.ms)?, now.ms),
+        _ => {
             if let Ok(full_at_ns) = throttle::read_full_at_ns(stored.value) {
                 let ttl = now.ms.until(throttle::in_ms(full_at_ns));
                 return Ok(state(KeyKind::Bucket, ttl, [text("format", "cl.throttle")]));
             }
-            limiter(&ControlledKey::read(Some(stored), now)?, now)?
+            under_controls(&ControlledKey::read(Some(stored), now)?, now)?
         }
     };
     let listed = list("waiters", &waiters.first, |waiter| {
@@ -112,7 +108,7 @@ pub fn describe(stored: Stored, waiters: &Waiters, now: Now) -> Result<Descripti
         .map(|fields| fields.into_iter().chain([number("waiting", waiters.count), listed]).collect()))
 }
 
-/// A usage view shows what a limiter has counted. `reset_after` is `None` for a counter without a TTL.
+/// A usage view shows what a limiter has counted, or who holds a lock. `reset_after` is `None` for a counter without a TTL.
 struct UsageView {
     kind: KeyKind,
     reset_after: Option<Millis>,
@@ -122,6 +118,7 @@ struct UsageView {
 fn usage(key: &ControlledKey, now: Now) -> Result<Option<UsageView>> {
     let Some(Stored { value, expires_at }) = key.usage else { return Ok(None) };
     Ok(match Kind::of(value) {
+        Some(kind) if kind.is_lock() => lock(&Lock::read(key.usage, &[], now)?, now.ms)?,
         Some(Kind::Slide) => Hits::read(value, now.ms)?.map(|hits| {
             let usage = hits.usage(now.ms);
             let fields = vec![number("used", usage.used), number("entries", hits.live_slots())];
@@ -144,16 +141,21 @@ fn usage(key: &ControlledKey, now: Now) -> Result<Option<UsageView>> {
     })
 }
 
-fn limiter(key: &ControlledKey, now: Now) -> Result<Description> {
+fn under_controls(key: &ControlledKey, now: Now) -> Result<Description> {
     let time = |name, span: Option<Millis>| span.map_or(number(name, -1), |span| number(name, span.0));
-    let (usage, controls_left) = (usage(key, now)?, now.ms.until(key.controls.ends_at()));
+    let usage = usage(key, now)?;
+    let controls_left = now.ms.until(key.controls.ends_at());
     if controls_left == Millis::ZERO {
         let common = |usage: &UsageView| [text("kind", usage.kind.name()), time("ttl_ms", usage.reset_after)];
         return Ok(usage.map(|usage| common(&usage).into_iter().chain(usage.fields).collect()));
     }
-    let (mut kind, mut ttl, mut fields) = (KeyKind::Override, controls_left, Vec::new());
+    let mut kind = KeyKind::Override;
+    let mut ttl = controls_left;
+    let mut fields = Vec::new();
     if let Some(usage) = usage {
-        (kind, ttl, fields) = (usage.kind, ttl.max(usage.reset_after.unwrap_or_default()), usage.fields);
+        kind = usage.kind;
+        ttl = ttl.max(usage.reset_after.unwrap_or_default());
+        fields = usage.fields;
         fields.push(time("reset_after_ms", usage.reset_after));
     }
     if let ban_left @ Millis(1..) = key.controls.ban_left(now.ms) {
@@ -204,22 +206,26 @@ fn idem(idem: &Idem, now: UnixMs) -> Description {
         number("attempt", record.attempt),
         number("lease_ms", if let Status::Busy { lease_left } = status { lease_left.0 } else { 0 }),
         idem.result.map_or(("result_bytes", Value::Nil), |result| number("result_bytes", result.len())),
+        text("note", record.note),
     ];
     state(KeyKind::Idem, now.until(record.ends_at()), fields)
 }
 
-fn lock(lock: &Lock, now: UnixMs) -> Result<Description> {
+fn lock(lock: &Lock, now: UnixMs) -> Result<Option<UsageView>> {
     let holders = list("holders", &lock.other_holders(MAX_LISTED)?, |holder| {
         vec![
             text("owner", holder.owner),
             number("fence", holder.fence),
             number("lease_ms", now.until(holder.ends_at).0),
             number("holds", holder.ids.len()),
-            number("permits", holder.permits),
+            number("permits", holder.share.permits),
             // A fence is the time of the grant in microseconds.
             number("held_ms", UnixMs(holder.fence / 1_000).until(now).0),
+            number("cost", holder.share.cost),
         ]
     });
     let totals = lock.totals();
-    Ok(state(KeyKind::Lock, now.until(totals.latest_end), [number("holder_count", totals.holders), holders]))
+    let fields = vec![number("holder_count", totals.holders), holders];
+    let view = UsageView { kind: KeyKind::Lock, reset_after: Some(now.until(totals.latest_end)), fields };
+    Ok((totals.holders > 0).then_some(view))
 }

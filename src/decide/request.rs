@@ -139,6 +139,8 @@ pub struct Obstacle {
     pub key: usize,
     /// The key itself has room after this time, leaving out those who wait.
     pub room: Retry,
+    /// Whatever its holders do, the key has no room before this time.
+    pub soonest: Retry,
     /// The call's `WAIT` for the key is this long.
     pub wait: Millis,
     pub may_end_early: bool,
@@ -217,7 +219,7 @@ impl Situation<'_> {
             Some(deadline) => self.now.ms.until(*deadline),
             None => obstacle.wait,
         };
-        time_left > Millis::ZERO && (obstacle.may_end_early || obstacle.room <= Retry::After(time_left))
+        time_left > Millis::ZERO && obstacle.soonest <= Retry::After(time_left)
     }
 
     fn length_of(&self, obstacle: &Obstacle) -> Millis {

@@ -22,7 +22,7 @@ fn places(reply: &str) -> Vec<usize> {
 fn varies(command: &str, reply: &str, index: usize) -> bool {
     let elements = elements(reply);
     match command.split(' ').next().unwrap() {
-        "RL.FIXED" | "RL.SLIDE" | "RL.BUCKET" | "RL.ALL" | "RL.RESERVE" | "CL.THROTTLE" => {
+        "RL.FIXED" | "RL.SLIDE" | "RL.BUCKET" | "RL.ALL" | "RL.RESERVE" | "RL.CANCEL" | "CL.THROTTLE" => {
             places(reply)[index] >= 3
         }
         "RL.LOCK" => index % 2 == 1,

@@ -158,7 +158,7 @@ fn a_lock_is_exclusive_reentrant_and_owned() {
         RL.EXTEND k a 2h => 7200000
         RL.RELEASE k a ID inner => 1
         RL.RELEASE k a ID inner => 0
-        RL.INFO k => kind lock ttl_ms ~7200000 holder_count 1 holders [ [ owner a fence {fence} lease_ms ~7200000 holds 1 permits 1 held_ms * ] ] waiting 0 waiters [ ]
+        RL.INFO k => kind lock ttl_ms ~7200000 holder_count 1 holders [ [ owner a fence {fence} lease_ms ~7200000 holds 1 permits 1 held_ms * cost 1 ] ] waiting 0 waiters [ ]
         RL.RELEASE k a => 1
         RL.INFO k => nil"
     ));

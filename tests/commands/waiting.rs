@@ -160,7 +160,7 @@ fn duplicates(server: &Server) -> Vec<Client> {
         server.client().until(
             "RL.INFO k",
             &format!(
-                "kind idem ttl_ms * status * owner * attempt * lease_ms * result_bytes nil waiting {owner} ..."
+                "kind idem ttl_ms * status * owner * attempt * lease_ms * result_bytes nil note nil waiting {owner} ..."
             ),
         );
         duplicate

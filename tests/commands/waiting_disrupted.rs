@@ -69,7 +69,7 @@ fn queues_in_different_databases_are_separate() {
     other.expect("RL.RELEASE k third", "1");
     client.expect(
         "RL.INFO k",
-        "kind lock ttl_ms * holder_count 1 holders [ [ owner holder * * * * * * * * * * ] ] waiting 2 ...",
+        "kind lock ttl_ms * holder_count 1 holders [ [ owner holder * * * * * * * * * * * * ] ] waiting 2 ...",
     );
 }
 

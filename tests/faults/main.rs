@@ -43,10 +43,11 @@ fn fail_over(pair: &mut [Server; 2]) {
     pair.reverse();
 }
 
-/// These are the steps of `docs/operations.md`, on nodes that were installed as 0.1.0 said.
+/// These are the steps of `docs/upgrading.md`, on nodes that were installed as 0.1.0 said. They are taken from each
+/// release in turn.
 #[test]
 #[ignore = "needs RL_RELEASED_MODULE, which `make test-servers` sets"]
-fn upgrading_from_0_1_0_under_traffic_loses_nothing() {
+fn upgrading_from_a_release_under_traffic_loses_nothing() {
     let install = |server: &Server, module: &str| {
         std::fs::copy(module, server.path("new.so")).unwrap();
         std::fs::rename(server.path("new.so"), server.path("rl.so")).unwrap();
@@ -57,7 +58,10 @@ fn upgrading_from_0_1_0_under_traffic_loses_nothing() {
         std::fs::write(server.path("rl.conf"), "loadmodule ./rl.so").unwrap();
         server.configure(&format!("include rl.conf\nrepl-diskless-sync-delay 0\nappendonly yes\n{config}"));
         server.start();
-        assert!(server.client().run("MODULE LIST").to_string().contains("name rl ver 100 "));
+        assert!(
+            server.client().run("RL.INBOX k id 0 0").is("-ERR unknown command"),
+            "it is no older release"
+        );
         server
     };
     let upgrade_replica = |replica: &mut Server| {

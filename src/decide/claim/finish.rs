@@ -14,6 +14,12 @@ fn kind(stored: Option<Stored>) -> Option<Kind> {
     Kind::of(stored?.value)
 }
 
+/// A key that has only controls is a lock that nobody holds.
+#[inline]
+fn may_be_a_lock(kind: Kind) -> bool {
+    kind.is_lock() || matches!(kind, Kind::Controlled | Kind::Ban)
+}
+
 /// Gives the lease left, or `None` if `owner` holds nothing.
 pub fn extend(
     stored: Option<Stored>,
@@ -22,7 +28,7 @@ pub fn extend(
     now: Now,
 ) -> Result<(Option<Millis>, Change)> {
     match kind(stored) {
-        Some(Kind::Lock | Kind::LockTable) => {
+        Some(kind) if may_be_a_lock(kind) => {
             let mut lock = Lock::read(stored, owner, now)?;
             Ok((lock.extend(lease), lock.change()?))
         }
@@ -42,7 +48,7 @@ pub fn extend(
 #[inline]
 pub fn release(stored: Option<Stored>, owner: &[u8], id: Option<&[u8]>, now: Now) -> Result<(bool, Change)> {
     match kind(stored) {
-        Some(Kind::Lock | Kind::LockTable) => {
+        Some(kind) if may_be_a_lock(kind) => {
             let mut lock = Lock::read(stored, owner, now)?;
             Ok((lock.release(id), lock.change()?))
         }
@@ -83,7 +89,7 @@ pub fn commit(
         Some(Kind::Page) if result_bytes.is_some() => {
             Err(Error::invalid("RESULT is for RL.IDEM keys, and this key guards pages"))
         }
-        Some(Kind::Idem) if row_count.is_some() => {
+        Some(Kind::Idem | Kind::NotedIdem) if row_count.is_some() => {
             Err(Error::invalid("ROWS is for RL.PAGE keys, and this key holds a request"))
         }
         Some(Kind::Page) => {

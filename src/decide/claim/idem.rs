@@ -6,8 +6,15 @@ use crate::core::change::{Change, Stored};
 use crate::core::codec::{Kind, Reader, Writer, intact};
 use crate::core::error::Result;
 use crate::core::time::{Millis, Retry, UnixMs};
+use crate::decide::limit::controls;
 
 pub const MAX_FINGERPRINT_BYTES: usize = 1_024;
+pub const MAX_NOTE_BYTES: usize = 1_024;
+
+#[inline]
+fn kind(has_note: bool) -> Kind {
+    if has_note { Kind::NotedIdem } else { Kind::Idem }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Terms {
@@ -91,6 +98,8 @@ pub struct Record<'a> {
     pub owner: &'a [u8],
     pub attempt: u64,
     fingerprint: &'a [u8],
+    /// It tells a person which request an open claim is. It is empty if there is none.
+    pub note: &'a [u8],
     phase: Phase,
 }
 
@@ -131,7 +140,9 @@ impl<'a> Idem<'a> {
     pub fn read(stored: Option<Stored<'a>>, now: UnixMs) -> Result<Self> {
         let mut idem = Self { record: None, result: None, took_over: false, changed: false, now };
         let Some(stored) = stored else { return Ok(idem) };
-        let (mut fields, tail) = Reader::open_with_tail(Kind::Idem, stored.value)?;
+        let has_note = Kind::NotedIdem.is_claimed_by(stored.value);
+        let (mut fields, tail) = Reader::open_with_tail(kind(has_note), stored.value)
+            .map_err(|error| controls::explain(error, stored, now))?;
         let owner = fields.bytes()?;
         let fingerprint = fields.bytes()?;
         let attempt = fields.count()?;
@@ -146,9 +157,10 @@ impl<'a> Idem<'a> {
             let allows_takeover = fields.flag()?;
             (Phase::Open(Claim { lease_ends_at, allows_takeover, ttl: fields.duration()? }), None)
         };
+        let note = if has_note { fields.bytes()? } else { &[] };
         fields.finish()?;
         intact(attempt > 0 && (result.is_some() || tail.is_empty()))?;
-        let record = Record { owner, attempt, fingerprint, phase };
+        let record = Record { owner, attempt, fingerprint, note, phase };
         if record.ends_at() > now {
             idem.record = Some(record);
             idem.result = result;
@@ -164,7 +176,7 @@ impl<'a> Idem<'a> {
         }
         let Some(record) = &self.record else { return Change::Delete };
         let names_bytes = record.owner.len().saturating_add(record.fingerprint.len());
-        let mut fields = Writer::new(Kind::Idem, names_bytes.saturating_add(30));
+        let mut fields = Writer::new(kind(!record.note.is_empty()), names_bytes.saturating_add(30));
         fields.bytes(record.owner).bytes(record.fingerprint).u64(record.attempt);
         match record.phase {
             Phase::Open(Claim { lease_ends_at, ttl, allows_takeover }) => {
@@ -176,6 +188,9 @@ impl<'a> Idem<'a> {
                 .u8(result_bytes.is_some().into())
                 .u64(result_bytes.unwrap_or(0) as u64),
         };
+        if !record.note.is_empty() {
+            fields.bytes(record.note);
+        }
         Change::Put { value: fields.seal(), expires_at: record.ends_at() }
     }
 
@@ -203,7 +218,7 @@ impl<'a> Idem<'a> {
         let outcome = self.peek(fingerprint);
         if outcome.status == Status::New {
             let phase = Phase::Done { ends_at: self.now.plus(ttl), result_bytes: None };
-            self.store(Some(Record { owner: &[], attempt: 1, fingerprint, phase }));
+            self.store(Some(Record { owner: &[], attempt: 1, fingerprint, note: &[], phase }));
         }
         outcome
     }
@@ -227,8 +242,19 @@ impl<'a> Idem<'a> {
             }
             Some(_) => return seen,
         };
-        self.store(Some(Record { owner, attempt, fingerprint, phase: Phase::Open(claim) }));
+        let note = self.record.map(|earlier| earlier.note).unwrap_or_default();
+        self.store(Some(Record { owner, attempt, fingerprint, note, phase: Phase::Open(claim) }));
         Standing { status: if attempt == 1 { Status::New } else { Status::Recovered }, attempt }
+    }
+
+    /// Replaces the note of a claim that has just been made. Without a new note, an earlier attempt's stays.
+    #[inline]
+    pub fn annotate(&mut self, note: &'a [u8]) {
+        if !note.is_empty()
+            && let Some(record) = &mut self.record
+        {
+            record.note = note;
+        }
     }
 
     pub fn record_of(&self, owner: &[u8]) -> Option<Record<'a>> {
@@ -259,7 +285,7 @@ impl<'a> Idem<'a> {
         let Some(record) = self.record_of(owner) else { return false };
         if let Phase::Open(Claim { ttl, .. }) = record.phase {
             let phase = Phase::Done { ends_at: self.now.plus(ttl), result_bytes };
-            self.store(Some(Record { phase, ..record }));
+            self.store(Some(Record { note: &[], phase, ..record }));
         }
         true
     }

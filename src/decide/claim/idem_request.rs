@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use strum::{IntoStaticStr, VariantArray};
 
-use super::idem::{self, Idem, MAX_FINGERPRINT_BYTES, Status, Terms};
+use super::idem::{self, Idem, MAX_FINGERPRINT_BYTES, MAX_NOTE_BYTES, Status, Terms};
 use super::lease::DEFAULT_LEASE;
 use crate::core::change::{Change, Stored};
 use crate::core::error::Result;
@@ -27,12 +27,14 @@ enum Opt {
     NoTakeover,
     Wait,
     Inbox,
+    Note,
 }
 
 pub struct IdemRequest<'a> {
     pub fingerprint: Cow<'a, [u8]>,
     /// Without an owner, the call is a duplicate filter.
     pub owner: Option<Cow<'a, [u8]>>,
+    pub note: Cow<'a, [u8]>,
     pub terms: Terms,
     pub peeks: bool,
     pub wait: Millis,
@@ -54,6 +56,7 @@ impl<'a> IdemRequest<'a> {
         let mut terms = Terms { ttl: words.duration("ttl")?, lease: DEFAULT_LEASE, allows_takeover: true };
         let mut owner = None;
         let mut fingerprint: &[u8] = &[];
+        let mut note: &[u8] = &[];
         let mut peeks = false;
         let mut wait = Millis::ZERO;
         let mut option_of_claim = None;
@@ -62,6 +65,7 @@ impl<'a> IdemRequest<'a> {
             match option {
                 Opt::Owner => owner = Some(words.name(name)?),
                 Opt::Fingerprint => fingerprint = words.bytes_up_to(name, MAX_FINGERPRINT_BYTES)?,
+                Opt::Note => note = words.bytes_up_to(name, MAX_NOTE_BYTES)?,
                 Opt::Peek => peeks = true,
                 Opt::Lease => terms.lease = words.duration(name)?,
                 Opt::NoTakeover => terms.allows_takeover = false,
@@ -75,9 +79,14 @@ impl<'a> IdemRequest<'a> {
         match (owner, option_of_claim) {
             (Some(_), _) if peeks => Err(contradiction("PEEK", "OWNER")),
             (None, Some(option)) => Err(needs_owner(option)),
-            _ => {
-                Ok(Self { fingerprint: fingerprint.into(), owner: owner.map(Cow::from), terms, peeks, wait })
-            }
+            _ => Ok(Self {
+                fingerprint: fingerprint.into(),
+                owner: owner.map(Cow::from),
+                note: note.into(),
+                terms,
+                peeks,
+                wait,
+            }),
         }
     }
 
@@ -107,7 +116,12 @@ impl<'a> IdemRequest<'a> {
 
     pub fn into_owned(self) -> IdemRequest<'static> {
         let owner = self.owner.map(|owner| owner.into_owned().into());
-        IdemRequest { fingerprint: self.fingerprint.into_owned().into(), owner, ..self }
+        IdemRequest {
+            fingerprint: self.fingerprint.into_owned().into(),
+            owner,
+            note: self.note.into_owned().into(),
+            ..self
+        }
     }
 }
 
@@ -138,10 +152,18 @@ impl Request for IdemRequest<'_> {
         let answer = IdemAnswer { outcome, took_over: idem.took_over && outcome.status.proceeds() };
         let unchanged = |outcome| Decision::of_one_key(answer, outcome, Change::Keep);
         Ok(match outcome.status {
-            Status::New | Status::Recovered => Decision::of_one_key(answer, Outcome::Granted, idem.change()),
+            Status::New | Status::Recovered => {
+                idem.annotate(&self.note);
+                Decision::of_one_key(answer, Outcome::Granted, idem.change())
+            }
             Status::Busy { lease_left } => {
-                let obstacle =
-                    Obstacle { key: 0, room: Retry::After(lease_left), wait: self.wait, may_end_early: true };
+                let obstacle = Obstacle {
+                    key: 0,
+                    room: Retry::After(lease_left),
+                    soonest: Retry::NOW,
+                    wait: self.wait,
+                    may_end_early: true,
+                };
                 unchanged(situation.wait_or_refuse(&[obstacle], KeyMask::of(0)))
             }
             Status::Done => Decision { attachment: result, ..unchanged(Outcome::Done) },

@@ -5,7 +5,8 @@ use std::hash::{Hash, Hasher};
 
 use strum::{IntoStaticStr, VariantArray};
 
-use super::lock::{self, Lock, MAX_PERMITS, Terms};
+use super::lock::{self, Lock, MAX_PERMITS, Share, Terms};
+use crate::core::MAX_COUNT;
 use crate::core::change::{Change, Stored};
 use crate::core::error::{Error, Result};
 use crate::core::time::{Millis, Now, Retry};
@@ -23,6 +24,7 @@ enum Opt {
     Wait,
     Shared,
     Permits,
+    Cost,
     Priority,
     Inbox,
 }
@@ -37,7 +39,7 @@ pub struct LockRule {
 impl LockRule {
     /// Reads what follows the word `LOCK` in a rule.
     pub fn parse<'a>(words: Words<impl Iterator<Item = &'a [u8]>>, call_wait: Millis) -> Result<Self> {
-        let known = [Opt::Wait, Opt::Shared, Opt::Permits, Opt::Priority, Opt::Inbox];
+        let known = [Opt::Wait, Opt::Shared, Opt::Permits, Opt::Cost, Opt::Priority, Opt::Inbox];
         Ok(Self::parse_with_id(words, &known, Within::Rule { call_wait })?.0)
     }
 
@@ -51,6 +53,8 @@ impl LockRule {
         let mut id: &[u8] = &[];
         let mut wait = within.default_wait();
         let mut permits = None;
+        let mut is_shared = false;
+        let mut cost = None;
         while let Some(option) = words.option_among(known)? {
             match option {
                 Opt::Id => id = words.name(option.name())?,
@@ -63,16 +67,25 @@ impl LockRule {
                     let queueing = within.queueing(option.name())?;
                     queueing.inbox = Some(InboxTag::read(&mut words)?);
                 }
-                Opt::Shared | Opt::Permits if permits.is_some() => {
-                    return Err(contradiction("SHARED", "PERMITS"));
-                }
-                Opt::Shared => permits = Some(MAX_PERMITS),
+                Opt::Shared => is_shared = true,
                 Opt::Permits => {
                     permits = Some(words.count_within(option.name(), 1, MAX_PERMITS.into())? as u16)
                 }
+                // Any cost above the most permits is refused alike.
+                Opt::Cost => {
+                    cost =
+                        Some(words.count_within(option.name(), 1, MAX_COUNT)?.try_into().unwrap_or(u16::MAX))
+                }
             }
         }
-        Ok((Self { terms: Terms { lease, permits: permits.unwrap_or(1) }, wait }, id))
+        let share = match (is_shared, permits, cost) {
+            (false, None, None) => Share { permits: 1, cost: 1 },
+            (false, Some(permits), cost) => Share { permits, cost: cost.unwrap_or(1) },
+            (true, None, None) => Share { permits: MAX_PERMITS, cost: 1 },
+            (true, Some(_), _) => return Err(contradiction("SHARED", "PERMITS")),
+            (_, None, Some(_)) => return Err(Error::invalid("COST needs PERMITS, of which it takes a part")),
+        };
+        Ok((Self { terms: Terms { lease, share }, wait }, id))
     }
 
     /// Gives what keeps the owner out of the lock on the call's key number `key`, and for how long.
@@ -82,13 +95,21 @@ impl LockRule {
         lock: &Lock,
         key: usize,
         situation: &Situation,
-    ) -> Result<Option<(Obstacle, Millis)>> {
-        let room = lock.time_to_admit(self.terms.permits)?;
+    ) -> Result<Option<(Obstacle, Retry)>> {
+        let share = self.terms.share;
+        let wait = lock.time_to_admit(share)?;
         // A holder enters again past any queue.
         let held_for = if lock.own.is_some() { None } else { situation.held_for(key) };
-        let retry_after = room.max(held_for.unwrap_or_default());
-        let obstacle = Obstacle { key, room: Retry::After(room), wait: self.wait, may_end_early: true };
-        Ok((retry_after > Millis::ZERO).then_some((obstacle, retry_after)))
+        if wait == Retry::NOW && held_for.is_none() {
+            return Ok(None);
+        }
+        let room = match wait {
+            Retry::After(wait) => Retry::After(lock.time_to_ask_again(share, wait)),
+            Retry::Never => Retry::Never,
+        };
+        let soonest = Retry::After(lock.ban_left());
+        let obstacle = Obstacle { key, room, soonest, wait: self.wait, may_end_early: true };
+        Ok(Some((obstacle, wait.max(Retry::After(held_for.unwrap_or_default())))))
     }
 }
 
@@ -147,13 +168,9 @@ impl Request for LockRequest<'_> {
         situation: &Situation,
     ) -> Result<OneKeyDecision<'v, lock::LockAnswer>> {
         let mut lock = Lock::read(stored.first().copied().flatten(), &self.owner, situation.now)?;
-        if let Some((obstacle, retry_after)) = self.rule.obstacle(&lock, 0, situation)? {
+        if let Some((obstacle, retry)) = self.rule.obstacle(&lock, 0, situation)? {
             let outcome = situation.wait_or_refuse(&[obstacle], KeyMask::of(0));
-            return Ok(Decision::of_one_key(
-                lock::LockAnswer::Refused { retry_after },
-                outcome,
-                Change::Keep,
-            ));
+            return Ok(Decision::of_one_key(lock::LockAnswer::refusal(retry), outcome, Change::Keep));
         }
         let answer = lock.acquire(&self.id, self.rule.terms, situation.last_fence)?;
         Ok(Decision {

@@ -5,6 +5,7 @@ use crate::core::change::{Change, Stored};
 use crate::core::codec::{Kind, Reader, Writer, intact};
 use crate::core::error::{Error, Quoted, Result};
 use crate::core::time::{Millis, Retry, UnixMs};
+use crate::decide::limit::controls;
 use crate::decide::limit::meter::ChargeId;
 use crate::decide::limit::rule::Verdict;
 
@@ -33,7 +34,8 @@ impl<'a> Receipt<'a> {
         let Some(stored) = stored else { return Ok(None) };
         let is_mixed = Kind::of(stored.value) == Some(Kind::MixedReceipt);
         let mut fields =
-            Reader::open(if is_mixed { Kind::MixedReceipt } else { Kind::Receipt }, stored.value)?;
+            Reader::open(if is_mixed { Kind::MixedReceipt } else { Kind::Receipt }, stored.value)
+                .map_err(|error| controls::explain(error, stored, now))?;
         let mut receipt = Self { ends_at: fields.moment()?, entries: Vec::new() };
         while !fields.is_empty() {
             let key = fields.bytes()?;

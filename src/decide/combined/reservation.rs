@@ -86,7 +86,7 @@ impl<'a> Reservation<'a> {
             if lock.own.as_ref().is_none_or(|holder| holder.fence != fence) {
                 verdict.allowed = false;
                 verdict.retry = Retry::Never;
-                verdict.remaining = lock.free_permits(rule.terms.permits).into();
+                verdict.remaining = lock.free_permits(rule.terms.share).into();
             }
             lock.extend(rule.terms.lease);
             changes.push(lock.change()?);

@@ -205,9 +205,9 @@ fn decide_lock(
     }
     let verdict = Verdict {
         allowed: obstacle.is_none(),
-        limit: rule.terms.permits.into(),
-        remaining: lock.free_permits(rule.terms.permits).into(),
-        retry: obstacle.map_or(Retry::NOW, |(_, retry_after)| Retry::After(retry_after)),
+        limit: lock.permits_of(rule.terms.share).into(),
+        remaining: lock.free_permits(rule.terms.share).into(),
+        retry: obstacle.map_or(Retry::NOW, |(_, retry)| retry),
         reset_after: lease,
         is_shadow: false,
         is_peek: false,
@@ -260,7 +260,7 @@ impl Waitable for Rules {
             // The lock that the call waits for can be free at any moment, so this one must be free now.
             Some(AnyRule::Lock(rule)) => {
                 Lock::read(stored, &[], if delay.may_end_early { now } else { then })
-                    .is_ok_and(|lock| lock.free_permits(rule.terms.permits) > 0)
+                    .is_ok_and(|lock| lock.free_permits(rule.terms.share) >= rule.terms.share.cost)
             }
             None => true,
         }

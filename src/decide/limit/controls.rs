@@ -1,4 +1,5 @@
-//! Controls are the bans and the override of a limiter's key. They are stored in that key, around its usage.
+//! Controls are the bans and the override of a limiter's or a lock's key. They are stored in that key, around its
+//! usage. The usage of a lock is its holders.
 
 use super::bucket::Level;
 use super::fixed;
@@ -6,8 +7,9 @@ use super::meter::Override;
 use super::slide::Hits;
 use crate::core::change::{Change, Stored};
 use crate::core::codec::{self, Kind, Reader, Writer, intact};
-use crate::core::error::Result;
+use crate::core::error::{Error, Result};
 use crate::core::time::{Millis, Now, UnixMs};
+use crate::decide::claim::lock::stored as stored_lock;
 
 /// Each control stands until its end. Nothing clears it then, so a reader must compare it with the clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,7 +59,7 @@ pub fn has_controls(stored: Option<Stored>) -> bool {
 }
 
 impl<'a> ControlledKey<'a> {
-    /// Reads a missing key or that of any limiter, with or without controls.
+    /// Reads a missing key or that of any limiter or lock, with or without controls.
     pub fn read(stored: Option<Stored<'a>>, now: Now) -> Result<Self> {
         let value = stored.map_or(&[][..], |stored| stored.value);
         let mut controls = Controls::default();
@@ -67,8 +69,8 @@ impl<'a> ControlledKey<'a> {
             controls.option_ban_ends_at = fields.moment()?;
             usage = None;
             fields.finish()?;
-        } else if Kind::of(value) == Some(Kind::Controlled) {
-            let (mut fields, tail) = Reader::open_with_tail(Kind::Controlled, value)?;
+        } else if let Some(kind @ (Kind::Controlled | Kind::ControlledLock)) = Kind::of(value) {
+            let (mut fields, tail) = Reader::open_with_tail(kind, value)?;
             controls.ban_ends_at = fields.moment()?;
             controls.option_ban_ends_at = fields.moment()?;
             controls.limit_override = Override { limit: fields.count()?, ends_at: fields.moment()? };
@@ -76,11 +78,11 @@ impl<'a> ControlledKey<'a> {
             let counter_ends_at = fields.moment()?;
             let has_tail = fields.flag()?;
             fields.finish()?;
-            intact(if has_tail {
-                counter.is_empty() && matches!(Kind::of(tail), Some(Kind::Slide | Kind::Bucket))
-            } else {
-                tail.is_empty()
-            })?;
+            intact(
+                has_tail != tail.is_empty()
+                    && (counter.is_empty() || !has_tail)
+                    && kind_around(tail) == Some(kind),
+            )?;
             let expires_at = if counter_ends_at.0 > 0 { Some(counter_ends_at) } else { None };
             let value = if has_tail { tail } else { counter };
             usage = if value.is_empty() { None } else { Some(Stored { value, expires_at }) };
@@ -92,13 +94,17 @@ impl<'a> ControlledKey<'a> {
     /// Turns a change of the usage into a change of the whole key. Controls that have ended are dropped.
     pub fn wrap(&self, change: Change) -> Change {
         let ends_at = self.controls.ends_at();
+        let head_bytes = self.value_bytes.saturating_sub(self.usage.map_or(0, |usage| usage.value.len()));
+        let in_key = |offset: usize| offset.saturating_add(head_bytes);
+        let ttl_of_key = |expires_at: Option<UnixMs>| expires_at.map(|expires_at| expires_at.max(ends_at));
         match change {
             Change::Keep | Change::Confirm => change,
             Change::Patch { offset, bytes, expires_at } if ends_at > self.now.ms => {
-                let head_bytes =
-                    self.value_bytes.saturating_sub(self.usage.map_or(0, |usage| usage.value.len()));
-                let expires_at = expires_at.map(|expires_at| expires_at.max(ends_at));
-                Change::Patch { offset: offset.saturating_add(head_bytes), bytes, expires_at }
+                Change::Patch { offset: in_key(offset), bytes, expires_at: ttl_of_key(expires_at) }
+            }
+            Change::Patches { patches, expires_at } if ends_at > self.now.ms => {
+                let patches = patches.into_iter().map(|(offset, bytes)| (in_key(offset), bytes)).collect();
+                Change::Patches { patches, expires_at: ttl_of_key(expires_at) }
             }
             _ => write(self.controls, change.applied_to(self.usage), self.now.ms),
         }
@@ -148,10 +154,33 @@ impl<'a> ControlledKey<'a> {
     }
 }
 
-/// Checks that `usage` is a limiter's, and gives it with its TTL unless that has passed.
+/// Gives the kind of the value that can have this tail.
+fn kind_around(tail: &[u8]) -> Option<Kind> {
+    match Kind::of(tail) {
+        Some(Kind::ControlledLock) => None,
+        Some(kind) if kind.is_lock() => Some(Kind::ControlledLock),
+        Some(Kind::Slide | Kind::Bucket) => Some(Kind::Controlled),
+        _ => tail.is_empty().then_some(Kind::Controlled),
+    }
+}
+
+/// Gives the error for a page, a request or a receipt whose key could not be opened.
+#[cold]
+pub fn explain(error: Error, stored: Stored, now: UnixMs) -> Error {
+    match ControlledKey::read(Some(stored), Now::from_unix_us(Millis(now.0).as_us())) {
+        Ok(ControlledKey { controls, usage: None, .. }) if controls.ends_at() > now => Error::OnlyControls {
+            has_ban: controls.ban_left(now) > Millis::ZERO,
+            has_override: controls.standing_override(now).is_some(),
+        },
+        _ => error,
+    }
+}
+
+/// Checks that `usage` is a limiter's or a lock, and gives it with its TTL unless that has passed.
 fn with_its_end(usage: Stored<'_>, limit: Override, now: Now) -> Result<Option<Stored<'_>>> {
     let expires_at = match Kind::of(usage.value) {
         Some(Kind::Slide) => Some(Hits::read(usage.value, now.ms)?.map_or(now.ms, |hits| hits.expires_at())),
+        Some(kind) if kind.is_lock() => Some(stored_lock::expires_at(usage.value, now.ms)?),
         Some(Kind::Bucket) => {
             Some(Level::read(usage.value, limit, now)?.map_or(now.ms, |level| level.full_at()))
         }
@@ -175,7 +204,8 @@ fn write(controls: Controls, usage: Option<(Vec<u8>, Option<UnixMs>)>, now: Unix
     // A counter has no checksum of its own, so it goes among the fields.
     let has_tail = Kind::of(&usage).is_some();
     let (counter, tail) = if has_tail { (&[][..], &usage[..]) } else { (&usage[..], &[][..]) };
-    let mut fields = Writer::new(Kind::Controlled, usage.len().saturating_add(48));
+    let mut fields =
+        Writer::new(kind_around(tail).unwrap_or(Kind::Controlled), usage.len().saturating_add(48));
     fields.u64(controls.ban_ends_at.0).u64(controls.option_ban_ends_at.0);
     fields.u64(controls.limit_override.limit).u64(controls.limit_override.ends_at.0);
     let counter_ends_at = if has_tail { UnixMs(0) } else { usage_ends_at.unwrap_or_default() };

@@ -192,7 +192,7 @@ impl Rule {
 
     /// Describes a refusal of this rule on the call's key number `key`.
     pub fn obstacle(&self, key: usize, judgement: &Judgement) -> Obstacle {
-        Obstacle { key, room: judgement.room, wait: self.wait, may_end_early: false }
+        Obstacle { key, room: judgement.room, soonest: judgement.room, wait: self.wait, may_end_early: false }
     }
 
     #[inline(always)]

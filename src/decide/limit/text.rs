@@ -217,6 +217,8 @@ fn parse_zone(word: &[u8]) -> Result<TimeZone> {
     // POSIX forms such as UTC+8 are left out: their sign is the reverse of what people mean.
     let zone = match word {
         _ if word.len() > MAX_ZONE_BYTES => None,
+        // Java prints these for UTC.
+        _ if word.eq_ignore_ascii_case(b"Z") || word.eq_ignore_ascii_case(b"UT") => Some(TimeZone::UTC),
         [b'+' | b'-', ..] => DateTimeParser::new().parse_time_zone(word).ok(),
         _ => str::from_utf8(word).ok().and_then(|name| TimeZone::get(name).ok()),
     };

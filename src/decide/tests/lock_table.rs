@@ -11,13 +11,13 @@ use super::*;
 use crate::core::codec::{Kind, Writer};
 use crate::core::error::Error;
 use crate::decide::claim::finish;
-use crate::decide::claim::lock::{Lock, LockAnswer, MAX_PERMITS, Terms};
+use crate::decide::claim::lock::{Lock, LockAnswer, MAX_PERMITS, Share, Terms};
 use crate::decide::describe::describe;
 
 /// Each owner has its ids, its permits, the end of its lease and its fence.
 type Holders = BTreeMap<Vec<u8>, (Vec<Vec<u8>>, u16, u64, u64)>;
 
-const READER: Terms = Terms { lease: Millis(60_000), permits: MAX_PERMITS };
+const READER: Terms = Terms { lease: Millis(60_000), share: Share { permits: MAX_PERMITS, cost: 1 } };
 
 fn name(number: usize) -> Vec<u8> {
     format!("{number:036}").into()
@@ -77,9 +77,15 @@ fn it_matches_the_model_as_it_grows_shrinks_and_lapses() {
                     let fresh =
                         if random.u8(..200) == 0 { random.u16(1..=most_permits) } else { most_permits };
                     let permits = holders.get(&owner).map_or(fresh, |holder| holder.1);
-                    let outcome =
-                        acquire(&mut key, &owner, &id, Terms { lease: Millis(lease), permits }, &last, now)
-                            .unwrap();
+                    let outcome = acquire(
+                        &mut key,
+                        &owner,
+                        &id,
+                        Terms { lease: Millis(lease), share: Share { permits, cost: 1 } },
+                        &last,
+                        now,
+                    )
+                    .unwrap();
                     let wait =
                         if holders.contains_key(&owner) { 0 } else { wait_by_trying(&holders, permits, ms) };
                     if wait > 0 {
@@ -205,7 +211,15 @@ fn a_long_list_of_version_1_becomes_a_table_with_the_same_holders() {
 fn a_lease_that_has_been_passed_on_stays_ended_when_the_clock_steps_back() {
     let (mut key, last) = (with_readers(100), Cell::new(0));
     acquire(&mut key, b"stays", b"", Terms { lease: Millis(90_000), ..READER }, &last, at(0)).unwrap();
-    acquire(&mut key, b"next", b"", Terms { permits: 2, ..READER }, &last, at(60_000)).unwrap();
+    acquire(
+        &mut key,
+        b"next",
+        b"",
+        Terms { share: Share { permits: 2, cost: 1 }, ..READER },
+        &last,
+        at(60_000),
+    )
+    .unwrap();
     assert!(
         (0..100)
             .all(|owner| finish::extend(key.get(at(1)), &name(owner), Millis(5), at(1)).unwrap().0.is_none())

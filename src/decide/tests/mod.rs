@@ -7,7 +7,7 @@ mod controls;
 mod forged;
 mod idem;
 mod limiter_model;
-mod lock;
+pub mod lock;
 mod lock_table;
 mod page;
 mod slide;

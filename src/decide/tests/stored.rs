@@ -21,7 +21,7 @@ fn old_ban(until_ms: u64) -> Change {
 
 fn one_of_each_kind() -> [Vec<u8>; 7] {
     let mut lock = lock::Lock::read(None, b"ann", at(0)).unwrap();
-    lock.acquire(b"1", lock::Terms { lease: SPAN, permits: 2 }, 0).unwrap();
+    lock.acquire(b"1", lock::Terms { lease: SPAN, share: lock::Share { permits: 2, cost: 1 } }, 0).unwrap();
     let mut idem = idem::Idem::read(None, at(0).ms).unwrap();
     idem.claim(b"ann", b"f", idem::Terms { ttl: Millis(60), lease: Millis(40), allows_takeover: true });
     let mut guard = page::Guard::read(None, at(0).ms).unwrap();
@@ -80,8 +80,8 @@ fn each_kind_is_described_and_ends_on_time_without_a_ttl() {
         "kind=ban ttl_ms=90 banned_ms=90 waiting=0 waiters=[]",
         "kind=receipt ttl_ms=90 settled=0 rules=[key=k rule=FIXED 5 1 real_cost=nil]",
         "kind=page ttl_ms=90 next_offset=5 range_count=1 claim_count=1 claims=[owner=ann offset=5 limit=5 lease_ms=30]",
-        "kind=idem ttl_ms=90 status=busy owner=ann attempt=1 lease_ms=30 result_bytes=nil waiting=0 waiters=[]",
-        "kind=lock ttl_ms=90 holder_count=1 holders=[owner=ann fence=1800000000000000 lease_ms=90 holds=1 permits=2 held_ms=10] waiting=0 waiters=[]",
+        "kind=idem ttl_ms=90 status=busy owner=ann attempt=1 lease_ms=30 result_bytes=nil note=nil waiting=0 waiters=[]",
+        "kind=lock ttl_ms=90 holder_count=1 holders=[owner=ann fence=1800000000000000 lease_ms=90 holds=1 permits=2 held_ms=10 cost=1] waiting=0 waiters=[]",
     ];
     for (value, expected) in one_of_each_kind().iter().zip(expected) {
         assert_eq!(read(value, 10), Ok(Some(expected.into())));

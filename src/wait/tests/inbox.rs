@@ -5,11 +5,12 @@ use super::queue::WRITER;
 use crate::core::error::Error;
 use crate::core::time::Millis;
 use crate::decide::claim::idem::{self, Status};
-use crate::decide::claim::lock::LockAnswer;
+use crate::decide::claim::lock::{self, LockAnswer};
 use crate::decide::tests::at;
 use crate::wait::reads::Read;
 
-const HOUR: Terms = Terms::Lock(crate::decide::claim::lock::Terms { lease: Millis(3_600_000), permits: 1 });
+const HOUR: Terms =
+    Terms::Lock(lock::Terms { lease: Millis(3_600_000), share: lock::Share { permits: 1, cost: 1 } });
 
 impl Node {
     fn held_for_an_hour() -> Self {

@@ -312,7 +312,14 @@ impl Node {
                 self.arrive(&["key"], request, now)
             }
             Terms::Idem(terms) => {
-                let request = IdemRequest { owner: Some(owner), fingerprint: tag, terms, peeks: false, wait };
+                let request = IdemRequest {
+                    owner: Some(owner),
+                    fingerprint: tag,
+                    note: Vec::new().into(),
+                    terms,
+                    peeks: false,
+                    wait,
+                };
                 self.arrive(&["key"], request, now)
             }
         }

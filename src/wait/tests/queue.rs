@@ -7,8 +7,12 @@ use crate::decide::claim::lock;
 use crate::decide::tests::at;
 use crate::wait::waiter::Place;
 
-pub const WRITER: Terms = Terms::Lock(lock::Terms { lease: Millis(5_000), permits: 1 });
-const READER: Terms = Terms::Lock(lock::Terms { lease: Millis(5_000), permits: lock::MAX_PERMITS });
+pub const WRITER: Terms =
+    Terms::Lock(lock::Terms { lease: Millis(5_000), share: lock::Share { permits: 1, cost: 1 } });
+const READER: Terms = Terms::Lock(lock::Terms {
+    lease: Millis(5_000),
+    share: lock::Share { permits: lock::MAX_PERMITS, cost: 1 },
+});
 const CLAIM: Terms = Terms::Idem(idem::Terms { ttl: Millis(99), lease: Millis(50), allows_takeover: true });
 
 impl Node {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::holder::{Holder, Totals};
+use super::holder::{Holder, Share, Totals};
 use crate::core::MAX_COUNT;
 use crate::core::codec::{Reader, intact};
 use crate::core::error::{Error, Result};
@@ -65,11 +65,29 @@ fn join(moment: UnixMs, number: u16) -> u64 {
     moment.0 | u64::from(number) << 48
 }
 
+/// An offset needs only the low 23 of its 32 bits, and a count only the low 13 of its 16. A slot and a summary
+/// each keep their extra weight, which is 0 in a lock without weights, in the 12 bits above such a pair.
+const OFFSET_BITS: u32 = 23;
+const COUNT_BITS: u32 = 13;
+
+/// Gives the offset, the count and the extra weight.
+#[inline]
+fn unpack(offset: u32, count: u16) -> (usize, u16, u16) {
+    let extra_weight = (offset >> OFFSET_BITS) as u16 | (count >> COUNT_BITS) << (u32::BITS - OFFSET_BITS);
+    ((offset & ((1 << OFFSET_BITS) - 1)) as usize, count & ((1 << COUNT_BITS) - 1), extra_weight)
+}
+
+fn pack(offset: usize, count: u16, extra_weight: u16) -> (u32, u16) {
+    debug_assert!(offset >> OFFSET_BITS == 0, "a table is too large");
+    let high_weight = extra_weight >> (u32::BITS - OFFSET_BITS);
+    (offset as u32 | u32::from(extra_weight) << OFFSET_BITS, count | high_weight << COUNT_BITS)
+}
+
 /// A slot holds one holder's numbers, and says where its record is. A slot whose lease has ended is free.
 #[derive(Clone, Copy, Default)]
 pub struct Slot {
     pub ends_at: UnixMs,
-    pub permits: u16,
+    pub share: Share,
     pub holds: u16,
     pub fence: u64,
     /// The tag is one byte of the owner's hash, so that a search reads few records.
@@ -89,27 +107,21 @@ impl Slot {
             let fence = grant & MAX_COUNT;
             let tag = (grant >> 56) as u8;
             let room_bytes = usize::from((record >> 32) as u16).wrapping_mul(ROOM_STEP_BYTES);
-            Self {
-                ends_at,
-                permits,
-                holds: (record >> 48) as u16,
-                fence,
-                tag,
-                record_offset: record as u32 as usize,
-                room_bytes,
-            }
+            let (record_offset, holds, extra_weight) = unpack(record as u32, (record >> 48) as u16);
+            let share = Share { permits, cost: extra_weight.saturating_add(1) };
+            Self { ends_at, share, holds, fence, tag, record_offset, room_bytes }
         });
         slots.take_while(|slot| slot.room_bytes > 0)
     }
 
     pub fn write(&self, group: &mut Group, slot: usize) {
-        let record = self.record_offset as u64
-            | ((self.room_bytes / ROOM_STEP_BYTES) as u64) << 32
-            | u64::from(self.holds) << 48;
+        let (offset, holds) = pack(self.record_offset, self.holds, self.share.cost.saturating_sub(1));
+        let record =
+            u64::from(offset) | ((self.room_bytes / ROOM_STEP_BYTES) as u64) << 32 | u64::from(holds) << 48;
         put_words(
             group,
             place_of(slot).start,
-            &[join(self.ends_at, self.permits), self.fence | u64::from(self.tag) << 56, record],
+            &[join(self.ends_at, self.share.permits), self.fence | u64::from(self.tag) << 56, record],
         );
     }
 
@@ -117,7 +129,7 @@ impl Slot {
     pub fn taken_by(self, holder: &Holder, tag: u8) -> Self {
         Self {
             ends_at: holder.ends_at,
-            permits: holder.permits,
+            share: holder.share,
             holds: holder.ids.len() as u16,
             fence: holder.fence,
             tag,
@@ -137,7 +149,7 @@ impl Slot {
 
     #[inline]
     pub fn totals(&self) -> Totals {
-        Totals::of_one(self.ends_at, self.permits, self.holds)
+        Totals::of_one(self.ends_at, self.share, self.holds)
     }
 
     /// Reads the slot's record from the table's `value`.
@@ -155,10 +167,10 @@ impl Slot {
         intact(
             u32::from_le_bytes(*checksum) == xxh3_64(used) as u32
                 && self.holds > 0
-                && self.permits > 0
+                && self.share.permits > 0
                 && self.ends_at <= UnixMs::MAX,
         )?;
-        Ok(Holder { owner, fence: self.fence, ends_at: self.ends_at, permits: self.permits, ids })
+        Ok(Holder { owner, fence: self.fence, ends_at: self.ends_at, share: self.share, ids })
     }
 }
 
@@ -203,9 +215,10 @@ fn checksum(group: &Group) -> u32 {
 impl Summary {
     /// Writes the summary of group number `index`, from its slots as they now are.
     pub fn write(group: &mut Group, index: usize, top_fence: u64, written_at: UnixMs, value_bytes: usize) {
-        let Totals { holders, holds, fewest_permits, earliest_end, latest_end } =
+        let Totals { holders, holds, weight, fewest_permits, earliest_end, latest_end } =
             totals_of(group, written_at);
-        let sizes = value_bytes as u64 | u64::from(checksum(group)) << 32;
+        let (value_bytes, holders) = pack(value_bytes, holders, weight.saturating_sub(holders));
+        let sizes = u64::from(value_bytes) | u64::from(checksum(group)) << 32;
         let words @ [earliest, latest, _, written, _] = [
             join(earliest_end, fewest_permits),
             join(latest_end, holds),
@@ -228,14 +241,10 @@ impl Summary {
         let (earliest_end, fewest_permits) = split(earliest);
         let (latest_end, holds) = split(latest);
         let (written_at, holders) = split(written);
-        let totals = Totals { holders, holds, fewest_permits, earliest_end, latest_end };
-        Ok(Self {
-            totals,
-            top_fence,
-            written_at,
-            value_bytes: sizes as u32 as usize,
-            group_checksum: (sizes >> 32) as u32,
-        })
+        let (value_bytes, holders, extra_weight) = unpack(sizes as u32, holders);
+        let weight = holders.wrapping_add(extra_weight);
+        let totals = Totals { holders, holds, weight, fewest_permits, earliest_end, latest_end };
+        Ok(Self { totals, top_fence, written_at, value_bytes, group_checksum: (sizes >> 32) as u32 })
     }
 
     pub fn check(&self, group: &Group) -> Result<()> {

@@ -7,8 +7,10 @@ mod fence;
 mod group;
 mod holder;
 mod list;
+mod room;
 mod state;
+pub mod stored;
 mod table;
 
-pub use holder::MAX_PERMITS;
+pub use holder::{MAX_PERMITS, Share};
 pub use state::{Lock, LockAnswer, Terms};

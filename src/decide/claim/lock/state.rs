@@ -1,26 +1,27 @@
 //! One owner's calls on a lock are decided here, whichever form the lock is stored in.
 
-use std::cmp::Reverse;
-
 use smallvec::smallvec;
 
 use super::fence;
-use super::holder::{Holder, MAX_PERMITS, Totals};
+use super::holder::{Holder, MAX_PERMITS, Share, Totals};
 use super::list;
+use super::room::{self, Replaced};
 use super::table::{self, Table};
 use crate::core::change::{Change, Stored};
 use crate::core::codec::Kind;
 use crate::core::error::{Error, Result};
-use crate::core::time::{Millis, Now, UnixMs};
+use crate::core::time::{Millis, Now, Retry, UnixMs};
 use crate::decide::claim::lease::lengthen;
+use crate::decide::limit::controls::ControlledKey;
 
 const MAX_HOLDS_PER_OWNER: usize = 1_024;
+/// With more holders than this, reading them all would make a weighted call dear.
+const MOST_HOLDERS_READ: u16 = 64;
 
-/// `permits` is how many holders the owner allows, itself included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Terms {
     pub lease: Millis,
-    pub permits: u16,
+    pub share: Share,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +39,13 @@ pub enum LockAnswer {
 }
 
 impl LockAnswer {
+    pub fn refusal(retry: Retry) -> Self {
+        match retry {
+            Retry::After(retry_after) => Self::Refused { retry_after },
+            Retry::Never => Self::Never,
+        }
+    }
+
     pub fn fence(self) -> Option<u64> {
         match self {
             Self::Granted { fence, .. } => Some(fence),
@@ -62,6 +70,8 @@ pub struct Lock<'a> {
     top_fence: u64,
     /// Leases start from this moment.
     clock: UnixMs,
+    /// The lock lies inside this, if the key has a ban or an override.
+    controlled: Option<Box<ControlledKey<'a>>>,
     changed: bool,
     now: Now,
 }
@@ -71,15 +81,35 @@ impl<'a> Lock<'a> {
     /// does.
     #[inline(always)]
     pub fn read(stored: Option<Stored<'a>>, owner: &'a [u8], now: Now) -> Result<Self> {
+        match stored {
+            Some(stored) if !Kind::Lock.is_claimed_by(stored.value) => {
+                Self::read_other_form(stored, owner, now)
+            }
+            _ => Self::read_list(stored, owner, now),
+        }
+    }
+
+    #[inline(never)]
+    fn read_other_form(stored: Stored<'a>, owner: &'a [u8], now: Now) -> Result<Self> {
+        match Kind::of(stored.value) {
+            Some(Kind::Ban | Kind::Controlled | Kind::ControlledLock) => {
+                let key = ControlledKey::read(Some(stored), now)?;
+                let lock = Self::read(key.usage, owner, now)?;
+                Ok(Self { controlled: Some(Box::new(key)), ..lock })
+            }
+            _ if Table::is_claimed_by(stored.value) => Self::read_table(stored.value, owner, now),
+            _ => Self::read_list(Some(stored), owner, now),
+        }
+    }
+
+    #[inline(always)]
+    fn read_list(stored: Option<Stored<'a>>, owner: &'a [u8], now: Now) -> Result<Self> {
         let mut own = None;
         let mut others = Vec::new();
         let mut totals_of_others = Totals::NOBODY;
         let mut top_fence = 0;
-        match stored {
-            Some(Stored { value, .. }) if Kind::LockTable.is_claimed_by(value) => {
-                return Self::read_table(value, owner, now);
-            }
-            Some(Stored { value, .. }) => list::read(value, |holder| {
+        if let Some(Stored { value, .. }) = stored {
+            list::read(value, |holder| {
                 top_fence = top_fence.max(holder.fence);
                 if holder.ends_at > now.ms && holder.owner == owner {
                     own = Some(holder);
@@ -87,8 +117,7 @@ impl<'a> Lock<'a> {
                     totals_of_others = totals_of_others.plus(holder.totals());
                     others.push(holder);
                 }
-            })?,
-            None => {}
+            })?;
         }
         Ok(Self {
             owner,
@@ -97,19 +126,29 @@ impl<'a> Lock<'a> {
             totals_of_others,
             top_fence,
             clock: now.ms,
+            controlled: None,
             changed: false,
             now,
         })
     }
 
-    #[inline(never)]
     fn read_table(value: &'a [u8], owner: &'a [u8], now: Now) -> Result<Self> {
         let (table, own) = Table::read(value, owner, now.ms)?;
         let Table { others: totals_of_others, top_fence, clock, .. } = table;
         // A table that all have left starts again as a list.
         let is_empty = own.is_none() && totals_of_others.holders == 0;
         let others = if is_empty { Others::List(Vec::new()) } else { Others::Table(Box::new(table)) };
-        Ok(Self { owner, own, others, totals_of_others, top_fence, clock, changed: false, now })
+        Ok(Self {
+            owner,
+            own,
+            others,
+            totals_of_others,
+            top_fence,
+            clock,
+            controlled: None,
+            changed: false,
+            now,
+        })
     }
 
     #[inline]
@@ -131,6 +170,15 @@ impl<'a> Lock<'a> {
         if !self.changed {
             return Ok(Change::Keep);
         }
+        let change = self.change_of_holders()?;
+        Ok(match &self.controlled {
+            Some(key) => key.wrap(change),
+            None => change,
+        })
+    }
+
+    #[inline(always)]
+    fn change_of_holders(&self) -> Result<Change> {
         let own = self.own.as_ref();
         let totals = self.totals();
         let change = match &self.others {
@@ -138,7 +186,7 @@ impl<'a> Lock<'a> {
             Others::List(others) => {
                 let older = others.partition_point(|other| own.is_none_or(|own| other.fence < own.fence));
                 let (older, younger) = others.split_at_checked(older).unwrap_or_default();
-                list::write(older.iter().chain(own).chain(younger), totals.latest_end)
+                list::write(older.iter().chain(own).chain(younger), totals)
             }
             Others::Table(table) => table.patch(own)?,
         };
@@ -152,60 +200,111 @@ impl<'a> Lock<'a> {
         table::build(&others.iter().chain(&self.own).collect::<Vec<_>>(), top_fence, self.clock, self.now)
     }
 
-    /// Counts how many more callers that allow `permits` holders could get in now.
     #[inline]
-    pub fn free_permits(&self, permits: u16) -> u16 {
+    pub fn ban_left(&self) -> Millis {
+        self.controlled.as_ref().map_or(Millis::ZERO, |key| key.controls.ban_left(self.now.ms))
+    }
+
+    #[inline]
+    fn replaced(&self) -> Replaced {
+        room::replaced_by(self.controlled.as_ref()?.controls.standing_override(self.now.ms)?.limit)
+    }
+
+    /// Gives a caller's `PERMITS`, after any override.
+    pub fn permits_of(&self, share: Share) -> u16 {
+        room::permits_of(share, self.replaced())
+    }
+
+    /// Counts the permits that a caller could take now.
+    #[inline]
+    pub fn free_permits(&self, share: Share) -> u16 {
+        if self.ban_left() > Millis::ZERO {
+            return 0;
+        }
         let totals = self.totals();
-        permits.min(totals.fewest_permits).saturating_sub(totals.holders)
+        room::in_force(totals, share, self.replaced()).saturating_sub(totals.weight)
     }
 
-    /// Gives the time until enough leases have ended for the owner to get in. A holder always can.
+    /// Gives the time after which the owner gets in, if no holder leaves early. A holder always can.
     #[inline]
-    pub fn time_to_admit(&self, permits: u16) -> Result<Millis> {
-        let others = self.totals_of_others;
-        let admitted_at = match permits.min(others.fewest_permits) {
-            room if self.own.is_some() || others.holders < room => return Ok(Millis::ZERO),
-            room if others.holders == room => others.earliest_end,
-            _ if permits == 1 => others.latest_end,
-            _ => self.when_enough_have_left(permits)?,
-        };
-        Ok(self.now.ms.until(admitted_at).max(Millis(1)))
+    pub fn time_to_admit(&self, share: Share) -> Result<Retry> {
+        if self.own.is_some() || self.free_permits(share) >= share.cost {
+            return Ok(Retry::NOW);
+        }
+        self.time_to_admit_after_a_wait(share)
     }
 
-    #[cold]
-    fn when_enough_have_left(&self, permits: u16) -> Result<UnixMs> {
-        let mut leases: Vec<_> = match &self.others {
-            Others::List(holders) => {
-                holders.iter().map(|holder| (Reverse(holder.ends_at), holder.permits)).collect()
-            }
-            Others::Table(table) => {
-                table.other_slots()?.iter().map(|slot| (Reverse(slot.ends_at), slot.permits)).collect()
-            }
-        };
-        leases.sort_unstable();
-        // The longest leases can stay, up to the first that would fill the lock.
-        let mut room = permits;
-        for (staying, (Reverse(ends_at), allowed)) in (1..=MAX_PERMITS).zip(leases) {
-            room = room.min(allowed);
-            if staying >= room {
-                return Ok(ends_at);
+    #[inline(never)]
+    fn time_to_admit_after_a_wait(&self, share: Share) -> Result<Retry> {
+        let mut wait = self.time_to_fit(share, self.replaced())?;
+        if let Some(limit) =
+            self.controlled.as_ref().and_then(|key| key.controls.standing_override(self.now.ms))
+        {
+            // If the override ends first, the callers' own `PERMITS` decide from then on.
+            let override_left = Retry::After(self.now.ms.until(limit.ends_at));
+            if wait != Retry::Never && wait >= override_left {
+                let own_wait = self.time_to_fit(share, None)?;
+                wait = if own_wait == Retry::Never { override_left } else { own_wait.max(override_left) };
             }
         }
-        Err(Error::Damaged)
+        Ok(wait.max(Retry::After(self.ban_left())))
+    }
+
+    fn time_to_fit(&self, share: Share, replaced: Replaced) -> Result<Retry> {
+        let others = self.totals_of_others;
+        let Some(beside_caller) = room::permits_of(share, replaced).checked_sub(share.cost) else {
+            return Ok(Retry::Never);
+        };
+        let lacking =
+            others.weight.saturating_add(share.cost).saturating_sub(room::in_force(others, share, replaced));
+        let fits_at = match &self.others {
+            _ if lacking == 0 => return Ok(Retry::NOW),
+            _ if lacking == 1 => Some(others.earliest_end),
+            _ if beside_caller == 0 => Some(others.latest_end),
+            Others::Table(table) if self.estimates_wait(share) => {
+                room::when_surely_freed(&table.totals_of_groups()?, lacking).or(Some(others.latest_end))
+            }
+            Others::Table(table) => {
+                let leases = table.other_slots()?.iter().map(|slot| (slot.ends_at, slot.share)).collect();
+                room::when_enough_have_left(leases, share, replaced)
+            }
+            Others::List(holders) => {
+                let leases = holders.iter().map(|holder| (holder.ends_at, holder.share)).collect();
+                room::when_enough_have_left(leases, share, replaced)
+            }
+        };
+        Ok(Retry::After(self.now.ms.until(fits_at.ok_or(Error::Damaged)?).max(Millis(1))))
+    }
+
+    /// With weights or an override, a caller often lacks many permits. Among many holders, its wait is then
+    /// only a bound.
+    fn estimates_wait(&self, share: Share) -> bool {
+        let others = self.totals_of_others;
+        others.holders > MOST_HOLDERS_READ
+            && (share.cost > 1 || others.has_weights() || self.replaced().is_some())
+    }
+
+    /// Says when a waiter that must `wait` is to be decided again. After a mere bound, any lease's end may help.
+    pub fn time_to_ask_again(&self, share: Share, wait: Millis) -> Millis {
+        if !self.estimates_wait(share) {
+            return wait;
+        }
+        wait.min(self.now.ms.until(self.totals_of_others.earliest_end).max(self.ban_left()))
     }
 
     /// Takes the lock or enters it again. With an empty `id`, every call adds a hold.
     #[inline(always)]
     pub fn acquire(&mut self, id: &'a [u8], terms: Terms, last_fence: u64) -> Result<LockAnswer> {
-        if let retry_after @ Millis(1..) = self.time_to_admit(terms.permits)? {
-            return Ok(LockAnswer::Refused { retry_after });
+        match self.time_to_admit(terms.share)? {
+            Retry::NOW => {}
+            wait => return Ok(LockAnswer::refusal(wait)),
         }
         let all_holds = self.totals().holds;
         let ends_at = self.clock.plus(terms.lease);
         let own = match &mut self.own {
-            Some(own) if own.permits != terms.permits => {
+            Some(own) if own.share != terms.share => {
                 return Err(Error::invalid(
-                    "the owner holds this lock with other PERMITS or SHARED; release it first",
+                    "the owner holds this lock with other PERMITS or SHARED, or another COST; release it first",
                 ));
             }
             Some(own) => {
@@ -223,7 +322,7 @@ impl<'a> Lock<'a> {
                     owner: self.owner,
                     fence,
                     ends_at,
-                    permits: terms.permits,
+                    share: terms.share,
                     ids: smallvec![id],
                 })
             }

@@ -27,6 +27,10 @@ const LONGEST_JOINED_PATCH_BYTES: usize = 528;
 /// A table is half full when it is built, so a second seed is seldom needed.
 const SEEDS_TO_TRY: u64 = 8;
 
+fn kind(allows_weights: bool) -> Kind {
+    if allows_weights { Kind::WeightedLockTable } else { Kind::LockTable }
+}
+
 fn expiry(latest_end: UnixMs) -> UnixMs {
     UnixMs(0).plus(Millis(latest_end.0.next_multiple_of(TTL_STEP_MS)))
 }
@@ -53,13 +57,21 @@ pub struct Table<'a> {
     pub top_fence: u64,
     /// The clock is now, or the last write if time has stepped back. So a lease that has ended stays ended.
     pub clock: UnixMs,
-    expires_at: UnixMs,
+    pub expires_at: UnixMs,
+    /// Only then may a holder take more than one permit, since older releases would not count the others.
+    allows_weights: bool,
 }
 
 impl<'a> Table<'a> {
+    #[inline]
+    pub fn is_claimed_by(value: &[u8]) -> bool {
+        Kind::LockTable.is_claimed_by(value) || Kind::WeightedLockTable.is_claimed_by(value)
+    }
+
     /// Reads the table, and finds `owner` in it.
     pub fn read(value: &'a [u8], owner: &[u8], now: UnixMs) -> Result<(Self, Option<Holder<'a>>)> {
-        let (mut fields, tail) = Reader::open_with_tail(Kind::LockTable, value)?;
+        let allows_weights = Kind::WeightedLockTable.is_claimed_by(value);
+        let (mut fields, tail) = Reader::open_with_tail(kind(allows_weights), value)?;
         let group_count = usize::from(fields.u16()?);
         let seed = fields.u64()?;
         fields.finish()?;
@@ -95,6 +107,7 @@ impl<'a> Table<'a> {
             top_fence,
             clock,
             expires_at: UnixMs(0),
+            allows_weights,
         };
         if others.earliest_end <= clock {
             table.leave_out_lapsed()?;
@@ -104,6 +117,8 @@ impl<'a> Table<'a> {
         intact(
             all.holds <= MAX_PERMITS
                 && all.holders <= all.holds
+                && all.weight <= MAX_PERMITS
+                && (allows_weights || !all.has_weights())
                 && all.fewest_permits > 0
                 && all.latest_end <= UnixMs::MAX,
         )?;
@@ -125,18 +140,30 @@ impl<'a> Table<'a> {
     fn leave_out_lapsed(&mut self) -> Result<()> {
         self.others = Totals::NOBODY;
         for index in (0..self.groups.len()).filter(|index| *index != self.own_group) {
-            let mut totals = self.summary(index)?.totals;
-            if totals.earliest_end <= self.clock {
+            let (totals, is_stale) = self.live_totals(index)?;
+            if is_stale {
                 self.stale_group = Some(index);
-                totals = if totals.latest_end <= self.clock {
-                    Totals::NOBODY
-                } else {
-                    totals_of(self.group(index)?, self.clock)
-                };
             }
             self.others = self.others.plus(totals);
         }
         Ok(())
+    }
+
+    /// Gives a group's totals as they are now, and says whether its summary counts a lease that has ended.
+    #[inline]
+    fn live_totals(&self, index: usize) -> Result<(Totals, bool)> {
+        let totals = self.summary(index)?.totals;
+        Ok(if totals.earliest_end > self.clock {
+            (totals, false)
+        } else if totals.latest_end <= self.clock {
+            (Totals::NOBODY, true)
+        } else {
+            (totals_of(self.group(index)?, self.clock), true)
+        })
+    }
+
+    pub fn totals_of_groups(&self) -> Result<Vec<Totals>> {
+        (0..self.groups.len()).map(|index| Ok(self.live_totals(index)?.0)).collect()
     }
 
     fn search_own_group(&mut self, owner: &[u8]) -> Result<Option<Holder<'a>>> {
@@ -205,7 +232,8 @@ impl<'a> Table<'a> {
         let is_mostly_empty = own.is_none()
             && self.groups.len() > 1
             && usize::from(self.others.holders) <= self.groups.len().saturating_mul(2);
-        if is_mostly_empty || self.value.len() > MOST_VALUE_BYTES {
+        let brings_weights = !self.allows_weights && own.is_some_and(|own| own.share.cost > 1);
+        if is_mostly_empty || brings_weights || self.value.len() > MOST_VALUE_BYTES {
             return Ok(None);
         }
         let Some((index, old)) = chosen else { return Ok(None) };
@@ -278,7 +306,7 @@ fn try_building(
     top_fence: u64,
     clock: UnixMs,
 ) -> Option<Vec<u8>> {
-    let mut fields = Writer::new(Kind::LockTable, 0);
+    let mut fields = Writer::new(kind(holders.iter().any(|holder| holder.share.cost > 1)), 0);
     fields.length(group_count).u64(seed);
     let mut value = fields.seal();
     let records_offset = value.len().saturating_add(group_count.saturating_mul(GROUP_BYTES));

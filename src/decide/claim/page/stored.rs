@@ -6,6 +6,7 @@ use crate::core::change::{Change, Stored};
 use crate::core::codec::{Kind, Reader, Writer, intact};
 use crate::core::error::Result;
 use crate::core::time::UnixMs;
+use crate::decide::limit::controls;
 
 fn read_rows(fields: &mut Reader) -> Result<Rows> {
     Ok(Rows { start: fields.count()?, end: fields.count()? })
@@ -16,7 +17,8 @@ impl<'a> Guard<'a> {
     pub fn read(stored: Option<Stored<'a>>, now: UnixMs) -> Result<Self> {
         let mut guard = Self { now, ..Self::default() };
         let Some(stored) = stored else { return Ok(guard) };
-        let mut fields = Reader::open(Kind::Page, stored.value)?;
+        let mut fields =
+            Reader::open(Kind::Page, stored.value).map_err(|error| controls::explain(error, stored, now))?;
         let ends_at = fields.moment()?;
         guard.last_page = read_rows(&mut fields)?;
         guard.repeats = fields.count()?;

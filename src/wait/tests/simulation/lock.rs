@@ -5,11 +5,17 @@ use super::{Scene, World};
 use crate::core::time::{Millis, UnixMs};
 use crate::decide::claim::finish;
 use crate::decide::claim::lock::{self, LockAnswer};
+use crate::decide::limit::meter::Override;
+use crate::decide::tests::lock::fits;
 use crate::wait::waiter::Place;
 
-/// Each client always asks for the same number.
-const PERMITS: [u16; 8] = [1, 1, 1, 2, 3, 3, 4_096, 4_096];
+/// Each client always asks for the same permits and cost. The first three are exclusive.
+const SHARES: [(u16, u16); 8] = [(1, 1), (1, 1), (3, 3), (2, 1), (3, 1), (5, 2), (4_096, 1), (4_096, 1)];
 const LEASE: Millis = Millis(25);
+
+fn share_of(client: usize) -> lock::Share {
+    lock::Share { permits: SHARES[client].0, cost: SHARES[client].1 }
+}
 
 #[derive(Clone, Copy, Default)]
 struct Client {
@@ -32,6 +38,8 @@ pub struct Contention {
     last_fence: u64,
     fence_before_restart: u64,
     grants: usize,
+    limit_override: Override,
+    ban_ends_at: UnixMs,
 }
 
 impl Contention {
@@ -41,11 +49,19 @@ impl Contention {
         if let LockAnswer::Granted { fence, lease_left, .. } = outcome {
             let others: Vec<usize> =
                 (0..8).filter(|other| *other != index && self.clients[*other].lease_ends_at > now).collect();
-            assert!(
-                others.iter().chain([&index]).all(|holder| others.len() < PERMITS[*holder].into()),
-                "too many holders"
-            );
+            let has_exclusive = others.iter().chain([&index]).any(|holder| share_of(*holder).is_exclusive());
+            assert!(others.is_empty() || !has_exclusive, "an owner is in beside an exclusive one");
             if fence != client.fence {
+                let Override { limit, ends_at } = self.limit_override;
+                let fits_under =
+                    |limit| fits(others.iter().map(|other| share_of(*other)), share_of(index), limit);
+                // An override that has ended can stand again after the clock has stepped back.
+                assert!(
+                    (ends_at > now && fits_under(Some(limit as u16)))
+                        || (ends_at <= world.latest.ms && fits_under(None)),
+                    "too many holders"
+                );
+                assert!(self.ban_ends_at <= world.latest.ms, "a newcomer is in during a ban");
                 assert!(fence > self.last_fence, "a fence fell");
                 // Across a restart, fences rest on the clock.
                 assert!(fence > self.fence_before_restart || world.now.us <= self.fence_before_restart);
@@ -68,7 +84,9 @@ impl Contention {
                 ..client
             };
         } else if client.waiting.is_some() {
-            assert!(client.ticket.unwrap().1 <= now, "timed out early");
+            let deadline = client.ticket.unwrap().1;
+            let is_hopeless = outcome == LockAnswer::Never || self.ban_ends_at > deadline;
+            assert!(deadline <= now || is_hopeless, "timed out early");
         }
         (self.clients[index].waiting, self.clients[index].ticket) = (None, None);
     }
@@ -82,7 +100,7 @@ impl Contention {
 
     fn ask(&mut self, index: usize, world: &mut World) {
         let (now, wait) = (world.now, Millis(world.random.u64(..120)));
-        let terms = Terms::Lock(lock::Terms { lease: LEASE, permits: PERMITS[index] });
+        let terms = Terms::Lock(lock::Terms { lease: LEASE, share: share_of(index) });
         let reply = self.node.ask(&[index as u8], &self.clients[index].id.to_le_bytes(), terms, wait, now);
         self.deliver(world);
         match reply {
@@ -96,6 +114,18 @@ impl Contention {
                 *deadline = now.ms.plus(wait).min(*deadline);
             }
         }
+    }
+
+    fn control(&mut self, world: &mut World) {
+        let (now, length) = (world.now, Millis(world.random.u64(1..80)));
+        if world.chance(30) {
+            self.ban_ends_at = now.ms.plus(self.node.key().control(now, |key| key.ban(length)));
+        } else {
+            self.limit_override = Override { limit: world.random.u64(..9), ends_at: now.ms.plus(length) };
+            self.node.key().control(now, |key| key.set_override(Some(self.limit_override)));
+        }
+        self.node.wake("key", now);
+        self.deliver(world);
     }
 
     fn extend_or_release(&mut self, index: usize, world: &mut World) {
@@ -128,6 +158,9 @@ impl Scene for Contention {
         if world.chance(70) {
             self.node.fire_due_timers(now);
             self.deliver(world);
+        }
+        if world.chance(2) {
+            self.control(world);
         }
         let index = world.random.usize(..8);
         let client = &mut self.clients[index];
