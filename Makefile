@@ -22,7 +22,7 @@ FUZZ_SECONDS ?= 120
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 .PHONY: help build program install dist server run demo orders test test-all test-module test-program test-python \
-	test-node test-go test-servers test-arm64 lint bench simulate mutants faults fuzz valgrind
+	test-node test-go test-shared test-servers test-arm64 lint bench simulate mutants faults fuzz valgrind
 
 help: ## This list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -84,7 +84,7 @@ orders: server build $(if $(filter node go,$(CLIENT)),,$(VENV)/ready) ## Serve t
 
 test: test-module test-program ## Test the module and the program
 
-test-all: lint test test-python test-node test-go test-servers test-arm64 ## Also the libraries, packages and other servers
+test-all: lint test test-python test-node test-go test-shared test-servers test-arm64 ## Also the libraries, packages and other servers
 
 test-module: server build ## Test the module alone
 	cargo test --locked
@@ -109,6 +109,10 @@ test-node: server build ## Test the Node library
 
 test-go: server build ## Test the Go library
 	clients/go/check.sh test
+
+test-shared: server build program $(VENV)/ready ## Hold all libraries and the program to the same scenarios
+	@scripts/setup.sh node go
+	$(BIN)/pytest tests/shared
 
 test-servers: server build $(VENV)/ready ## Test on other versions of Redis, and on Valkey
 	set -e; for package in $(NEWER_SERVERS); do \
