@@ -77,7 +77,7 @@ def set_up(topology):
             port = proxy.port
             if topology == "sentinel":
                 proxied = servers.Server(proxy.port, home.directory, home.process)
-                # With no replica to promote, a primary that Sentinel gave up on would only stay away for longer.
+                # There is no replica to promote, so Sentinel must not give the primary up.
                 patience = "sentinel down-after-milliseconds main 600000"
                 port = stack.enter_context(servers.sentinel_of(proxied, patience)).port
             yield Stage([home], home, proxy, port)
