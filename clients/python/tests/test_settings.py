@@ -13,7 +13,7 @@ from helpers import frozen, inside, result
 from servers import eventually
 
 from redis_rl import RL, AsyncRL, NotReplicated, RequestRefused, Serializer, rules
-from redis_rl._refusals import MAX_REMEMBERED
+from redis_rl._transport.refusals import MAX_REMEMBERED
 
 
 def connect(server, library=redis, **settings):

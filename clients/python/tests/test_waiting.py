@@ -11,7 +11,7 @@ from helpers import either_rl, inside, result, soon
 from servers import eventually
 
 from redis_rl import RL, LeaseLost, RateLimited, Unavailable, rules
-from redis_rl._pool import shares_of
+from redis_rl._transport.pool import shares_of
 
 SLOT_AND_TOKENS = {"{t}slots": rules.lock(0.9), "{t}tokens": rules.fixed(1_000, "1h", cost=400)}
 

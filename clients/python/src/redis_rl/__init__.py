@@ -1,10 +1,9 @@
 """Rate limits, idempotency, export paging and locks, decided by the redis-rl module."""
 
 from . import rules
-from ._claims import Once, PageClaim
-from ._client import RL, AsyncRL
+from ._client.clients import RL, AsyncRL
+from ._client.idempotent import Serializer
 from ._durations import Duration
-from ._error_handlers import add_error_handlers
 from ._errors import (
     LeaseLost,
     LockRefused,
@@ -18,10 +17,11 @@ from ._errors import (
     ResultNotKept,
     Unavailable,
 )
-from ._idempotent import Serializer
-from ._lock import Lock
+from ._http.error_handlers import add_error_handlers
+from ._leases.claims import Once, PageClaim
+from ._leases.lock import Lock
+from ._leases.reservation import Reservation
 from ._replies import IdemReply, LimitReply, LockReply, PageReply, ScanReply, ThrottleReply
-from ._reservation import Reservation
 
 __all__ = [
     "RL",

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._arguments import Name, as_sent
-from .._claims import ErrorTypes, NothingDone, Once, OutcomeUnknown
-from .._client import Blocks
+from .._client.clients import Blocks
 from .._durations import Duration
 from .._errors import LeaseLost, RequestRefused, Unavailable
+from .._leases.claims import ErrorTypes, NothingDone, Once, OutcomeUnknown
 from .answers import Answer, problem
 from .codings import in_an_accepted_coding
 from .fingerprint import fingerprints

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import quote
 
+from .._commands.rule_text import RuleText
 from .._replies import LimitReply
-from .._rule_text import RuleText
 from .answers import Answer, Header, header_values, problem, retry_after
 
 LIMIT, REMAINING, RESET = b"x-ratelimit-limit", b"x-ratelimit-remaining", b"x-ratelimit-reset"

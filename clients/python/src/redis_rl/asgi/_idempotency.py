@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._client import RL, AsyncRL
+from .._client.clients import RL, AsyncRL
 from .._http.answers import Answer, header_values
 from .._http.idempotency import IdempotencySettings, Request, token_of
 from ._protocol import App, Receive, Scope, Send, keep_headers_readable, respond

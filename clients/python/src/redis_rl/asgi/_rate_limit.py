@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
-from .._client import RL, AsyncRL
+from .._client.clients import RL, AsyncRL
+from .._commands.rule_text import Rules
 from .._http.answers import Answer, header_values
 from .._http.limit_fields import with_the_strictest
 from .._http.rate_limit import Admission, RateLimitSettings
 from .._http.turned_away import note_turning_away
-from .._rule_text import Rules
 from ._protocol import App, Message, Receive, Scope, Send, keep_headers_readable, refuse_handshake, respond
 
 MESSAGES_WITH_HEADERS = ("http.response.start", "websocket.accept", "websocket.http.response.start")

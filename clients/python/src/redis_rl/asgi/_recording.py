@@ -2,11 +2,11 @@
 
 import asyncio
 
-from .._claims import Once
 from .._http.answers import Answer
 from .._http.idempotency import IdempotencySettings
 from .._http.stored import encode
 from .._http.turned_away import watch_for_turning_away
+from .._leases.claims import Once
 from ._protocol import App, Message, Receive, Scope, Send
 
 # These send a body that the middleware never sees, and so cannot store.

@@ -4,10 +4,10 @@ import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from .._client import RL, AsyncRL
+from .._client.clients import RL, AsyncRL
 from .._http.answers import Answer, problem
 from .._http.idempotency import IdempotencySettings, Request, token_of
-from .._io import finish
+from .._runtime.io import finish
 from ._caught_errors import listen_to_frameworks
 from ._protocol import App, Environ, StartResponse, raw, respond
 from ._recording import Recording

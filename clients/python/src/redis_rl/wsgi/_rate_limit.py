@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .._client import RL, AsyncRL
+from .._client.clients import RL, AsyncRL
+from .._commands.rule_text import Rules
 from .._http.answers import Answer, as_bytes, as_text, header_values
 from .._http.limit_fields import with_the_strictest
 from .._http.rate_limit import Admission, RateLimitSettings
 from .._http.turned_away import note_turning_away
-from .._io import finish
-from .._rule_text import Rules
+from .._runtime.io import finish
 from ._protocol import App, ClosingBody, Environ, StartResponse, close_body, respond, status_code
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from .._claims import Once, OutcomeUnknown
 from .._http.answers import Answer, as_bytes
 from .._http.idempotency import IdempotencySettings
 from .._http.stored import encode
 from .._http.turned_away import watch_for_turning_away
-from .._io import finish
+from .._leases.claims import Once, OutcomeUnknown
+from .._runtime.io import finish
 from ._caught_errors import caught_errors
 from ._protocol import App, ClosingBody, Environ, StartResponse, close_body, status_code
 

@@ -1,0 +1,1 @@
+"""The public face: the two clients, their settings and their decorators."""

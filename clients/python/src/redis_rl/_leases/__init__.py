@@ -1,0 +1,1 @@
+"""One renewing lease, and the blocks on top of it."""

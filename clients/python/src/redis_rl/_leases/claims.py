@@ -1,0 +1,182 @@
+"""`with rl.once(...)` and `with rl.page(...)`: commit on success, release on an exception."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Generic, TypeVar
+
+from redis.exceptions import DataError, ResponseError
+
+from .._arguments import Count, Name
+from .._commands import Commands
+from .._commands.leases import commit_options
+from .._durations import Duration
+from .._errors import LeaseLost, ModuleMissing, PageRefused, Refused, RequestRefused, Unavailable
+from .._replies import IdemReply, PageReply
+from .._runtime.io import Job
+from .._transport.caller import log
+from .._transport.retries import pause
+from .block import ErrorType
+from .lease import Lease, OnLost
+
+R = TypeVar("R", IdemReply, PageReply)
+# As `except` takes them.
+ErrorTypes = type[BaseException] | tuple[type[BaseException], ...]
+
+
+class NothingDone(Exception):
+    """A claim that ends with this is released, whichever errors keep it."""
+
+
+class OutcomeUnknown(Exception):
+    """A claim that ends with this is kept until it lapses."""
+
+
+def _involves(error: BaseException, error_types: ErrorTypes, depth: int = 20) -> bool:
+    """Task groups and libraries wrap errors. `depth` ends a chain of causes that is a circle."""
+    if depth == 0:
+        return False
+    members = getattr(error, "exceptions", ())
+    wrapped = [error.__cause__, *(members if isinstance(members, tuple | list) else ())]
+    return isinstance(error, error_types) or any(
+        _involves(each, error_types, depth - 1) for each in wrapped if isinstance(each, BaseException)
+    )
+
+
+class Claim(Lease, Generic[R]):
+    reply: R
+    _refusal: type[Refused]
+
+    def __init__(
+        self, commands: Commands, key: Name, lease: Duration, ask: Callable[..., Job[R]], on_lost: OnLost
+    ) -> None:
+        super().__init__(commands, key, lease, on_lost)
+        self._ask: Callable[..., Job[R]] = ask
+
+    async def _acquire(self) -> bool:
+        self.reply = await self._ask(owner=self.owner, lease=self._lease_s)
+        if not self.reply and self.reply.status != "done":
+            raise self._refusal(self.reply)
+        return bool(self.reply)
+
+    async def _commit(self, result: bytes | None = None, rows: Count | None = None) -> bool | None:
+        """Whether the claim still stood, or None if that is not known.
+
+        The work is done, so this outlasts a restart, a failover or a reload for as long as the lease.
+        """
+        words = commit_options(result, rows)
+        is_resent = False
+        while True:
+            try:
+                was_held = await self._commands._finish("RL.COMMIT", self.key, self.owner, *words)
+                return None if is_resent and not was_held else was_held
+            except (Unavailable, ModuleMissing):
+                if self.lost:
+                    raise
+                is_resent = True
+                await pause(self._io, self._lease_s)
+
+
+class Once(Claim[IdemReply]):
+    """True if the block is to do the work. It then sets `result`; otherwise `result` is the stored one."""
+
+    _refusal = RequestRefused
+    result: bytes | None = None
+    # After the block has done the work: whether duplicates will hear of it.
+    recorded = False
+
+    def __init__(
+        self,
+        commands: Commands,
+        key: Name,
+        ttl: Duration,
+        *,
+        fingerprint: Name | None,
+        lease: Duration,
+        wait: Duration,
+        takeover: bool,
+        keep_claim_on: ErrorTypes,
+        on_lost: OnLost = None,
+    ) -> None:
+        # A list, or anything else that `except` would refuse, must fail before the work and not after it.
+        issubclass(Exception, keep_claim_on)
+        self._keep_claim_on = keep_claim_on
+        ask = partial(commands.idem, key, ttl, fingerprint=fingerprint, wait=wait, takeover=takeover)
+        super().__init__(commands, key, lease, ask, on_lost)
+
+    def __bool__(self) -> bool:
+        return bool(self.reply)
+
+    async def _acquire(self) -> bool:
+        is_claimed = await super()._acquire()
+        self.result = self.reply.result
+        return is_claimed
+
+    async def _exit(self, error_type: ErrorType) -> None:
+        self._over.set()
+        if not self:
+            return
+        if error_type:
+            # Otherwise the claim lapses, as a dead worker's does.
+            if not self._may_have_acted(error_type):
+                await self._release()
+            return
+        cause: object = "the claim was taken over, or its key is gone"
+        try:
+            self.recorded = bool(await self._commit_what_fits())
+            if not self.recorded:
+                self._find_lost()
+        except (Unavailable, ModuleMissing) as outage:
+            cause = outage
+        # Raising would make the caller, who has the result, try again.
+        if not self.recorded:
+            log.error("%r is done but not recorded: %s", self.key, cause)
+
+    def _may_have_acted(self, error_type: type[BaseException]) -> bool:
+        if error_type is NothingDone:
+            return False
+        # Work that a lost lease has stopped may be half done.
+        if error_type is OutcomeUnknown or self.lost or self._has_lapsed:
+            return True
+        # Work that was cancelled may go on in a thread.
+        if not issubclass(error_type, Exception) or issubclass(error_type, self._keep_claim_on):
+            return True
+        return self._error is not None and _involves(self._error, self._keep_claim_on)
+
+    async def _commit_what_fits(self) -> bool | None:
+        try:
+            return await self._commit(self.result)
+        except (DataError, ResponseError) as error:
+            if isinstance(error, ResponseError) and "rl.max-result-bytes" not in str(error):
+                raise
+            log.warning("%r is recorded without its result: %s", self.key, error)
+            return await self._commit()
+
+
+class PageClaim(Claim[PageReply]):
+    _refusal = PageRefused
+    # Set this after a short last page, so that only that many rows count as served.
+    rows: Count | None = None
+
+    async def _acquire(self) -> bool:
+        asked_at = time.monotonic()
+        await super()._acquire()
+        self._window_ends_at = asked_at + self.reply.reset_after_ms / 1_000
+        return True
+
+    async def _exit(self, error_type: ErrorType) -> None:
+        was_in_doubt = self.lost
+        self._over.set()
+        if error_type:
+            await self._release()
+            return
+        try:
+            was_held = await self._commit(rows=self.rows)
+        except ResponseError:
+            await self._release()
+            raise
+        is_lost = was_in_doubt if was_held is None else not was_held
+        # A claim also ends with its window, which is no loss.
+        if is_lost and time.monotonic() < self._window_ends_at:
+            self._find_lost()
+            raise LeaseLost(self.key)

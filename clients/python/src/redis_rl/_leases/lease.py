@@ -1,0 +1,158 @@
+"""A block that holds a lease, and renews it in the background."""
+
+import inspect
+import threading
+import time
+from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+
+from .._arguments import Name, options
+from .._commands import Commands
+from .._durations import Duration, lease_seconds
+from .._errors import KnownOutage, LeaseLost, ModuleMissing, Unavailable
+from .._names import new_owner
+from .._runtime.io import Blocking
+from .._transport.caller import log
+from .._transport.retries import RETRIES_PER_LEASE, release_later
+from .block import Block
+
+OnLost = Callable[[], object] | None
+
+RENEWALS_PER_LEASE = 3
+
+
+def may_have_been_granted(error: Exception) -> bool:
+    """In an outage, the server may have granted a call that was sent."""
+    return isinstance(error, Unavailable) and not isinstance(error, KnownOutage)
+
+
+class Lease(Block):
+    def __init__(self, commands: Commands, key: Name, lease: Duration, on_lost: OnLost) -> None:
+        super().__init__(commands)
+        if isinstance(self._io, Blocking) and inspect.iscoroutinefunction(on_lost):
+            raise TypeError("on_lost may be async only with AsyncRL")
+        self._on_lost = on_lost
+        self._reports_left = threading.Lock()
+        self.key = key
+        self._take_new_names()
+        self._hold_id: str | None = None
+        self._lease_s = lease_seconds(lease)
+        # On this machine's clock, counted from before the call that confirmed it was sent.
+        self._confirmed_until = 0.0
+        self._was_granted = False
+        self._is_known_lost = False
+        # The block could have seen `lost`, although a late renewal has confirmed the lease since.
+        self._has_lapsed = False
+        self._over = self._io.Signal()
+
+    @property
+    def lost(self) -> bool:
+        """Whether the server has said so, or has not confirmed the lease in time."""
+        return self._is_known_lost or time.monotonic() >= self._confirmed_until
+
+    def check(self) -> None:
+        """Raises LeaseLost if the lease is lost."""
+        if self.lost:
+            self._has_lapsed = True
+            raise LeaseLost(self.key)
+
+    def _take_new_names(self) -> None:
+        self.owner = new_owner(self._commands._settings.label)
+
+    @abstractmethod
+    async def _acquire(self) -> bool:
+        """Whether there is now a lease to hold."""
+
+    async def _enter(self) -> None:
+        asked_at = time.monotonic()
+        try:
+            if not await self._acquire():
+                return
+            self._was_granted, self._confirmed_until = True, asked_at + self._lease_s
+            # After a wait, the lease began at a moment that this side does not know.
+            if time.monotonic() - asked_at > self._lease_s / RENEWALS_PER_LEASE:
+                await self._renew()
+                self.check()
+                self._has_lapsed = False
+        except Exception as error:
+            if self._was_granted or may_have_been_granted(error):
+                self._release_later()
+            raise
+        except BaseException:
+            # A call that is interrupted before its reply gives itself back.
+            if self._was_granted:
+                await self._io.despite_cancellation(self._release())
+            raise
+        due_at = time.monotonic() + self._lease_s / RENEWALS_PER_LEASE
+        self._io.spawn_by(due_at, lambda: self._keep_renewing(due_at), self._over)
+        if self._on_lost:
+            self._io.spawn(self._watch())
+
+    async def _watch(self) -> None:
+        """Apart from the renewals, which may hang in a call just when it matters."""
+        while not self.lost and not await self._over.comes_within(self._confirmed_until - time.monotonic()):
+            pass
+        if self._is_known_lost or not self._over.is_set():
+            self._lose()
+            await self._report_loss()
+
+    async def _report_loss(self) -> None:
+        """Once only, although the watcher and the release may both find the loss."""
+        if self._on_lost and not self._is_inherited and self._reports_left.acquire(blocking=False):
+            stopping = self._on_lost()
+            if inspect.isawaitable(stopping):
+                await stopping
+
+    def _find_lost(self) -> None:
+        """For a loss that shows only when the block ends."""
+        self._lose()
+        if self._on_lost:
+            self._io.spawn(self._report_loss())
+
+    async def _give_up_locks(self) -> None:
+        was_in_doubt = self.lost
+        self._over.set()
+        was_held = await self._release()
+        if was_in_doubt if was_held is None else not was_held:
+            self._find_lost()
+
+    async def _send_renewal(self) -> int:
+        return await self._commands.extend(self.key, self.owner, self._lease_s)
+
+    async def _send_release(self) -> bool | None:
+        return await self._commands._finish("RL.RELEASE", self.key, self.owner, *options(ID=self._hold_id))
+
+    async def _renew(self) -> None:
+        asked_at = time.monotonic()
+        left_ms = await self._send_renewal()
+        if left_ms > 0:
+            self._has_lapsed = self._has_lapsed or self.lost
+            self._confirmed_until = asked_at + left_ms / 1_000
+        elif not self._over.is_set():
+            self._lose()
+
+    def _lose(self) -> None:
+        self._is_known_lost = True
+        self._over.set()
+
+    async def _keep_renewing(self, first_at: float) -> None:
+        pause_s = max(first_at - time.monotonic(), 0)
+        while not await self._over.comes_within(pause_s) and not self._is_inherited:
+            pause_s = self._lease_s / RETRIES_PER_LEASE
+            # A cluster client also raises errors that are not redis-py's, and none may end the renewing.
+            with suppress(Exception):
+                await self._renew()
+                pause_s = self._lease_s / RENEWALS_PER_LEASE
+
+    async def _release(self) -> bool | None:
+        """Whether the lease was still held, or None if that is not known."""
+        try:
+            return await self._send_release()
+        except (Unavailable, ModuleMissing) as outage:
+            log.warning("%r is not released yet: %s", self.key, outage)
+            self._release_later()
+            return None
+
+    def _release_later(self) -> None:
+        release_later(self._io, self._send_release, self._lease_s, self._was_granted)

@@ -1,0 +1,1 @@
+"""What differs between threads, asyncio and forked processes. It knows nothing of the module."""

@@ -1,0 +1,1 @@
+"""Sending calls, judging their errors, waiting, and confirmation by replicas."""

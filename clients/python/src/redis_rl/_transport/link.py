@@ -1,0 +1,91 @@
+"""How commands reach the server."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from redis import exceptions
+
+from .._runtime.io import IO, Asyncio, Job, Send, Threads
+from .direct import Exchange, direct, is_cluster, rewrites_commands, with_its_nodes
+from .pool import FINISHING_COMMANDS, MAX_WAITING_CALLS
+from .sender import Sender
+
+_RETRIED_ERRORS = (
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.ClusterDownError,
+    exceptions.SlotNotCoveredError,
+)
+
+
+@dataclass(frozen=True)
+class Link:
+    # Both take `is_resend`, for a call that goes out even in a known outage.
+    call: Send
+    # Takes an `exchange`, and is not retried. One that waits needs one of the `waiting_connections`.
+    call_direct: Send
+    waiting_connections: Callable[[], threading.Semaphore]
+    # The options of `call` that reach each primary, in an order that does not change.
+    primaries: Callable[[], Job[list[dict[str, Any]]]]
+
+    def off_the_loop(self) -> "Link":
+        """A blocking client's link for async functions. Each kind of call has threads of its own."""
+        starting, finishing, waiting = Threads(), Threads(), Threads(MAX_WAITING_CALLS)
+
+        def threads_for(command: str) -> Threads:
+            return finishing if command in FINISHING_COMMANDS else starting
+
+        async def call(command: str, *words: object, **options: object) -> Any:
+            return await threads_for(command).run(self.call(command, *words, **options))
+
+        async def call_direct(command: str, *words: object, exchange: Exchange, **options: object) -> Any:
+            send = partial(self.call_direct, command, *words, **options)
+            if not exchange.wait_s:
+                return await threads_for(command).run(send(exchange=exchange))
+            cancelled = threading.Event()
+            job = send(exchange=replace(exchange, cancelled=cancelled))
+            return await waiting.run(job, on_cancel=cancelled.set)
+
+        return replace(self, call=call, call_direct=call_direct)
+
+
+def _ordinary(client: Any, io: IO) -> Send:
+    """The client's own way to send a command, with its routing and its retries."""
+
+    async def execute(*words: object, **options: object) -> Any:
+        # Looked up for each call, so that a tracer that starts later sees it too.
+        reply = client.execute_command(*words, **options)
+        return await reply if isinstance(io, Asyncio) else reply
+
+    async def on_a_cluster(command: str, *words: object, **options: object) -> Any:
+        if command == "RL.SETTLE":
+            # redis-py 6 would ask a node for the keys, and spoil those that are not UTF-8.
+            # Naming the node turns its retries off, so an ordinary call follows a failure.
+            with suppress(*_RETRIED_ERRORS):
+                node = (await with_its_nodes(client)).get_node_from_key(words[0])
+                return await execute(command, *words, **options, target_nodes=node)
+        return await execute(command, *words, **options)
+
+    return on_a_cluster if is_cluster(client) and not rewrites_commands(client) else execute
+
+
+def link_to(client: Any, io: IO) -> Link:
+    execute = _ordinary(client, io)
+    sender = Sender(client, io, execute)
+
+    async def primaries() -> list[dict[str, Any]]:
+        if not is_cluster(client):
+            return [{}]
+        nodes = (await with_its_nodes(client)).get_primaries()
+        return [{"target_nodes": node} for node in sorted(nodes, key=lambda node: node.name)]
+
+    return Link(
+        partial(sender.send, execute),
+        partial(sender.send, direct(client, execute)),
+        lambda: sender.shares.get().waiting_connections,
+        primaries,
+    )

@@ -1,0 +1,46 @@
+"""Sending a release or a settlement again, in the background, until an outage is over."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from .._runtime.fork import PerProcess
+from .._runtime.io import IO, Job
+
+RETRIES_PER_LEASE = 20
+LONGEST_PAUSE_S = 0.25
+
+Attempt = Callable[[], Job[object]]
+
+# Of calls that may have been granted. So that an outage under load does not start a thread for each.
+_doubtful_releases = PerProcess(lambda: threading.Semaphore(128))
+
+
+async def pause(io: IO, lease_s: float) -> None:
+    await io.sleep(min(lease_s / RETRIES_PER_LEASE, LONGEST_PAUSE_S))
+
+
+async def keep_trying(io: IO, attempt: Attempt, for_s: float, answers: int = 1) -> bool:
+    """Whether the server gave that many answers in time."""
+    give_up_at = time.monotonic() + for_s
+    while answers > 0 and time.monotonic() < give_up_at:
+        await pause(io, for_s)
+        # A cluster client also raises errors that are not redis-py's.
+        with suppress(Exception):
+            await attempt()
+            answers -= 1
+    return answers == 0
+
+
+def release_later(io: IO, release: Attempt, lease_s: float, was_granted: bool) -> None:
+    async def keep_releasing() -> None:
+        try:
+            # The first release may overtake a call that is still to be granted.
+            await keep_trying(io, release, lease_s, answers=2)
+        finally:
+            if not was_granted:
+                _doubtful_releases.get().release()
+
+    if was_granted or _doubtful_releases.get().acquire(blocking=False):
+        io.spawn_finishing(keep_releasing())

@@ -1,0 +1,90 @@
+"""Sending each call in its turn, and learning from its outcome whether its node can be reached."""
+
+import time
+from functools import partial
+from typing import Any
+
+from redis import exceptions
+from redis.client import NEVER_DECODE
+
+from .._errors import Overloaded, TimedOut, Unreachable, is_reply, translated
+from .._runtime.io import IO, Asyncio, Send
+from .direct import DEFAULT_GRACE_S, is_cluster, rewrites_commands
+from .node import Node
+from .pool import FINISHING_COMMANDS, shares_of
+from .stalls import StallWatch
+
+KEYLESS_COMMANDS = ("RL.TOP", "RL.SCAN", "RL.HELP")
+
+
+class Sender:
+    def __init__(self, client: Any, io: IO, execute: Send) -> None:
+        self._client, self._io, self._execute = client, io, execute
+        self.shares = shares_of(io, client)
+        self._is_cluster = is_cluster(client)
+        self._may_rename_keys = rewrites_commands(client)
+        settings = client.get_connection_kwargs()
+        timeouts_s = (settings.get(name) for name in ("socket_timeout", "socket_connect_timeout"))
+        self._timeout_s = min(timeout_s or DEFAULT_GRACE_S for timeout_s in timeouts_s)
+
+    async def send(
+        self, way: Send, command: str, *words: object, is_resend: bool = False, **options: Any
+    ) -> Any:
+        """`way` is ordinary or direct. A resend goes out even to a node that could not be reached."""
+        node = self._node_of(command, words)
+        gate = self.shares.get().gate_for(command)
+        is_always_sent = is_resend or command in FINISHING_COMMANDS
+        while True:
+            if node.is_unreachable and not is_always_sent:
+                # As an ordinary call, the probe also makes the client look for a new primary.
+                probe = partial(self.send, self._execute, "RL.INFO", words[0], is_resend=True)
+                await node.check_if_it_is_back(self._io, probe)
+            async with gate:
+                # An outage may have begun while the call queued.
+                if is_always_sent or not node.is_unreachable:
+                    return await self._send_now(node, way, command, words, options)
+
+    def _node_of(self, command: str, words: tuple[object, ...]) -> Node:
+        """A call whose node is not known gets one of its own, so nothing is remembered of it."""
+        if command in KEYLESS_COMMANDS or not words or (self._is_cluster and self._may_rename_keys):
+            return Node()
+        try:
+            name = self._client.get_node_from_key(words[0]).name if self._is_cluster else ""
+        except exceptions.SlotNotCoveredError:
+            # An asyncio client that has not yet reached any node has no map.
+            if self._client.get_nodes():
+                return Node()
+            name = ""
+        nodes = self.shares.get().nodes
+        return nodes.get(name) or nodes.setdefault(name, Node())
+
+    async def _send_now(
+        self, node: Node, way: Send, command: str, words: tuple[object, ...], options: dict[str, Any]
+    ) -> Any:
+        due_at = time.monotonic() + (options["exchange"].wait_s if "exchange" in options else 0)
+        watch = StallWatch(self._timeout_s) if isinstance(self._io, Asyncio) else None
+        try:
+            # Results are bytes, whatever decode_responses says.
+            reply = await way(command, *words, **options, **{NEVER_DECODE: True})
+        except (exceptions.RedisError, exceptions.RedisClusterException) as error:
+            ours = translated(error, command)
+            is_answering_others = node.replied_at > due_at
+            if isinstance(ours, TimedOut) and is_answering_others:
+                ours = Overloaded(f"{ours}, while the server answered other calls")
+            elif isinstance(ours, Unreachable) and watch and watch.saw_a_stall():
+                ours = Overloaded(f"{ours}, while this process's event loop was held up")
+
+            if is_reply(error):
+                node.note_reply()
+            elif isinstance(ours, Unreachable) and not is_answering_others:
+                node.note_outage(ours)
+            else:
+                node.forget_outage()
+            if ours:
+                raise ours from error
+            raise
+        finally:
+            if watch:
+                watch.stop()
+        node.note_reply()
+        return reply
