@@ -55,11 +55,15 @@ fn use_every_way(value: &[u8]) {
     let now = Now::from_unix_us(NOW_US);
     let stored = Stored { value, expires_at: Some(now.ms.plus(SPAN)) };
     // A call reads only some groups of a lock's table, so it can copy damage that lies in another.
-    let is_damaged_lock = describe(stored, &Default::default(), now).is_err() && Kind::of(value).is_some_and(Kind::is_lock);
+    let is_damaged_lock =
+        describe(stored, &Default::default(), now).is_err() && Kind::of(value).is_some_and(Kind::is_lock);
     for change in changes(Some(stored), now).into_iter().flatten() {
         match change {
             Change::Put { value, .. } | Change::Replace { value } => {
-                assert!(is_damaged_lock || describe(Stored { value: &value, ..stored }, &Default::default(), now).is_ok())
+                assert!(
+                    is_damaged_lock
+                        || describe(Stored { value: &value, ..stored }, &Default::default(), now).is_ok()
+                )
             }
             Change::Patch { offset, bytes, .. } => assert!(offset + bytes.len() <= value.len()),
             Change::Patches { .. } => {

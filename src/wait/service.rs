@@ -13,7 +13,7 @@ use super::host::{self, Answered, Host};
 use super::resend;
 use super::scheduler::{HeldUp, Scheduler};
 use super::step::{self, Step, digest_at, first_value};
-use super::turn::{self, MAX_TIMERS, TIDYING};
+use super::turn::{self, MAX_TIMERS, TIDYING, UNBLOCKING};
 use super::waiter::{InboxId, Place, QueueId, Ticket};
 use crate::core::error::{Error, Result};
 use crate::core::sync::exclusive;
@@ -265,9 +265,13 @@ impl<'a, H: Host> Service<'a, H> {
         let answered = ending.as_ref().and_then(|ending| ending.as_ref().ok());
         let attachment_bytes =
             answered.and_then(|answered| answered.attachment.as_ref()).map_or(0, |bytes| bytes.length);
+        let mut work = turn::deciding(call.keys.len(), attachment_bytes);
+        if ending.is_some() && call.address.is_none() {
+            work = work.saturating_add(UNBLOCKING);
+        }
         match self.free_decisions.checked_sub(1) {
             Some(left) => self.free_decisions = left,
-            None => exclusive(self.scheduler).turn.spend(turn::deciding(call.keys.len(), attachment_bytes)),
+            None => exclusive(self.scheduler).turn.spend(work),
         }
         if let Some(answered) = answered {
             self.host.count(&call, &answered.answer);

@@ -13,6 +13,8 @@ pub type Work = usize;
 const WORK_PER_TURN: Work = 1_024;
 /// Tidying up one entry opens no key and sends no reply.
 pub const TIDYING: Work = 1;
+/// A blocked client has a socket of its own, which the server writes to after the turn.
+pub const UNBLOCKING: Work = 16;
 /// No more tasks than this fit into a turn's budget.
 pub const MAX_TIMERS: usize = 128;
 

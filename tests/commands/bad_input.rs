@@ -142,7 +142,7 @@ fn a_key_of_another_type_or_command_is_left_alone() {
     ]);
     client.expect("CL.THROTTLE throttle 5 1 3600", "0 ...");
     let (leases, before) = ("lock idem page", client.run("DEBUG DIGEST"));
-    let limiters = "fixed slide bucket ban";
+    let controlled = "fixed slide bucket ban lock";
     let own_keys = [
         "fixed ban",
         "slide ban",
@@ -158,9 +158,9 @@ fn a_key_of_another_type_or_command_is_left_alone() {
         "idem page",
         "throttle",
         "fixed slide bucket ban receipt lock idem page throttle",
-        limiters,
-        limiters,
-        limiters,
+        controlled,
+        controlled,
+        controlled,
     ];
     for (call, own_keys) in CALLS.iter().zip(own_keys) {
         for key in client.run("KEYS *").to_string().split(' ').filter(|key| !own_keys.contains(key)) {

@@ -113,9 +113,13 @@ fn another_kind_or_a_newer_version_is_named() {
         assert_eq!(fixed(1, 1, 1).judge(stored, at(0)).err(), (value[3] != b'X').then_some(Error::Foreign));
         assert_eq!(
             finish::commit(stored, b"a", finish::Committed::Nothing, at(0)).err(),
-            (!b"IP".contains(&value[3])).then_some(Error::Foreign)
+            match value[3] {
+                b'I' | b'P' => None,
+                b'X' => Some(Error::OnlyControls { has_ban: true, has_override: false }),
+                _ => Some(Error::Foreign),
+            }
         );
-        value[4] = 3;
+        value[4] = 4;
         assert_eq!(read(&value, 0), Err(Error::NewerFormat));
     }
     assert!(Error::Foreign.to_string().starts_with("WRONGTYPE "));
@@ -201,7 +205,7 @@ fn usage_under_controls_is_described_and_any_damage_to_it_is_noticed() {
         assert!((0..value.len()).all(|length| read(&value[..length], 0).is_err()));
         assert!(read(&[&value[..], b"x"].concat(), 0).is_err());
     }
-    for value in &one_of_each_kind()[3..] {
+    for value in one_of_each_kind()[3..].iter().filter(|value| value[3] != b'L') {
         assert_eq!(
             ControlledKey::read(Some(Stored { value, expires_at: None }), at(0)).err(),
             Some(Error::Foreign)

@@ -73,7 +73,7 @@ fn all_queues_share_one_budget_for_each_turn_and_deadlines_come_first() {
     while !node.is_empty() {
         let before = node.host.reads;
         node.fire_due_timers(at(102));
-        assert!((1..=128).contains(&(node.host.reads - before)));
+        assert!((1..=43).contains(&(node.host.reads - before)));
     }
     assert_eq!(node.host.outbox.iter().filter(|(_, answer)| answer.grants()).count(), 1_000);
 }
@@ -89,14 +89,14 @@ fn commands_share_the_budget_too_but_each_hands_over_to_the_first_waiter() {
     }
     node.host.keys.clear();
     node.wake("a", at(1));
-    assert_eq!(node.host.outbox.len(), 130);
+    assert_eq!(node.host.outbox.len(), 2 + 43);
     node.wake("b", at(1));
-    assert_eq!(node.host.outbox.len(), 132);
+    assert_eq!(node.host.outbox.len(), 2 + 43 + 2);
     // The two queues take the next turns alternately.
     for _ in 0..2 {
         node.fire_due_timers(at(2));
     }
-    assert_eq!((node.waiting_at("a"), node.waiting_at("b")), (500 - 130 - 128, 500 - 2 - 128));
+    assert_eq!((node.waiting_at("a"), node.waiting_at("b")), (500 - 2 - 43 - 43, 500 - 2 - 43));
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn a_pause_reads_no_key_of_a_queue_that_has_room() {
 fn a_crowd_of_duplicates_hears_of_the_result_over_several_turns_even_if_the_key_goes() {
     const CLAIM: Terms =
         Terms::Idem(idem::Terms { ttl: Millis(9), lease: Millis(50), allows_takeover: true });
-    for (result_bytes, answered_at_once) in [(2, 130), (1 << 20, 3)] {
+    for (result_bytes, answered_at_once) in [(2, 2 + 43), (1 << 20, 3)] {
         let mut node = Node::default();
         for owner in 0..=300 {
             node.ask(owner.to_string().as_bytes(), b"", CLAIM, Millis(9_000), at(0));
