@@ -29,6 +29,16 @@ def whole(number: Count | None) -> Any:
     return str(number)
 
 
+def priority_option(priority: int | None) -> list[Word]:
+    """It may be joined into a whole call's options, where text could add another option."""
+    if priority is None:
+        return []
+    if type(number := whole(priority)) is not int:
+        raise ValueError(f"priority must be a whole number from -100 to 100, not {priority!r}")
+    # 0 is the default, which an older server has too.
+    return ["PRIORITY", number] if number else []
+
+
 def options(**values: Word | bool | None) -> list[Word]:
     """True gives the name alone. False and None give nothing."""
     words: list[Word] = []
@@ -36,21 +46,3 @@ def options(**values: Word | bool | None) -> list[Word]:
         if value is not None and value is not False:
             words += [name] if value is True else [name, value]
     return words
-
-
-class CountedCommand(str):
-    """A command's name that tells whether redis-py sent the command more than once.
-
-    redis-py retries in silence. But each of its clients starts every sending with `name.encode()`,
-    whereas it passes an encoding for any other word.
-    """
-
-    _sendings = 0
-
-    def encode(self, *args: Any, **kwargs: Any) -> bytes:
-        self._sendings += not (args or kwargs)
-        return super().encode(*args, **kwargs)
-
-    @property
-    def was_resent(self) -> bool:
-        return self._sendings > 1

@@ -63,6 +63,10 @@ class PoolFull(Unavailable):
     """The client has no connection to spare."""
 
 
+class WaitFull(Unavailable):
+    """The server has as many queued calls as `rl.max-waiters` allows."""
+
+
 class NotReplicated(Unavailable):
     """Too few replicas confirmed a grant in time, so it was given back."""
 
@@ -92,6 +96,14 @@ _ANSWERS_OF_0_1 = re.compile(
     r"unknown option '(WAIT|SHADOW|GRAIN)'; expected COST(?!.*SHADOW)"
     r"|unknown option 'ROWS'; expected RESULT$"
     r"|must be FIXED, SLIDE or BUCKET and .*'LOCK "
+)
+# The same of 0.2.0.
+_ANSWERS_OF_0_2 = re.compile(
+    r"unknown option '(PRIORITY|INBOX)'; expected (?!.*PRIORITY)"
+    r"|unknown option 'COST'; expected (ID, )?(WAIT, )?SHARED, PERMITS$"
+    r"|unknown option 'NOTE'; expected OWNER"
+    r"|unknown option 'MATCH'; expected COUNT"
+    r"|STATUS must be one of busy, done, unknown, not '(?i:overridden|waited)'"
 )
 _OUTAGES = (
     exceptions.ConnectionError,
@@ -146,14 +158,27 @@ def is_reply(error: Exception) -> bool:
     return isinstance(cause, kinds) or str(cause).startswith(_REPLY_TEXTS)
 
 
+def is_from_the_server(outage: Unavailable) -> bool:
+    return isinstance(outage.__cause__, Exception) and is_reply(outage.__cause__)
+
+
+def may_have_run(outage: Unavailable) -> bool:
+    """Whether the call may have reached the server, and only its reply is missing."""
+    return not isinstance(outage, KnownOutage | PoolFull) and not is_from_the_server(outage)
+
+
 def translated(error: Exception, command: str) -> Exception | None:
     text, cause = str(error), _unwrapped(error)
     if text.startswith("unknown command") or text.endswith("doesn't exist in Redis commands"):
         return ModuleMissing(command)
     if _ANSWERS_OF_0_1.search(text) and (command != "RL.ALL" or "'LOCK " not in text):
         return ModuleTooOld(f"{text}. This needs redis-rl 0.2.0 or later on the server")
+    if _ANSWERS_OF_0_2.search(text):
+        return ModuleTooOld(f"{text}. This needs redis-rl 0.3.0 or later on the server")
     if cause is not error and isinstance(cause, exceptions.NoPermissionError):
         return exceptions.NoPermissionError(str(cause))
+    if str(cause).startswith("WAITFULL"):
+        return WaitFull(str(cause))
     if isinstance(cause, _MISTAKES) or _DENIALS.search(text):
         return None
     if is_reply(error):

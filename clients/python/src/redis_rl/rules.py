@@ -113,10 +113,23 @@ def bucket(
 
 
 def lock(
-    lease: Duration = 30, *, permits: Count | None = None, shared: bool = False, wait: Duration | None = None
+    lease: Duration = 30,
+    *,
+    permits: Count | None = None,
+    shared: bool = False,
+    wait: Duration | None = None,
+    cost: Count | None = None,
 ) -> str:
     """A lock or a concurrency slot, for `reserve`, `limit` and the middleware, which renew its `lease`.
 
     `permits` lets in that many holders, and `shared` makes it a read lock. The call waits up to `wait`.
+    `cost` is how many of the permits the holder takes, by default 1.
     """
-    return _rule("LOCK", _time(lease), PERMITS=_count("permits", permits), SHARED=bool(shared), wait=wait)
+    return _rule(
+        "LOCK",
+        _time(lease),
+        PERMITS=_count("permits", permits),
+        COST=_count("cost", cost),
+        SHARED=bool(shared),
+        wait=wait,
+    )

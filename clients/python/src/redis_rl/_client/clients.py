@@ -21,7 +21,7 @@ from .._leases.reservation import Reservation
 from .._runtime.io import Asyncio, Blocking, Job, finish
 from .._runtime.unfinished import Unfinished
 from .._transport.caller import Settings, WhenDown
-from .._transport.direct import is_asyncio, rewrites_commands
+from .._transport.clients import is_asyncio, rewrites_commands
 from .._transport.link import link_to
 from .._transport.refusals import RefusalMemory
 from .decorators import F, commands_for, guarded
@@ -46,6 +46,8 @@ class Blocks:
         wait: Duration = 30,
         shared: bool = False,
         permits: Count | None = None,
+        cost: Count | None = None,
+        priority: int | None = None,
         on_lost: OnLost = None,
     ) -> Lock:
         """Holds the lock `key` during the block. Raises LockRefused, and LeaseLost if the lock ended early.
@@ -53,9 +55,11 @@ class Blocks:
         `lease` is how long the lock outlives a dead holder. It is renewed in the background.
         `wait` is how long to wait in the server's queue.
         `shared` makes it a read lock, and `permits` lets in that many holders.
+        `cost` is how many of the permits this holder takes, by default 1.
+        `priority`, from -100 to 100, lets it pass the waiters of a lower one. By default it is 0.
         `on_lost` is called once, from the background, if the lease is lost.
         """
-        return Lock(self._commands, key, lease, wait, shared, permits, on_lost)
+        return Lock(self._commands, key, lease, wait, shared, permits, on_lost, cost, priority)
 
     def once(
         self,
@@ -68,6 +72,7 @@ class Blocks:
         takeover: bool = True,
         keep_claim_on: ErrorTypes = (),
         on_lost: OnLost = None,
+        note: Name | None = None,
     ) -> Once:
         """Claims the request `key`, and keeps its result for `ttl`. Raises RequestRefused.
 
@@ -76,6 +81,7 @@ class Blocks:
         `takeover` lets the work run again after a worker died. Without it, the request is then `unknown`.
         `keep_claim_on` names errors after which the work may have happened, such as a provider's timeout.
         They count as a dead worker, also as the cause of an error or in a group. Others free the key.
+        `note`, of up to 1,024 bytes, stays with the open claim. It tells a person which request this was.
         `lease` and `on_lost` are as in `lock`.
         """
         return Once(
@@ -88,6 +94,7 @@ class Blocks:
             takeover=takeover,
             keep_claim_on=keep_claim_on,
             on_lost=on_lost,
+            note=note,
         )
 
     def page(
@@ -121,26 +128,35 @@ class Blocks:
         return PageClaim(self._commands, key, lease, ask, on_lost)
 
     def reserve(
-        self, rules: Rules, *, ttl: Duration = "10m", receipt: Name | None = None, on_lost: OnLost = None
+        self,
+        rules: Rules,
+        *,
+        ttl: Duration = "10m",
+        receipt: Name | None = None,
+        wait: Duration | None = None,
+        priority: int | None = None,
+        on_lost: OnLost = None,
     ) -> Reservation:
         """Charges estimated costs, and settles those that the block reports. Raises RateLimited.
 
         `rules` maps each key to its rule. The locks among them are held and renewed during the block.
         `ttl` is how long the costs can be settled, so let it cover the work.
         `receipt` names the reservation, by default at random. With a lock it must never be used again.
-        `on_lost` is as in `lock`.
+        `wait` is the wait of each rule that has none of its own, and may have one.
+        `priority` and `on_lost` are as in `lock`.
         """
-        return Reservation(self._commands, rules, ttl, receipt, on_lost)
+        return Reservation(self._commands, rules, ttl, receipt, on_lost, wait=wait, priority=priority)
 
-    def limit(self, key: Template, rule: Template) -> Callable[[F], F]:
+    def limit(self, key: Template, rule: Template, *, priority: int | None = None) -> Callable[[F], F]:
         """Charges `rule`, such as "SLIDE 10 1m", to `key` before each call. Raises RateLimited.
 
         Each is a format string over the function's parameters, or a function of the same arguments.
         A LOCK rule holds its slot until the call ends.
+        `priority` is as in `lock`.
         """
 
         def decorate(function: F) -> F:
-            return guarded(function, LimitGuard(commands_for(function, self._commands), key, rule))
+            return guarded(function, LimitGuard(commands_for(function, self._commands), key, rule, priority))
 
         return decorate
 

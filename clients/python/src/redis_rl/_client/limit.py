@@ -10,19 +10,16 @@ from redis.exceptions import ResponseError
 from .._commands import Commands
 from .._commands.rule_text import Rules, lock_leases_s
 from .._errors import RateLimited
-from .._leases.reservation import Reservation
+from .._leases.reservation import RECEIPT_TTL_S, Reservation
 from .._runtime.io import finish
 from .templates import Call, Template
 
-# Of a reservation that is never settled. Its receipt only has to outlast a resend.
-RECEIPT_TTL_S = 60
 
-
-async def charge_or_reserve(commands: Commands, rules: Rules) -> Reservation | None:
+async def charge_or_reserve(commands: Commands, rules: Rules, priority: int | None) -> Reservation | None:
     """Charges rules that have no lock. For any others it gives the block that the caller must enter."""
     if lock_leases_s(rules):
-        return Reservation(commands, rules, RECEIPT_TTL_S, None)
-    if not (reply := await commands.all(rules)):
+        return Reservation(commands, rules, RECEIPT_TTL_S, None, priority=priority)
+    if not (reply := await commands.all(rules, priority=priority)):
         raise RateLimited(reply)
     return None
 
@@ -34,18 +31,19 @@ class LimitGuard:
     commands: Commands
     key: Template
     rule: Template
+    priority: int | None
 
     def run(self, call: Call) -> Any:
         with ExitStack() as stack:
             with self._rules_of(call) as rules:
-                if slot := finish(charge_or_reserve(self.commands, rules)):
+                if slot := finish(charge_or_reserve(self.commands, rules, self.priority)):
                     stack.enter_context(slot)
             return call.run()
 
     async def run_async(self, call: Call) -> Any:
         async with AsyncExitStack() as stack:
             with self._rules_of(call) as rules:
-                if slot := await charge_or_reserve(self.commands, rules):
+                if slot := await charge_or_reserve(self.commands, rules, self.priority):
                     await stack.enter_async_context(slot)
             return await call.run()
 

@@ -2,10 +2,11 @@
 
 from functools import partial
 
-from .._arguments import Count, Name, Word, options, whole
+from .._arguments import Count, Name, Word, options, priority_option, whole
 from .._durations import Duration, duration
 from .._replies import IdemReply, LockReply, PageReply
-from .._transport.caller import Caller, Grant, waiting_for
+from .._transport.caller import Caller
+from .._transport.calls import Grant, waiting_for
 
 # Of a claim that names no lease, as in the module.
 DEFAULT_LEASE_S = 30
@@ -27,21 +28,20 @@ class LeaseCommands(Caller):
         wait: Duration | None = None,
         shared: bool = False,
         permits: Count | None = None,
+        cost: Count | None = None,
+        priority: int | None = None,
     ) -> LockReply:
         """RL.LOCK: `owner` takes the lock `key` for `lease`. `lock` also renews and releases it.
 
         `id` names the hold, so that a resent call adds no second one.
         `wait` is how long it may wait in the server's queue.
         `shared` makes it a read lock, and `permits` lets in that many owners.
+        `cost` is how many of the permits this owner takes, by default 1.
+        `priority` is as in `fixed`.
         """
-        words = [
-            "RL.LOCK",
-            key,
-            owner,
-            duration(lease),
-            *options(ID=id, SHARED=shared, PERMITS=whole(permits)),
-        ]
-        waiting = waiting_for(wait, words, lambda *_: True)
+        extra = options(ID=id, SHARED=shared, PERMITS=whole(permits), COST=whole(cost))
+        words = ["RL.LOCK", key, owner, duration(lease), *extra, *priority_option(priority)]
+        waiting = waiting_for(wait, words, has_lapsed=lambda reply: reply[3] == -1)
         grant = Grant(partial(self.release, key, owner, id=id), lease)
         granted, fence, holds, ms = await self._decide(words, waiting, grant)
         return LockReply(True, fence, holds, ms, 0) if granted else LockReply(False, 0, 0, 0, ms)
@@ -57,6 +57,7 @@ class LeaseCommands(Caller):
         lease: Duration | None = None,
         takeover: bool = True,
         wait: Duration | None = None,
+        note: Name | None = None,
     ) -> IdemReply:
         """RL.IDEM: lets the request `key` through once, and remembers it for `ttl`.
 
@@ -65,12 +66,13 @@ class LeaseCommands(Caller):
         `owner` claims the request for `lease`, to commit or release it. Without one it is done at once.
         `takeover` lets it run again after an earlier owner's lease has lapsed.
         `wait` is how long it may wait for an owner that is at work.
+        `note`, of up to 1,024 bytes, stays with an owner's open claim, for `info` to show.
         """
         extra = options(
             FINGERPRINT=fingerprint, PEEK=peek, OWNER=owner, LEASE=duration(lease), NOTAKEOVER=not takeover
         )
-        words = ["RL.IDEM", key, duration(ttl), *extra]
-        waiting = waiting_for(wait, words, lambda reply, _: reply[1] == b"busy")
+        words = ["RL.IDEM", key, duration(ttl), *extra, *options(NOTE=note)]
+        waiting = waiting_for(wait, words, has_lapsed=lambda reply: reply[1] == b"busy")
         grant = None if peek else self._claim_of(key, owner, lease)
         proceed, status, *rest = await self._decide(words, waiting, grant)
         return IdemReply(proceed == 1, status.decode(), *rest)

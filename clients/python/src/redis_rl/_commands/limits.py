@@ -1,18 +1,21 @@
 """The commands that charge limits."""
 
-import math
 import time
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any
 
-from .._arguments import Count, Name, options, whole
+from redis.exceptions import RedisClusterException, RedisError, ResponseError
+
+from .._arguments import Count, Name, options, priority_option, whole
 from .._durations import Duration, duration
-from .._errors import Overloaded, PoolFull, Unavailable
+from .._errors import ModuleMissing, ModuleTooOld, Overloaded, PoolFull, Unavailable, WaitFull
 from .._replies import LimitReply, ThrottleReply
-from .._transport.caller import Caller, Grant, Waiting, Words, log, waiting_for
+from .._transport.caller import Caller, log
+from .._transport.calls import Grant, Waiting, Words, waiting_for
+from .._transport.inbox_check import try_a_read
 from .rule_text import Rules, lock_leases_s, read_rule
+from .whole_call import WholeCall, has_a_lapsed_lock, may_be_about_the_options
 
 
 def _limit_reply(reply: list[Any] | None) -> LimitReply:
@@ -25,28 +28,6 @@ def _limit_reply(reply: list[Any] | None) -> LimitReply:
     return LimitReply(allowed == 1, limit, remaining, retry_after_ms, reset_after_ms, rules, fence=fence)
 
 
-def _fits_within(reply: list[Any], left_s: float) -> bool:
-    return bool(0 <= reply[3] <= left_s * 1_000)
-
-
-def _combined(head: Words, rules: Rules) -> tuple[Words, Waiting | None]:
-    """The call without its waits, and how it waits."""
-    texts = [read_rule(text) for text in rules.values()]
-
-    def words_after(waited_s: float) -> Words:
-        return [*head, *chain(*zip(rules, (text.after_waiting(waited_s) for text in texts), strict=True))]
-
-    def is_worth_polling(reply: Any, waited_s: float) -> bool:
-        return all(
-            text.wait_s > waited_s and (text.is_lock or _fits_within(rule, text.wait_s - waited_s))
-            for text, rule in zip(texts, reply[5], strict=True)
-            if rule[0] == 0
-        )
-
-    longest_s = max((text.wait_s for text in texts), default=0)
-    return words_after(math.inf), Waiting(longest_s, words_after, is_worth_polling) if longest_s else None
-
-
 class LimitCommands(Caller):
     async def _call_limiter(
         self, words: Words, waiting: Waiting | None = None, grant: Grant | None = None
@@ -56,7 +37,7 @@ class LimitCommands(Caller):
             return await self._decide(words, waiting, grant)
         except Unavailable as outage:
             # Any flood can fill a pool or slow this process down, so that must not lift the limit.
-            if self._settings.when_down == "refuse" or isinstance(outage, PoolFull | Overloaded):
+            if self._settings.when_down == "refuse" or isinstance(outage, PoolFull | Overloaded | WaitFull):
                 raise
             log.warning("%s goes through unchecked: %s", words[0], outage)
             return None
@@ -73,10 +54,28 @@ class LimitCommands(Caller):
         return reply
 
     async def _single(
-        self, command: str, key: Name, limit: Count, window: Duration, wait: Duration | None, **values: Any
+        self,
+        command: str,
+        key: Name,
+        limit: Count,
+        window: Duration,
+        wait: Duration | None,
+        priority: int | None,
+        **values: Any,
     ) -> LimitReply:
-        words = [command, key, whole(limit), duration(window), *options(**values)]
-        return await self._limit(words, waiting_for(wait, words, _fits_within), values["PEEK"])
+        words = [command, key, whole(limit), duration(window), *options(**values), *priority_option(priority)]
+        return await self._limit(words, waiting_for(wait, words), values["PEEK"])
+
+    async def _check_if_too_old(self, call: WholeCall, error: Exception) -> None:
+        """An older server takes the options for a key, and complains of that key."""
+        if not call.has_options or not may_be_about_the_options(error):
+            return
+        try:
+            await try_a_read(self._link, call.first_key)
+        except ModuleMissing:
+            raise ModuleTooOld(f"{error}. This needs redis-rl 0.3.0 or later on the server") from error
+        except RedisError:
+            return
 
     async def fixed(
         self,
@@ -91,6 +90,7 @@ class LimitCommands(Caller):
         align: str | None = None,
         wait: Duration | None = None,
         shadow: bool = False,
+        priority: int | None = None,
     ) -> LimitReply:
         """RL.FIXED: `key` gets up to `limit` in a `window` that starts with its first call.
 
@@ -101,9 +101,10 @@ class LimitCommands(Caller):
         `align` is a time zone, whose calendar the windows then follow.
         `wait` is how long the call may wait in the server's queue until it fits.
         `shadow` never refuses; `retry_after_ms` is then not 0 if it would have.
+        `priority`, from -100 to 100, lets the call pass the waiters of a lower one. By default it is 0.
         """
         values = {"COST": whole(cost), "PEEK": peek, "FORCE": force, "BAN": duration(ban), "SHADOW": shadow}
-        return await self._single("RL.FIXED", key, limit, window, wait, **values, ALIGN=align)
+        return await self._single("RL.FIXED", key, limit, window, wait, priority, **values, ALIGN=align)
 
     async def slide(
         self,
@@ -118,14 +119,17 @@ class LimitCommands(Caller):
         grain: Duration | None = None,
         wait: Duration | None = None,
         shadow: bool = False,
+        priority: int | None = None,
     ) -> LimitReply:
         """RL.SLIDE: `key` gets up to `limit` in any span of `window`.
 
         `grain` keeps the log small, by rounding the end of each hit up to a multiple of it.
-        `cost`, `peek`, `force`, `ban`, `wait` and `shadow` are as in `fixed`.
+        `cost`, `peek`, `force`, `ban`, `wait`, `shadow` and `priority` are as in `fixed`.
         """
         values = {"COST": whole(cost), "PEEK": peek, "FORCE": force, "BAN": duration(ban), "SHADOW": shadow}
-        return await self._single("RL.SLIDE", key, limit, window, wait, **values, GRAIN=duration(grain))
+        return await self._single(
+            "RL.SLIDE", key, limit, window, wait, priority, **values, GRAIN=duration(grain)
+        )
 
     async def bucket(
         self,
@@ -141,32 +145,83 @@ class LimitCommands(Caller):
         max_delay: Duration | None = None,
         wait: Duration | None = None,
         shadow: bool = False,
+        priority: int | None = None,
     ) -> LimitReply:
         """RL.BUCKET: `key` is a token bucket that refills by `limit` in each `window`.
 
         `burst` is its capacity, by default `limit`.
         `max_delay` allows a call that fits within that time. Sleep for `retry_after_ms` before going on.
-        `cost`, `peek`, `force`, `ban`, `wait` and `shadow` are as in `fixed`.
+        `cost`, `peek`, `force`, `ban`, `wait`, `shadow` and `priority` are as in `fixed`.
         """
         values = {"COST": whole(cost), "PEEK": peek, "FORCE": force, "BAN": duration(ban), "SHADOW": shadow}
         values |= {"BURST": whole(burst), "MAXDELAY": duration(max_delay)}
-        return await self._single("RL.BUCKET", key, limit, window, wait, **values)
+        return await self._single("RL.BUCKET", key, limit, window, wait, priority, **values)
 
-    async def all(self, rules: Rules) -> LimitReply:
-        """RL.ALL: charges all of `rules`, which maps each key to its rule, or none."""
-        words, waiting = _combined(["RL.ALL"], rules)
-        return await self._limit(words, waiting, any(read_rule(text).has("PEEK") for text in rules.values()))
+    async def all(
+        self, rules: Rules, *, wait: Duration | None = None, priority: int | None = None
+    ) -> LimitReply:
+        """RL.ALL: charges all of `rules`, which maps each key to its rule, or none.
 
-    async def try_reserve(self, receipt: Name, ttl: Duration, rules: Rules) -> LimitReply:
+        `wait` is the wait of each rule that has none of its own, and may have one.
+        `priority` is as in `fixed`.
+        """
+        call = WholeCall(["RL.ALL"], rules, wait, priority)
+        is_peek = any(read_rule(text).has("PEEK") for text in rules.values())
+        try:
+            return await self._limit(call.words_with([]), call.waiting(), is_peek)
+        except (ResponseError, RedisClusterException) as error:
+            await self._check_if_too_old(call, error)
+            raise
+
+    async def try_reserve(
+        self,
+        receipt: Name,
+        ttl: Duration,
+        rules: Rules,
+        *,
+        wait: Duration | None = None,
+        priority: int | None = None,
+    ) -> LimitReply:
         """RL.RESERVE: as `all`, and `rules` may have locks. `reserve` also renews and releases those.
 
         The key `receipt` is kept for `ttl`. It makes the call safe to resend, and lets it be settled.
+        `wait` and `priority` are as in `all`.
         """
-        words, waiting = _combined(["RL.RESERVE", receipt, duration(ttl)], rules)
+        return await self._reserve(receipt, ttl, rules, wait, priority, take_new_receipt=None)
+
+    async def _reserve(
+        self,
+        receipt: Name,
+        ttl: Duration,
+        rules: Rules,
+        wait: Duration | None,
+        priority: int | None,
+        take_new_receipt: Callable[[], Name] | None,
+    ) -> LimitReply:
+        """A receipt whose lock ended before it was collected is spent. Only a new one can wait on."""
+        call = WholeCall(["RL.RESERVE", receipt, duration(ttl)], rules, wait, priority)
+
+        async def give_back() -> bool:
+            return await self.settle(receipt, dict.fromkeys(rules, 0))
+
+        async def prepare_to_start_again() -> bool:
+            nonlocal receipt
+            await give_back()
+            if take_new_receipt is None:
+                return False
+            receipt = call.head[1] = take_new_receipt()
+            return True
+
+        if waiting := call.waiting():
+            waiting.has_lapsed = has_a_lapsed_lock
+            waiting.prepare_to_start_again = prepare_to_start_again
         has_locks = bool(lock_leases_s(rules))
-        grant = Grant(partial(self.settle, receipt, dict.fromkeys(rules, 0)), ttl, needs_replicas=has_locks)
         decide = self._decide if has_locks else self._call_limiter
-        return _limit_reply(await decide(words, waiting, grant))
+        try:
+            return _limit_reply(await decide(call.words_with([]), waiting, Grant(give_back, ttl, has_locks)))
+        except (ResponseError, RedisClusterException) as error:
+            await self._check_if_too_old(call, error)
+            raise
 
     async def settle(self, receipt: Name, costs: Mapping[str, Count]) -> bool:
         """RL.SETTLE: `costs` maps keys of `receipt` to their real costs. False if the receipt is gone."""

@@ -33,7 +33,7 @@ def _field(name: bytes, value: Any) -> Any:
 
 class OperatorCommands(Caller):
     async def ban(self, key: Name, duration: Duration) -> int:
-        """RL.BAN: the limiter `key` refuses every call for `duration`. Gives the ms that the ban has left."""
+        """RL.BAN: the limiter or lock `key` refuses new calls for `duration`. Gives the ban's ms left."""
         return int(await self._call("RL.BAN", key, duration_word(duration)))
 
     async def unban(self, key: Name) -> bool:
@@ -53,14 +53,18 @@ class OperatorCommands(Caller):
         reply = await self._call("RL.INFO", key)
         return None if reply is None else _fields(reply)
 
-    async def top(self, count: int = DEFAULT_TOP_COUNT, *, shadow: bool = False) -> list[tuple[str, int]]:
+    async def top(
+        self, count: int = DEFAULT_TOP_COUNT, *, shadow: bool = False, match: Name | None = None
+    ) -> list[tuple[str, int]]:
         """RL.TOP: the `count` keys that were refused most of late, on all primaries, with their refusals.
 
         `shadow` lists what shadow limits would have refused instead.
+        `match` is a pattern for the names.
         """
         refusals: Counter[str] = Counter()
+        words = options(COUNT=count, SHADOW=shadow, MATCH=match)
         for node in await self._link.primaries():
-            for key, number in await self._call("RL.TOP", *options(COUNT=count, SHADOW=shadow), **node):
+            for key, number in await self._call("RL.TOP", *words, **node):
                 refusals[_text(key)] += number
         return refusals.most_common(count)
 
@@ -77,7 +81,8 @@ class OperatorCommands(Caller):
 
         `cursor` is 0 at first, and then that of the last reply, until that is 0 again.
         `match` is a pattern for the names, and `count` about how many keys to look at.
-        `kind` and `status` must equal those fields of `info`.
+        `kind` and `status` must equal those fields of `info`. The status "overridden" finds the keys with an
+        override instead, and "waited" those with waiters.
         """
         nodes = await self._link.primaries()
         # One number holds both the node's own cursor and which node that is.

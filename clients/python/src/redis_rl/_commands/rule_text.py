@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from .._arguments import Name
-from .._durations import LONGEST_S, duration, seconds
+from .._durations import LONGEST_S, seconds
 
 # Each key and its rule, such as "SLIDE 10 1s".
 Rules = Mapping[str, str]
@@ -13,7 +13,6 @@ Rules = Mapping[str, str]
 
 class RuleText:
     def __init__(self, text: Name) -> None:
-        self._text = text
         self._words = (text.decode(errors="replace") if isinstance(text, bytes) else str(text)).split()
         self._capitals = [word.upper() for word in self._words]
         self.is_lock = self._capitals[:1] == ["LOCK"]
@@ -28,14 +27,6 @@ class RuleText:
 
     def has(self, option: str) -> bool:
         return option in self._capitals
-
-    def after_waiting(self, waited_s: float) -> Name:
-        """With the time that is left as its WAIT, or with no WAIT if none is."""
-        if not (waited_s and self.wait_s):
-            return self._text
-        position, left_s = self._capitals.index("WAIT"), self.wait_s - waited_s
-        wait = [f"WAIT {duration(left_s)}"] if left_s > 0 else []
-        return " ".join([*self._words[:position], *wait, *self._words[position + 2 :]])
 
 
 read_rule = functools.lru_cache(maxsize=1_024)(RuleText)

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from .._client.limit import RECEIPT_TTL_S
 from .._commands import Commands
 from .._commands.rule_text import Rules, lock_leases_s, read_rule
 from .._errors import LeaseLost, RateLimited, Unavailable
-from .._leases.reservation import Reservation
+from .._leases.reservation import RECEIPT_TTL_S, Reservation
 from .._replies import LimitReply
 from .answers import Answer, Header
 from .limit_fields import NamedRule, fields_of, ietf_fields_of, too_many_requests

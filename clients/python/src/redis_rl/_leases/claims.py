@@ -68,7 +68,9 @@ class Claim(Lease, Generic[R]):
         is_resent = False
         while True:
             try:
-                was_held = await self._commands._finish("RL.COMMIT", self.key, self.owner, *words)
+                was_held = await self._commands._finish(
+                    "RL.COMMIT", self.key, self.owner, *words, tells_loss=True
+                )
                 return None if is_resent and not was_held else was_held
             except (Unavailable, ModuleMissing):
                 if self.lost:
@@ -97,11 +99,14 @@ class Once(Claim[IdemReply]):
         takeover: bool,
         keep_claim_on: ErrorTypes,
         on_lost: OnLost = None,
+        note: Name | None = None,
     ) -> None:
         # A list, or anything else that `except` would refuse, must fail before the work and not after it.
         issubclass(Exception, keep_claim_on)
         self._keep_claim_on = keep_claim_on
-        ask = partial(commands.idem, key, ttl, fingerprint=fingerprint, wait=wait, takeover=takeover)
+        ask = partial(
+            commands.idem, key, ttl, fingerprint=fingerprint, wait=wait, takeover=takeover, note=note
+        )
         super().__init__(commands, key, lease, ask, on_lost)
 
     def __bool__(self) -> bool:

@@ -121,7 +121,8 @@ class Lease(Block):
         return await self._commands.extend(self.key, self.owner, self._lease_s)
 
     async def _send_release(self) -> bool | None:
-        return await self._commands._finish("RL.RELEASE", self.key, self.owner, *options(ID=self._hold_id))
+        words = options(ID=self._hold_id)
+        return await self._commands._finish("RL.RELEASE", self.key, self.owner, *words, tells_loss=True)
 
     async def _renew(self) -> None:
         asked_at = time.monotonic()

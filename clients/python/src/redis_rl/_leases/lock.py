@@ -39,10 +39,13 @@ class Lock(Lease):
         shared: bool,
         permits: Count | None,
         on_lost: OnLost,
+        cost: Count | None = None,
+        priority: int | None = None,
     ) -> None:
         super().__init__(commands, key, lease, on_lost)
         self._hold_id: str = new_owner(commands._settings.label)
         self._wait, self._shared, self._permits = wait, shared, permits
+        self._cost, self._priority = cost, priority
         self._held_by: object = None
 
     async def _acquire(self) -> bool:
@@ -58,6 +61,8 @@ class Lock(Lease):
             wait=self._wait,
             shared=self._shared,
             permits=self._permits,
+            cost=self._cost,
+            priority=self._priority,
         )
         if not reply:
             raise LockRefused(reply)

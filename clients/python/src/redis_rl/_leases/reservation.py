@@ -14,6 +14,9 @@ from .._transport.retries import keep_trying, release_later
 from .block import ErrorType
 from .lease import Lease, OnLost, may_have_been_granted
 
+# Of a reservation that is never settled. Its receipt only has to outlast a resend.
+RECEIPT_TTL_S = 60
+
 
 class Reservation(Lease):
     """Its lease is that of its locks. Without a LOCK rule it has none, and is never lost."""
@@ -21,11 +24,20 @@ class Reservation(Lease):
     reply: LimitReply
 
     def __init__(
-        self, commands: Commands, rules: Rules, ttl: Duration, receipt: Name | None, on_lost: OnLost = None
+        self,
+        commands: Commands,
+        rules: Rules,
+        ttl: Duration,
+        receipt: Name | None,
+        on_lost: OnLost = None,
+        *,
+        wait: Duration | None = None,
+        priority: int | None = None,
     ) -> None:
         if not rules:
             raise ValueError("a reservation needs at least one rule")
         self._rules, self._ttl, self._given_receipt = dict(rules), ttl, receipt
+        self._wait, self._priority = wait, priority
         self._lock_leases_s = lock_leases_s(rules)
         self._real_costs: dict[str, Count] = {}
         self._has_started = False
@@ -35,6 +47,10 @@ class Reservation(Lease):
     def _take_new_names(self) -> None:
         label = self._commands._settings.label
         self.receipt = self._given_receipt or new_receipt(next(iter(self._rules)), label)
+
+    def _take_new_receipt(self) -> Name:
+        self._take_new_names()
+        return self.receipt
 
     @property
     def lost(self) -> bool:
@@ -55,7 +71,10 @@ class Reservation(Lease):
         self._real_costs[key] = real_cost
 
     async def _acquire(self) -> bool:
-        self.reply = await self._commands.try_reserve(self.receipt, self._ttl, self._rules)
+        take_new_receipt = None if self._given_receipt else self._take_new_receipt
+        self.reply = await self._commands._reserve(
+            self.receipt, self._ttl, self._rules, self._wait, self._priority, take_new_receipt
+        )
         if not self.reply:
             raise RateLimited(self.reply)
         self._granted_by = time.monotonic()
@@ -83,7 +102,8 @@ class Reservation(Lease):
             return await self._commands.settle(self.receipt, dict.fromkeys(self._rules, 0))
         # Unlike a settlement, a release tells whether the lock was still held.
         were_held = [
-            await self._commands._finish("RL.RELEASE", key, self.receipt) for key in self._lock_leases_s
+            await self._commands._finish("RL.RELEASE", key, self.receipt, tells_loss=True)
+            for key in self._lock_leases_s
         ]
         return False if False in were_held else None if None in were_held else True
 

@@ -1,5 +1,6 @@
 """Keeping a forked child away from its parent's threads, semaphores and sockets."""
 
+import copy
 import os
 import threading
 from collections.abc import Callable
@@ -27,7 +28,8 @@ class PerProcess(Generic[T]):
 
 
 _clients: WeakSet[Any] = WeakSet()
-# Closing one of these, as the garbage collector would, takes its socket out of the parent's event loop.
+# Copies of pools and nodes, which keep the parent's connections alive. Closing one of those, as the
+# garbage collector would, takes its socket out of the parent's event loop.
 _parents_connections: list[object] = []
 
 
@@ -36,18 +38,27 @@ def reconnect_after_fork(client: Any) -> None:
     _clients.add(client)
 
 
+def _reset_node(node: Any) -> None:
+    """A node has no `reset`, so it is set up again with its own settings."""
+    _parents_connections.append(copy.copy(node))
+    type(node).__init__(
+        node,
+        server_type=node.server_type,
+        max_connections=node.max_connections,
+        connection_class=node.connection_class,
+        response_callbacks=node.response_callbacks,
+        **node.connection_kwargs,
+    )
+
+
 def _drop_parents_connections() -> None:
     for client in _clients:
         if isinstance(client, redis.asyncio.RedisCluster):
             for node in [*client.get_nodes(), *client.nodes_manager.startup_nodes.values()]:
-                _parents_connections.extend(node._connections)
-                node._connections.clear()
-                node._free.clear()
+                _reset_node(node)
         elif isinstance(client, redis.asyncio.Redis):
-            pool = client.connection_pool
-            _parents_connections.extend([*pool._available_connections, *pool._in_use_connections])
-            pool._available_connections.clear()
-            pool._in_use_connections.clear()
+            _parents_connections.extend([copy.copy(client.connection_pool), client.connection])
+            client.connection_pool.reset()  # type: ignore[no-untyped-call]
             client.connection = None
         elif connection := getattr(client, "connection", None):
             # In a child this closes only its own copy of the socket.

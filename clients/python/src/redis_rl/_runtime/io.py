@@ -5,6 +5,7 @@ them to their end with no event loop.
 """
 
 import asyncio
+import queue
 import threading
 import time
 from collections.abc import Callable, Coroutine
@@ -38,7 +39,51 @@ def as_job(execute: Callable[..., Any]) -> Send:
     return send
 
 
+class ThreadBell:
+    """Wakes one sleeper once. Any thread may ring it."""
+
+    def __init__(self) -> None:
+        self._rings: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def ring(self) -> None:
+        self._rings.put(None)
+
+    async def wait(self, longest_s: float) -> None:
+        with suppress(queue.Empty):
+            self._rings.get(timeout=longest_s)
+
+
+class TaskBell:
+    """The same for a task. With a blocking client, it is a thread that rings it."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._loops_thread = threading.get_ident()
+        self._rung: asyncio.Future[None] = self._loop.create_future()
+
+    def ring(self) -> None:
+        # The sleeper's loop may have been closed.
+        with suppress(RuntimeError):
+            if threading.get_ident() == self._loops_thread:
+                self._wake()
+            else:
+                self._loop.call_soon_threadsafe(self._wake)
+
+    def _wake(self) -> None:
+        if not self._rung.done():
+            self._rung.set_result(None)
+
+    async def wait(self, longest_s: float) -> None:
+        timeout = self._loop.call_later(longest_s, self._wake)
+        try:
+            await self._rung
+        finally:
+            timeout.cancel()
+
+
 class Blocking:
+    Bell = ThreadBell
+
     def __init__(self) -> None:
         self.unfinished = Unfinished()
 
@@ -85,6 +130,7 @@ class Blocking:
 
 
 class Asyncio:
+    Bell = TaskBell
     Gate = asyncio.Semaphore
 
     def __init__(self, unfinished: Unfinished) -> None:
@@ -142,3 +188,4 @@ class Threads:
 
 
 IO = Blocking | Asyncio
+Bell = ThreadBell | TaskBell

@@ -1,21 +1,21 @@
 """Sending a call on one connection, past the client's retries and its timeout for reading.
 
-redis-py would send a whole wait again after each timeout, and it could send Redis's WAIT for
-replicas on another connection than the write that it is to confirm.
+redis-py could send Redis's WAIT for replicas on another connection than the write that it is to confirm.
+It would send a blocked call again after each timeout, and it does not tell when it has resent a release.
 """
 
 import inspect
 import threading
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-import redis.asyncio
 from redis import exceptions
 
 from .._runtime.io import Send
+from .calls import Outcome
+from .clients import is_asyncio, is_cluster, lends_connections, with_its_nodes
 
 # How long a reply may be overdue on a client that has no `socket_timeout`.
 DEFAULT_GRACE_S = 5
@@ -30,15 +30,10 @@ class Exchange:
     wait_s: float = 0
     replicas: int = 0
     replica_timeout_ms: int = 0
+    # Whether the connection is opened for this call alone, since the pool has none to spare.
+    is_outside_the_pool: bool = False
     # Ends the wait of a thread that works for a task.
     cancelled: threading.Event | None = None
-
-
-class Outcome(NamedTuple):
-    reply: Any
-    confirmations: int = 0
-    # Why Redis's WAIT gave no number.
-    wait_error: Exception | None = None
 
 
 class WaitCancelled(Exception):
@@ -49,40 +44,31 @@ async def _result(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
-def rewrites_commands(client: Any) -> bool:
-    """A subclass may rewrite commands, as to prefix their keys, so nothing may go past it.
+class _NodeConnection:
+    """Of an asyncio cluster's node, which has no pool."""
 
-    A tracer only watches. It wraps the method in redis-py's own class.
-    """
-    defining_classes = (each for each in type(client).__mro__ if "execute_command" in vars(each))
-    is_of_the_object = "execute_command" in vars(client)
-    source = client.execute_command if is_of_the_object else next(defining_classes, client.execute_command)
-    return not source.__module__.startswith("redis.")
+    def __init__(self, node: Any) -> None:
+        self._node = node
 
+    async def __aenter__(self) -> Any:
+        self._connection = self._node.acquire_connection()
+        return self._connection
 
-def is_asyncio(client: Any) -> bool:
-    """A tracer may put a plain function in place of an async one."""
-    is_known = isinstance(client, redis.asyncio.Redis | redis.asyncio.RedisCluster)
-    return is_known or inspect.iscoroutinefunction(client.execute_command)
+    async def __aexit__(self, *_: object) -> None:
+        self._node.release(self._connection)
 
 
-def is_cluster(client: Any) -> bool:
-    return not hasattr(client, "connection_pool")
+class _OwnConnection:
+    """It has the settings of a pool or a node, and lasts for one call."""
 
+    def __init__(self, source: Any) -> None:
+        self._connection = source.connection_class(**source.connection_kwargs)
 
-async def with_its_nodes(cluster: Any) -> Any:
-    """An asyncio client learns of its nodes only with its first command."""
-    return await cluster.initialize() if is_asyncio(cluster) else cluster
+    async def __aenter__(self) -> Any:
+        return self._connection
 
-
-@asynccontextmanager
-async def _async_node_connection(node: Any) -> AsyncIterator[Any]:
-    connection = node.acquire_connection()
-    try:
-        yield connection
-    finally:
-        # redis-py 6 has no method for this.
-        getattr(node, "release", node._free.append)(connection)
+    async def __aexit__(self, *_: object) -> None:
+        await _disconnect(self._connection)
 
 
 class _PoolConnection:
@@ -102,8 +88,10 @@ class _PoolConnection:
 async def _read(connection: Any, due_in_s: float, cancelled: threading.Event | None) -> Any:
     patience_s = due_in_s + (connection.socket_timeout or DEFAULT_GRACE_S)
     if inspect.iscoroutinefunction(connection.read_response):
-        # None is the timeout, since none of these commands answers nil.
-        if (reply := await connection.read_response(disable_decoding=True, timeout=patience_s)) is not None:
+        started_at = time.monotonic()
+        reply = await connection.read_response(disable_decoding=True, timeout=patience_s)
+        # redis-py gives None for a timeout too. The server's own nil comes well before that.
+        if reply is not None or time.monotonic() - started_at < (due_in_s + patience_s) / 2:
             return reply
     else:
         give_up_at = time.monotonic() + patience_s
@@ -151,24 +139,26 @@ def direct(client: Any, execute: Send) -> Send:
     `execute` is the client's ordinary way to send a command.
     """
 
-    async def through_the_subclass(*words: object, exchange: Exchange, **options: object) -> Any:
-        return Outcome(await execute(*words, **options))
+    def connection_from(pool: Any, exchange: Exchange) -> Any:
+        return _OwnConnection(pool) if exchange.is_outside_the_pool else _PoolConnection(pool)
 
     async def on_a_server(*words: object, exchange: Exchange, **_: object) -> Any:
-        async with _PoolConnection(client.connection_pool) as connection:
+        async with connection_from(client.connection_pool, exchange) as connection:
             return await _converse(connection, exchange, words, asks=False)
 
-    def connection_to(node: Any) -> Any:
-        if is_asyncio(client):
-            return _async_node_connection(node)
-        return _PoolConnection(client.get_redis_connection(node).connection_pool)
+    def connection_to(node: Any, exchange: Exchange) -> Any:
+        if not is_asyncio(client):
+            return connection_from(client.get_redis_connection(node).connection_pool, exchange)
+        if exchange.is_outside_the_pool or not lends_connections(client):
+            return _OwnConnection(node)
+        return _NodeConnection(node)
 
     async def on_a_cluster(*words: object, exchange: Exchange, **options: object) -> Any:
         key, importing_node = words[1], None
         for _ in range(MAX_REDIRECTIONS):
             node = importing_node or (await with_its_nodes(client)).get_node_from_key(key)
             try:
-                async with connection_to(node) as connection:
+                async with connection_to(node, exchange) as connection:
                     return await _converse(connection, exchange, words, asks=node is importing_node)
             except exceptions.MovedError:
                 importing_node = None
@@ -179,6 +169,4 @@ def direct(client: Any, execute: Send) -> Send:
                 importing_node = client.get_node(*client.nodes_manager.remap_host_port(ask.host, ask.port))
         raise exceptions.ClusterError("the call was redirected too often")
 
-    if rewrites_commands(client):
-        return through_the_subclass
     return on_a_cluster if is_cluster(client) else on_a_server

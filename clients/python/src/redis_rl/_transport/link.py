@@ -10,8 +10,10 @@ from typing import Any
 from redis import exceptions
 
 from .._runtime.io import IO, Asyncio, Job, Send, Threads
-from .direct import Exchange, direct, is_cluster, rewrites_commands, with_its_nodes
-from .pool import FINISHING_COMMANDS, MAX_WAITING_CALLS
+from .clients import is_cluster, lends_connections, rewrites_commands, with_its_nodes
+from .direct import Exchange, direct
+from .inbox import Inbox, Read
+from .pool import FINISHING_COMMANDS, MAX_BLOCKED_CALLS, has_one_connection
 from .sender import Sender
 
 _RETRIED_ERRORS = (
@@ -26,15 +28,18 @@ _RETRIED_ERRORS = (
 class Link:
     # Both take `is_resend`, for a call that goes out even in a known outage.
     call: Send
-    # Takes an `exchange`, and is not retried. One that waits needs one of the `waiting_connections`.
+    # Takes an `exchange`, and is not retried.
     call_direct: Send
-    waiting_connections: Callable[[], threading.Semaphore]
+    # Whether a direct call takes a connection that an ordinary one could have taken.
+    is_direct_alike: bool
+    inbox: Callable[[], Inbox]
+    read_inbox: Read
     # The options of `call` that reach each primary, in an order that does not change.
     primaries: Callable[[], Job[list[dict[str, Any]]]]
 
     def off_the_loop(self) -> "Link":
         """A blocking client's link for async functions. Each kind of call has threads of its own."""
-        starting, finishing, waiting = Threads(), Threads(), Threads(MAX_WAITING_CALLS)
+        starting, finishing, waiting = Threads(), Threads(), Threads(MAX_BLOCKED_CALLS)
 
         def threads_for(command: str) -> Threads:
             return finishing if command in FINISHING_COMMANDS else starting
@@ -75,7 +80,7 @@ def _ordinary(client: Any, io: IO) -> Send:
 
 def link_to(client: Any, io: IO) -> Link:
     execute = _ordinary(client, io)
-    sender = Sender(client, io, execute)
+    sender = Sender(client, io, execute, direct(client, execute))
 
     async def primaries() -> list[dict[str, Any]]:
         if not is_cluster(client):
@@ -85,7 +90,9 @@ def link_to(client: Any, io: IO) -> Link:
 
     return Link(
         partial(sender.send, execute),
-        partial(sender.send, direct(client, execute)),
-        lambda: sender.shares.get().waiting_connections,
+        sender.send_direct,
+        lends_connections(client) and not rewrites_commands(client) and not has_one_connection(client),
+        lambda: sender.shares.get().inbox,
+        sender.read_inbox,
         primaries,
     )

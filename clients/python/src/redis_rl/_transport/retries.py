@@ -1,5 +1,6 @@
-"""Sending a release or a settlement again, in the background, until an outage is over."""
+"""Trying again until an outage is over."""
 
+import random
 import threading
 import time
 from collections.abc import Callable
@@ -9,12 +10,24 @@ from .._runtime.fork import PerProcess
 from .._runtime.io import IO, Job
 
 RETRIES_PER_LEASE = 20
+FIRST_PAUSE_S = 0.02
 LONGEST_PAUSE_S = 0.25
 
 Attempt = Callable[[], Job[object]]
 
 # Of calls that may have been granted. So that an outage under load does not start a thread for each.
 _doubtful_releases = PerProcess(lambda: threading.Semaphore(128))
+
+
+class Backoff:
+    """Pauses that grow, with some chance in them, so that calls that failed together spread out."""
+
+    _pause_s = FIRST_PAUSE_S
+
+    def next_s(self) -> float:
+        pause_s = self._pause_s
+        self._pause_s = min(pause_s * 2, LONGEST_PAUSE_S)
+        return random.uniform(pause_s / 2, pause_s)
 
 
 async def pause(io: IO, lease_s: float) -> None:

@@ -1,38 +1,46 @@
 """Sending each call in its turn, and learning from its outcome whether its node can be reached."""
 
 import time
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from redis import exceptions
 from redis.client import NEVER_DECODE
 
+from .._durations import duration
 from .._errors import Overloaded, TimedOut, Unreachable, is_reply, translated
 from .._runtime.io import IO, Asyncio, Send
-from .direct import DEFAULT_GRACE_S, is_cluster, rewrites_commands
+from .calls import Outcome
+from .clients import is_cluster, rewrites_commands
+from .direct import DEFAULT_GRACE_S, Exchange
 from .node import Node
 from .pool import FINISHING_COMMANDS, shares_of
 from .stalls import StallWatch
 
 KEYLESS_COMMANDS = ("RL.TOP", "RL.SCAN", "RL.HELP")
+LONGEST_READ_S = 1
 
 
 class Sender:
-    def __init__(self, client: Any, io: IO, execute: Send) -> None:
-        self._client, self._io, self._execute = client, io, execute
+    def __init__(self, client: Any, io: IO, execute: Send, direct: Send) -> None:
+        self._client, self._io, self._execute, self._direct = client, io, execute, direct
         self.shares = shares_of(io, client)
         self._is_cluster = is_cluster(client)
         self._may_rename_keys = rewrites_commands(client)
         settings = client.get_connection_kwargs()
         timeouts_s = (settings.get(name) for name in ("socket_timeout", "socket_connect_timeout"))
         self._timeout_s = min(timeout_s or DEFAULT_GRACE_S for timeout_s in timeouts_s)
+        self._read_s = min((settings.get("socket_timeout") or DEFAULT_GRACE_S) / 2, LONGEST_READ_S)
 
     async def send(
         self, way: Send, command: str, *words: object, is_resend: bool = False, **options: Any
     ) -> Any:
         """`way` is ordinary or direct. A resend goes out even to a node that could not be reached."""
         node = self._node_of(command, words)
-        gate = self.shares.get().gate_for(command)
+        is_outside_the_pool = "exchange" in options and options["exchange"].is_outside_the_pool
+        gate = nullcontext() if is_outside_the_pool else self.shares.get().gate_for(command)
         is_always_sent = is_resend or command in FINISHING_COMMANDS
         while True:
             if node.is_unreachable and not is_always_sent:
@@ -43,6 +51,36 @@ class Sender:
                 # An outage may have begun while the call queued.
                 if is_always_sent or not node.is_unreachable:
                     return await self._send_now(node, way, command, words, options)
+
+    async def send_direct(self, command: str, *words: object, exchange: Exchange, **options: Any) -> Any:
+        """Gives an `Outcome`."""
+        way: Send = self._through_the_subclass if self._may_rename_keys else self._direct
+        if not exchange.wait_s:
+            return await self.send(way, command, *words, exchange=exchange, **options)
+        shares = self.shares.get()
+        exchange = replace(exchange, is_outside_the_pool=shares.is_pool_small and not self._may_rename_keys)
+        async with shares.blocking:
+            return await self.send(way, command, *words, exchange=exchange, **options)
+
+    async def _through_the_subclass(self, *words: object, exchange: Exchange, **options: object) -> Outcome:
+        return Outcome(await self._execute(*words, **options))
+
+    async def read_inbox(self, key: object, inbox_id: bytes, cursor: int) -> Any:
+        """It queues behind nothing. Its failure marks no outage, since it blocks for most of a timeout."""
+        words = ("RL.INBOX", key, inbox_id, cursor, duration(self._read_s))
+        options = {NEVER_DECODE: True}
+        try:
+            if self.shares.get().is_pool_small:
+                exchange = Exchange(self._read_s, is_outside_the_pool=True)
+                reply = (await self._direct(*words, exchange=exchange, **options)).reply
+            else:
+                reply = await self._execute(*words, **options)
+        except (exceptions.RedisError, exceptions.RedisClusterException) as error:
+            if ours := translated(error, "RL.INBOX"):
+                raise ours from error
+            raise
+        self._node_of("RL.INBOX", (key,)).note_reply()
+        return reply
 
     def _node_of(self, command: str, words: tuple[object, ...]) -> Node:
         """A call whose node is not known gets one of its own, so nothing is remembered of it."""
