@@ -14,16 +14,11 @@ import (
 // If the lease is lost, the context of work ends with the cause [ErrLeaseLost], and the error of Lock
 // matches that too. A lock that others hold gives a [RefusedError].
 func (c *Client) Lock(ctx context.Context, key string, options LockOptions, work func(ctx context.Context, fence int64) error) (err error) {
-	l, askedAt := c.newLease(key, c.NewOwner(), options.Lease), time.Now()
-	answer, err := c.ask(ctx, l, lockRequest(key, l.owner, l.owner, options))
+	l, reply, err := c.askForLock(ctx, key, options)
 	if err != nil {
 		return err
 	}
-	reply := lockReply(answer)
-	if !reply.Allowed {
-		return &RefusedError{Key: key, Status: StatusBusy, RetryAfter: reply.RetryAfter, Reply: reply}
-	}
-	ctx, end, err := hold(ctx, askedAt, l)
+	ctx, end, err := hold(ctx, l.askedAt, l)
 	defer end()
 	if err != nil {
 		_ = l.release(ctx, l.owner)
@@ -31,6 +26,16 @@ func (c *Client) Lock(ctx context.Context, key string, options LockOptions, work
 	}
 	defer func() { err = joined(err, l.release(ctx, l.owner)) }()
 	return work(ctx, reply.Fence)
+}
+
+func (c *Client) askForLock(ctx context.Context, key string, options LockOptions) (*lease, LockReply, error) {
+	l := c.newLease(key, c.NewOwner(), options.Lease)
+	answer, err := c.ask(ctx, l, lockRequest(c.prefixed(key), l.owner, l.owner, options))
+	reply := lockReply(answer)
+	if err == nil && !reply.Allowed {
+		err = &RefusedError{Key: key, Status: StatusBusy, RetryAfter: reply.RetryAfter, Reply: reply}
+	}
+	return l, reply, err
 }
 
 // Outcome is what came of [Client.Once].
@@ -49,8 +54,8 @@ type Outcome struct {
 // lease was lost or ctx has ended. They keep the claim, so that a retry hears [StatusRecovered] or
 // [StatusUnknown] when the lease has run out.
 func (c *Client) Once(ctx context.Context, key string, ttl time.Duration, options IdemOptions, work func(ctx context.Context, claim IdemReply) ([]byte, error)) (Outcome, error) {
-	l, askedAt := c.newLease(key, c.NewOwner(), options.Lease), time.Now()
-	answer, err := c.ask(ctx, l, idemRequest(key, l.owner, ttl, options))
+	l := c.newLease(key, c.NewOwner(), options.Lease)
+	answer, err := c.ask(ctx, l, idemRequest(c.prefixed(key), l.owner, ttl, options))
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -61,7 +66,7 @@ func (c *Client) Once(ctx context.Context, key string, ttl time.Duration, option
 	if !reply.Allowed {
 		return Outcome{}, &RefusedError{Key: key, Status: reply.Status, RetryAfter: reply.RetryAfter, Reply: reply}
 	}
-	ctx, end, err := hold(ctx, askedAt, l)
+	ctx, end, err := hold(ctx, l.askedAt, l)
 	defer end()
 	if err != nil {
 		_ = l.release(ctx, "")
@@ -97,10 +102,10 @@ func isOutcomeUnknown(err error) bool {
 // record only logs a failure, since an error would make a caller who has the result try again.
 func (c *Client) record(ctx context.Context, l *lease, result []byte) bool {
 	defer c.delayClose()()
-	wasHeld, _, err := l.commit(ctx, commit(l.key, l.owner, result != nil, "RESULT", result))
+	wasHeld, _, err := l.commit(ctx, commit(c.prefixed(l.key), l.owner, result != nil, "RESULT", result))
 	if err != nil && strings.Contains(err.Error(), "rl.max-result-bytes") {
 		c.options.Logger.Warn("redisrl: recorded without its result", "key", l.key, "error", err)
-		wasHeld, _, err = l.commit(ctx, commit(l.key, l.owner, false))
+		wasHeld, _, err = l.commit(ctx, commit(c.prefixed(l.key), l.owner, false))
 	}
 	if !wasHeld || err != nil {
 		c.options.Logger.Error("redisrl: done but not recorded", "key", l.key, "error", cmp.Or(err, ErrLeaseLost))
@@ -117,8 +122,8 @@ func (c *Client) Page(ctx context.Context, key string, page PageRequest, work fu
 	if page.MaxLimit <= 0 {
 		return errNoMaxLimit
 	}
-	l, askedAt := c.newLease(key, c.NewOwner(), page.Lease), time.Now()
-	answer, err := c.ask(ctx, l, pageRequest(key, l.owner, page))
+	l := c.newLease(key, c.NewOwner(), page.Lease)
+	answer, err := c.ask(ctx, l, pageRequest(c.prefixed(key), l.owner, page))
 	if err != nil {
 		return err
 	}
@@ -127,8 +132,8 @@ func (c *Client) Page(ctx context.Context, key string, page PageRequest, work fu
 		return &RefusedError{Key: key, Status: reply.Status, RetryAfter: reply.RetryAfter, Reply: reply}
 	}
 	// The server has rounded this time up.
-	l.windowEndsAt = askedAt.Add(reply.ResetAfter - time.Millisecond)
-	ctx, end, err := hold(ctx, askedAt, l)
+	l.windowEndsAt = l.askedAt.Add(reply.ResetAfter - time.Millisecond)
+	ctx, end, err := hold(ctx, l.askedAt, l)
 	defer end()
 	isCommitted := false
 	defer func() {
@@ -147,7 +152,7 @@ func (c *Client) Page(ctx context.Context, key string, page PageRequest, work fu
 		}
 		return err
 	}
-	wasHeld, wasResent, err := l.commit(ctx, commit(key, l.owner, rows != page.Limit, "ROWS", rows))
+	wasHeld, wasResent, err := l.commit(ctx, commit(c.prefixed(key), l.owner, rows != page.Limit, "ROWS", rows))
 	// A resent commit answers 0 once the next page has been committed.
 	if isCommitted = err == nil; isCommitted && !wasHeld && !(wasResent && wasConfirmed) {
 		return l.loss()
@@ -160,7 +165,8 @@ func (c *Client) newLease(key, owner string, length time.Duration) *lease {
 }
 
 func (c *Client) ask(ctx context.Context, l *lease, r request) (values, error) {
-	r.undoFor = l.length
+	l.askedAt = time.Now()
+	r.undoFor, r.askedAt = l.length, &l.askedAt
 	answer, err := c.call(ctx, r)
 	return valuesOf(answer), err
 }

@@ -7,7 +7,7 @@ cd "$(dirname "$0")/../.."
 case ${1:-} in
   lint)
     scripts/setup.sh go
-    for module in clients/go clients/go/neighbours examples/go examples/orders/go benches/clients/go; do
+    for module in clients/go clients/go/neighbours clients/go/recipes examples/go examples/orders/go benches/clients/go; do
       # This is the gofmt of the Go version that the module asks for.
       changes=$("$(go env -C "$module" GOROOT)/bin/gofmt" -d "$module" || true)
       [ -z "$changes" ] || { echo "$changes" >&2; exit 1; }
@@ -17,7 +17,7 @@ case ${1:-} in
   test)
     scripts/setup.sh go server
     [ -e target/release/libredis_rl.so ] || make build
-    for module in clients/go clients/go/neighbours; do
+    for module in clients/go clients/go/neighbours clients/go/recipes; do
       go test -C "$module" -race -count=1 -parallel=4 -timeout=8m "${@:2}" ./...
     done ;;
   *) echo "usage: check.sh lint|test" >&2; exit 2 ;;

@@ -11,10 +11,12 @@ const defaultLease = 30 * time.Second
 
 // LockOptions are the settings of a lock. The zero value is an exclusive lock that does not wait.
 type LockOptions struct {
-	Lease   time.Duration // How long the lock outlives a dead holder. The default is 30 s.
-	Wait    time.Duration // How long to wait for it, in order of arrival.
-	Shared  bool          // Take it as a reader.
-	Permits int64         // Let so many owners hold it at once.
+	Lease    time.Duration // How long the lock outlives a dead holder. The default is 30 s.
+	Wait     time.Duration // How long to wait for it, in order of arrival.
+	Shared   bool          // Take it as a reader.
+	Permits  int64         // Let so many owners hold it at once.
+	Cost     int64         // Take so many of the Permits. The default is 1.
+	Priority int           // From -100 to 100. The call passes waiters of a lower priority, also without Wait.
 }
 
 // IdemOptions are the settings of a claim on a request.
@@ -24,6 +26,7 @@ type IdemOptions struct {
 	Wait        time.Duration // How long to wait for an owner that is still working.
 	NoTakeover  bool          // After a lapsed lease, answer [StatusUnknown] and do not run again.
 	Peek        bool          // Only look. This is for [Client.Idem] without an owner.
+	Note        string        // Up to 1,024 bytes that [Client.Info] shows while the claim is open. It needs an owner.
 }
 
 // PageRequest is a page of an export.
@@ -41,7 +44,7 @@ type PageRequest struct {
 // TryLock sends RL.LOCK. The id names this hold, so that a resent call adds no second one.
 // If ctx ends first, the hold is given back. Nothing renews the lease; most programs want [Client.Lock].
 func (c *Client) TryLock(ctx context.Context, key, owner, id string, options LockOptions) (LockReply, error) {
-	answer, err := c.call(ctx, lockRequest(key, owner, id, options).namedByCaller())
+	answer, err := c.call(ctx, lockRequest(c.prefixed(key), owner, id, options).namedByCaller())
 	return parsed(lockReply, answer, err)
 }
 
@@ -49,15 +52,17 @@ func lockRequest(key, owner, id string, options LockOptions) request {
 	r := command("RL.LOCK", key, owner, millis(cmp.Or(options.Lease, defaultLease)), "ID", id)
 	r.add(options.Shared, "SHARED")
 	r.add(options.Permits != 0, "PERMITS", options.Permits)
+	r.add(options.Cost != 0, "COST", options.Cost)
+	r.add(options.Priority != 0, "PRIORITY", options.Priority)
 	r.isDurable, r.undo = true, new(release(key, owner, id))
-	return r.waitingUpTo(options.Wait, func(values, time.Duration) bool { return true })
+	return r.waitingUpTo(options.Wait)
 }
 
 // Idem sends RL.IDEM. With an owner it claims the request, and with "" it is a duplicate filter.
 // The record lasts for ttl. If ctx ends first, the claim is given back.
 // Nothing renews the lease; most programs want [Client.Once].
 func (c *Client) Idem(ctx context.Context, key, owner string, ttl time.Duration, options IdemOptions) (IdemReply, error) {
-	answer, err := c.call(ctx, idemRequest(key, owner, ttl, options).namedByCaller())
+	answer, err := c.call(ctx, idemRequest(c.prefixed(key), owner, ttl, options).namedByCaller())
 	return parsed(idemReply, answer, err)
 }
 
@@ -66,9 +71,8 @@ func idemRequest(key, owner string, ttl time.Duration, options IdemOptions) requ
 	r.add(options.Fingerprint != "", "FINGERPRINT", options.Fingerprint)
 	r.add(options.NoTakeover, "NOTAKEOVER")
 	r.claim(owner, options.Lease, options.Peek)
-	return r.waitingUpTo(options.Wait, func(refusal values, _ time.Duration) bool {
-		return idemReply(refusal).Status == StatusBusy
-	})
+	r.add(options.Note != "", "NOTE", options.Note)
+	return r.waitingUpTo(options.Wait)
 }
 
 // TryPage sends RL.PAGE. With an owner it claims the page, and with "" the page counts at once.
@@ -77,7 +81,7 @@ func (c *Client) TryPage(ctx context.Context, key, owner string, page PageReques
 	if page.MaxLimit <= 0 {
 		return PageReply{}, errNoMaxLimit
 	}
-	answer, err := c.call(ctx, pageRequest(key, owner, page).namedByCaller())
+	answer, err := c.call(ctx, pageRequest(c.prefixed(key), owner, page).namedByCaller())
 	return parsed(pageReply, answer, err)
 }
 
@@ -111,13 +115,13 @@ func parsed[Reply any](parse func(values) Reply, answer any, err error) (Reply, 
 // Extend makes a lease last at least so long from now. It returns what is left of the lease, or 0 if
 // the owner holds nothing.
 func (c *Client) Extend(ctx context.Context, key, owner string, lease time.Duration) (time.Duration, error) {
-	left, err := c.call(ctx, upkeep("RL.EXTEND", key, owner, millis(lease)))
+	left, err := c.call(ctx, upkeep("RL.EXTEND", c.prefixed(key), owner, millis(lease)))
 	return values{left}.duration(0), err
 }
 
 // Release gives up a lock's hold with this id or, with "", a claim. It is false if the owner holds nothing.
 func (c *Client) Release(ctx context.Context, key, owner, id string) (bool, error) {
-	return c.confirm(ctx, release(key, owner, id))
+	return c.confirm(ctx, release(c.prefixed(key), owner, id))
 }
 
 func release(key, owner, id string) request {
@@ -129,12 +133,12 @@ func release(key, owner, id string) request {
 // Commit finishes a claim, and stores a request's result unless that is nil. It is false if the owner
 // holds nothing. If too few replicas confirm, the commit stands, and a warning is logged.
 func (c *Client) Commit(ctx context.Context, key, owner string, result []byte) (bool, error) {
-	return c.confirm(ctx, commit(key, owner, result != nil, "RESULT", result))
+	return c.confirm(ctx, commit(c.prefixed(key), owner, result != nil, "RESULT", result))
 }
 
 // CommitRows finishes the claim of a page, of which only the first rows count as served.
 func (c *Client) CommitRows(ctx context.Context, key, owner string, rows int64) (bool, error) {
-	return c.confirm(ctx, commit(key, owner, true, "ROWS", rows))
+	return c.confirm(ctx, commit(c.prefixed(key), owner, true, "ROWS", rows))
 }
 
 func commit(key, owner string, hasOption bool, option ...any) request {

@@ -2,7 +2,8 @@
 // idempotency and locks.
 //
 // [Client.Lock], [Client.Once], [Client.Page] and [Client.Reserve] run a function under a lease
-// that they renew and finish. The other methods of [Client] send one command each.
+// that they renew and finish. [Client.Acquire] renews a lock until you release it. The other methods
+// of [Client] send one command each.
 // [Client.RateLimit] and [Client.Idempotency] are middleware for net/http.
 package redisrl
 
@@ -55,11 +56,14 @@ type Options struct {
 	ReplicaTimeout time.Duration
 	// RememberRefusals repeats a limiter's refusal from memory for its RetryAfter, at most 1 s.
 	RememberRefusals bool
-	// MaxWaiting bounds the connections for waiting calls. Further waiters poll, and have no place
-	// in the server's queue. The default is 128.
+	// MaxWaiting matters only if the server or the ACL user lacks RL.INBOX. Each waiting call then takes
+	// a connection, and this bounds those. Further calls queue for one. The default is 128.
 	MaxWaiting int
 	// Logger hears of trouble that no error reports. The default is [slog.Default].
 	Logger *slog.Logger
+	// Prefix starts every key and receipt in Redis, and [Client.Top] and [Client.Scan] show only such
+	// keys, without it. It has at most 128 bytes, and braces only around a hash tag.
+	Prefix string
 }
 
 // Client talks to the module. It is safe for concurrent use.
@@ -72,6 +76,9 @@ type Client struct {
 	lines    linePool
 	refusals refusalMemory
 	doubts   chan struct{}
+
+	inboxes      *inboxes
+	inboxSupport inboxSupport
 
 	// These are for a cluster.
 	hasSlots atomic.Bool
@@ -100,13 +107,17 @@ func New(rdb redis.UniversalClient, options Options) (*Client, error) {
 		return nil, errors.New("redisrl: WhenDown must be Allow or Refuse")
 	case options.Replicas < 0 || options.ReplicaTimeout < 0 || options.MaxWaiting < 0:
 		return nil, errors.New("redisrl: Replicas, ReplicaTimeout and MaxWaiting must not be negative")
+	case !leavesRoomForReceipts(options.Prefix):
+		return nil, errors.New("redisrl: Prefix must have at most 128 bytes, and braces only around a hash tag")
 	}
 	options.Label = shortened(cmp.Or(options.Label, defaultLabel()), maxLabelBytes)
 	options.ReplicaTimeout = cmp.Or(options.ReplicaTimeout, time.Second)
 	options.MaxWaiting = cmp.Or(options.MaxWaiting, 128)
 	options.Logger = cmp.Or(options.Logger, slog.Default())
 	c := &Client{rdb: rdb, options: options, workers: make(workers), doubts: make(chan struct{}, maxDoubtfulReleases)}
-	c.lines.most = options.MaxWaiting
+	c.lines.permits = make(chan struct{}, options.MaxWaiting)
+	c.inboxes = newInboxes(c.NewOwner(), c.startReader)
+	c.inboxSupport.asking = make(chan struct{}, 1)
 	c.open, c.close = context.WithCancel(context.Background())
 	c.finishing, c.giveUp = context.WithCancel(context.Background())
 	return c, nil
@@ -151,6 +162,8 @@ func (c *Client) NewOwner() string {
 	rand.Read(random[:])
 	return c.options.Label + ":" + hex.EncodeToString(random[:])
 }
+
+func (c *Client) prefixed(key string) string { return c.options.Prefix + key }
 
 func defaultLabel() string {
 	// Without a host's name, the process id is still of use.

@@ -31,6 +31,7 @@ var (
 	errPoolFull = fmt.Errorf("%w: the client has no connection to spare", ErrUnavailable)
 	errClosed   = fmt.Errorf("%w: %w", ErrUnavailable, redis.ErrClosed)
 	errSlow     = fmt.Errorf("%w: the call timed out, but the server answers others", ErrUnavailable)
+	errWaitFull = fmt.Errorf("%w: the server has no room for another waiter", ErrUnavailable)
 
 	errNoReply = fmt.Errorf("%w: no reply came", ErrUnavailable)
 	errOverdue = fmt.Errorf("%w in time", errNoReply)
@@ -66,7 +67,7 @@ var outagePrefixes = []string{
 }
 
 // These are found anywhere in an error's text, since Sentinel's client and hooks put their own around it.
-var mistakeCodes = []string{"NOPERM", "WRONGPASS", "NOAUTH", "WAITFULL", "WRONGTYPE"}
+var mistakeCodes = []string{"NOPERM", "WRONGPASS", "NOAUTH", "WRONGTYPE"}
 
 // translated sorts an error of go-redis. A mistake, such as a wrong password, is never an outage.
 func translated(err error) error {
@@ -78,6 +79,8 @@ func translated(err error) error {
 	_, isReply := errors.AsType[redis.Error](err)
 	_, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
+	case mentions("WAITFULL"):
+		return fmt.Errorf("%w: %w", errWaitFull, err)
 	case isUntrusted, slices.ContainsFunc(mistakeCodes, mentions):
 		return fmt.Errorf("redisrl: %w", err)
 	case errors.Is(err, redis.Nil) && mentions("sentinels"):
@@ -91,16 +94,29 @@ func translated(err error) error {
 	case !isReply:
 		return fmt.Errorf("%w: %w", errNoReply, err)
 	case has("unknown command"), isUnknownWord(err.Error()):
-		return fmt.Errorf("%w; load this version with 'loadmodule /path/to/libredis_rl.so': %w", ErrModuleMissing, err)
+		return moduleMissing(err)
 	case slices.ContainsFunc(outagePrefixes, has):
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	return fmt.Errorf("redisrl: %w", err)
 }
 
+func moduleMissing(cause error) error {
+	return fmt.Errorf("%w; load this version with 'loadmodule /path/to/libredis_rl.so': %w", ErrModuleMissing, cause)
+}
+
+// replyIn gives the server's error reply, or nil if err has another cause.
+func replyIn(err error) error {
+	if reply, isReply := errors.AsType[redis.Error](err); isReply && !errors.Is(err, errNoReply) {
+		return reply
+	}
+	return nil
+}
+
 // isOutage says whether [Allow] lets a limit pass after this error.
 func isOutage(err error) bool {
-	return errors.Is(err, ErrUnavailable) && !errors.Is(err, errPoolFull) && !errors.Is(err, errClosed) && !errors.Is(err, errSlow)
+	isCause := func(cause error) bool { return errors.Is(err, cause) }
+	return isCause(ErrUnavailable) && !slices.ContainsFunc([]error{errPoolFull, errClosed, errSlow, errWaitFull}, isCause)
 }
 
 func isTimeout(err error) bool {

@@ -34,26 +34,6 @@ func TestALostReplyHasNoSecondEffect(t *testing.T) {
 	})
 }
 
-func TestACutWaiterKeepsItsPlace(t *testing.T) {
-	ctx, s, rl := setUp(t)
-	s.run("RL.LOCK", "k", "other", "1h")
-	wait := func(owner string) <-chan bool {
-		return inBackground(func() bool {
-			reply, _ := rl.TryLock(ctx, "k", owner, "1", redisrl.LockOptions{Wait: hour})
-			return reply.Allowed
-		})
-	}
-	first := wait("first")
-	s.awaitWaiters("k", 1)
-	connection := s.field("k", "waiters").([]any)[0].(map[any]any)["client_id"]
-	wait("second")
-	s.awaitWaiters("k", 2)
-	s.run("CLIENT", "KILL", "ID", connection)
-	s.awaitWaiters("k", 2)
-	s.run("RL.RELEASE", "k", "other")
-	equal(t, receive(t, first), true)
-}
-
 func TestCancellingACallInFlightLeavesNothing(t *testing.T) {
 	forEachBlock(t, func(t *testing.T, command string, run block) {
 		for _, step := range []string{"before the call", "on its way", "after the grant"} {

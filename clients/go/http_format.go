@@ -22,6 +22,7 @@ import (
 const (
 	responseVersion = 1
 	highestStatus   = 999
+	maxNoteBytes    = 1024
 )
 
 // target is the URL as it was sent, since http.StripPrefix changes r.URL.
@@ -41,10 +42,19 @@ func requestKey(prefix, caller, token string, r *http.Request) string {
 		}
 		return letters
 	})
-	path := decodeUTF8(target(r).Path, func(string) []rune { return []rune{utf8.RuneError} })
 	method := []rune(strings.ToUpper(r.Method))
-	names := fmt.Appendf(nil, "[%s, %s, %s, %s]", asciiJSON(callerText), asciiJSON(method), asciiJSON(path), asciiJSON(fromLatin1(token)))
+	names := fmt.Appendf(nil, "[%s, %s, %s, %s]", asciiJSON(callerText), asciiJSON(method), asciiJSON(pathOf(r)), asciiJSON(fromLatin1(token)))
 	return fmt.Sprintf("%s%x", prefix, sha256.Sum256(names))
+}
+
+func pathOf(r *http.Request) []rune {
+	return decodeUTF8(target(r).Path, func(string) []rune { return []rune{utf8.RuneError} })
+}
+
+// requestNote tells a person which request a key stands for. It leaves out the caller, which may be a secret.
+func requestNote(token string, r *http.Request) string {
+	start, end := strings.ToUpper(r.Method)+" ", " "+string(fromLatin1(token))
+	return start + shortened(string(pathOf(r)), max(maxNoteBytes-len(start)-len(end), 0)) + end
 }
 
 // decodeUTF8 treats a cut-off sequence as one fault, as Unicode advises. Go's own decoding does not.

@@ -32,6 +32,10 @@ type IdempotencyOptions struct {
 	MaxResponseBytes int64         // A larger body is sent, and duplicates get 410. The default is 8 MiB.
 	// Fingerprint gives what tells a retry from another request. The default is the query and the body.
 	Fingerprint func(r *http.Request, body []byte) []byte
+	// Required answers 400 to a request with one of the Methods that has no Idempotency-Key.
+	Required bool
+	// WriteRefusal writes each answer of the middleware's own. The default writes {"detail": "TEXT"}.
+	WriteRefusal RefusalWriter
 }
 
 // Idempotency is middleware that runs a request with an Idempotency-Key once, and replays its response
@@ -47,6 +51,7 @@ func (c *Client) Idempotency(caller func(*http.Request) string, options Idempote
 	options.Prefix = cmp.Or(options.Prefix, "idem:")
 	options.MaxRequestBytes = cmp.Or(options.MaxRequestBytes, defaultBodyBytes)
 	options.MaxResponseBytes = cmp.Or(options.MaxResponseBytes, defaultBodyBytes)
+	options.WriteRefusal = options.WriteRefusal.orDefault()
 	if options.Methods == nil {
 		options.Methods = []string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
 	}
@@ -62,6 +67,15 @@ type runKey struct{}
 func runOf(r *http.Request) *handlerRun {
 	run, _ := r.Context().Value(runKey{}).(*handlerRun)
 	return run
+}
+
+// ClaimOf gives the claim under which [Client.Idempotency] runs this request, and false if there is none.
+// With [StatusRecovered], an earlier attempt may have done the work, so look before you repeat it.
+func ClaimOf(r *http.Request) (IdemReply, bool) {
+	if run := runOf(r); run != nil {
+		return run.claim, true
+	}
+	return IdemReply{}, false
 }
 
 // KeepClaim tells [Client.Idempotency] that the outcome of this request is not known, as after a payment
@@ -82,28 +96,33 @@ type idempotency struct {
 func (m *idempotency) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	lines := headerLines(r.Header, "Idempotency-Key")
 	isGuarded := slices.ContainsFunc(m.Methods, func(method string) bool { return strings.EqualFold(method, r.Method) })
-	if len(lines) == 0 || !isGuarded {
+	if !isGuarded || len(lines) == 0 && !m.Required {
 		m.next.ServeHTTP(w, r)
+		return
+	}
+	if len(lines) == 0 {
+		m.WriteRefusal(w, r, HTTPRefusal{Status: http.StatusBadRequest, Detail: "This request needs an Idempotency-Key."})
 		return
 	}
 	// The header's standard form is in quotes, and most clients leave them out.
 	token := strings.Trim(lines[0], `"`)
 	isAnother := func(line string) bool { return strings.Trim(line, `"`) != token }
 	if token == "" || len(token) > maxTokenBytes || slices.ContainsFunc(lines, isAnother) {
-		writeDetail(w, http.StatusBadRequest, fmt.Sprintf("Idempotency-Key must be one value of 1 to %d bytes.", maxTokenBytes))
+		m.WriteRefusal(w, r, HTTPRefusal{Status: http.StatusBadRequest, Detail: fmt.Sprintf("Idempotency-Key must be one value of 1 to %d bytes.", maxTokenBytes)})
 		return
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, cmp.Or(r.Body, io.ReadCloser(http.NoBody)), m.MaxRequestBytes))
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		writeDetail(w, http.StatusRequestEntityTooLarge, fmt.Sprintf("The request's body must be at most %d bytes.", tooLarge.Limit))
+		m.WriteRefusal(w, r, HTTPRefusal{Status: http.StatusRequestEntityTooLarge, Detail: fmt.Sprintf("The request's body must be at most %d bytes.", tooLarge.Limit)})
 	} else if err != nil {
-		writeDetail(w, http.StatusBadRequest, "The request's body is incomplete.")
-	} else if err := m.serveOnce(w, r, requestKey(m.Prefix, m.caller(r), token, r), body); err != nil {
-		m.client.writeFailure(w, r, err)
+		m.WriteRefusal(w, r, HTTPRefusal{Status: http.StatusBadRequest, Detail: "The request's body is incomplete."})
+	} else if err := m.serveOnce(w, r, token, body); err != nil {
+		m.WriteRefusal(w, r, m.client.prepareFailure(w.Header(), r, err))
 	}
 }
 
-func (m *idempotency) serveOnce(w http.ResponseWriter, r *http.Request, key string, body []byte) (err error) {
+func (m *idempotency) serveOnce(w http.ResponseWriter, r *http.Request, token string, body []byte) (err error) {
+	key, note := requestKey(m.Prefix, m.caller(r), token, r), requestNote(token, r)
 	var candidates []string
 	if m.Fingerprint != nil {
 		candidates = []string{hashed(m.Fingerprint(r, body))}
@@ -120,7 +139,7 @@ func (m *idempotency) serveOnce(w http.ResponseWriter, r *http.Request, key stri
 	}
 	var outcome Outcome
 	for _, fingerprint := range candidates {
-		options := IdemOptions{Fingerprint: fingerprint, Lease: m.Lease, Wait: m.Wait, NoTakeover: m.NoTakeover}
+		options := IdemOptions{Fingerprint: fingerprint, Lease: m.Lease, Wait: m.Wait, NoTakeover: m.NoTakeover, Note: note}
 		outcome, err = m.client.Once(ctx, key, m.TTL, options, run.serve)
 		if refusal, ok := errors.AsType[*RefusedError](err); !ok || refusal.Status != StatusMismatch {
 			break
@@ -139,7 +158,7 @@ func (m *idempotency) serveOnce(w http.ResponseWriter, r *http.Request, key stri
 	case err != nil:
 		return err
 	}
-	return replay(w, r, outcome.Result)
+	return m.replay(w, r, outcome.Result)
 }
 
 // handlerRun is the work of one claimed request.
@@ -148,6 +167,7 @@ type handlerRun struct {
 	request    *http.Request
 	body       []byte
 	recorder   recorder
+	claim      IdemReply
 	hasStarted bool
 	keepsClaim atomic.Bool
 	// The limit middleware stands inside, and has answered in place of the handler.
@@ -158,7 +178,8 @@ type handlerRun struct {
 
 var errNothingDone = errors.New("the response asks for a retry")
 
-func (h *handlerRun) serve(ctx context.Context, _ IdemReply) (result []byte, err error) {
+func (h *handlerRun) serve(ctx context.Context, claim IdemReply) (result []byte, err error) {
+	h.claim = claim
 	r := h.request.WithContext(context.WithValue(ctx, runKey{}, h))
 	r.Body, h.hasStarted = io.NopCloser(bytes.NewReader(h.body)), true
 	defer func() {

@@ -16,8 +16,8 @@ type limitedWriter struct {
 	ownFields      http.Header
 	hasSentInterim bool
 
-	// A response with a Content-Length must not end until its slots are free, or the client's next
-	// request could find them taken. Any other response ends only after its handler.
+	// A response with a Content-Length must not end until it is settled, or the client's next
+	// request could find its slots taken. Any other response ends only after its handler.
 	holdsLastByte bool
 	writtenBytes  int64
 	lastByte      []byte

@@ -15,10 +15,10 @@ import (
 )
 
 // replay answers a duplicate with what was committed for the first request.
-func replay(w http.ResponseWriter, r *http.Request, result []byte) error {
+func (m *idempotency) replay(w http.ResponseWriter, r *http.Request, result []byte) error {
 	stored, err := decodeResponse(result)
 	if errors.Is(err, errNotAResponse) {
-		writeDetail(w, http.StatusGone, "This request has been carried out, but its response was not kept.")
+		m.WriteRefusal(w, r, HTTPRefusal{Status: http.StatusGone, Detail: "This request has been carried out, but its response was not kept."})
 		return nil
 	}
 	if err != nil {
@@ -33,7 +33,7 @@ func replay(w http.ResponseWriter, r *http.Request, result []byte) error {
 			body, err = decoded(stored.body, codings)
 		}
 		if err != nil {
-			writeDetail(w, http.StatusNotAcceptable, "This request has been carried out, but its response is in a coding that this request does not accept.")
+			m.WriteRefusal(w, r, HTTPRefusal{Status: http.StatusNotAcceptable, Detail: "This request has been carried out, but its response is in a coding that this request does not accept."})
 			return nil
 		}
 		stored.header.Del("Content-Encoding")

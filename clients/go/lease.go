@@ -21,6 +21,8 @@ type lease struct {
 	client     *Client
 	key, owner string
 	length     time.Duration
+	// The lease began no earlier than this.
+	askedAt time.Time
 	// A page's claim also ends with its window, which is no loss.
 	windowEndsAt time.Time
 	onLost       context.CancelCauseFunc
@@ -34,10 +36,10 @@ type lease struct {
 
 // start begins the renewals of a lease that was granted to a call sent at askedAt.
 func (l *lease) start(ctx context.Context, askedAt time.Time) error {
-	// After a wait the lease began at an unknown moment, and maybe on a primary that has been replaced.
+	// After a slow call the lease began at an unknown moment, and maybe on a primary that has been replaced.
 	if time.Since(askedAt) > min(l.length/renewalsPerLease, longestUnconfirmed) {
 		askedAt = time.Now()
-		isHeld, _, err := l.client.insist(ctx, upkeep("RL.EXTEND", l.key, l.owner, millis(l.length)), askedAt.Add(l.length))
+		isHeld, _, err := l.client.insist(ctx, upkeep("RL.EXTEND", l.client.prefixed(l.key), l.owner, millis(l.length)), askedAt.Add(l.length))
 		if err != nil {
 			return err
 		}
@@ -116,7 +118,7 @@ func (l *lease) stop() bool {
 // release gives the lease back, and goes on in the background during an outage. Its error is a loss.
 func (l *lease) release(ctx context.Context, id string) error {
 	defer l.client.delayClose()()
-	wasConfirmed, r := l.stop(), release(l.key, l.owner, id)
+	wasConfirmed, r := l.stop(), release(l.client.prefixed(l.key), l.owner, id)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), replyGrace)
 	defer cancel()
 	wasHeld, err := l.client.confirm(ctx, r)

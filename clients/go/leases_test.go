@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"regexp"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -174,63 +173,4 @@ func TestACommitStandsWithoutItsReplicas(t *testing.T) {
 	s.run("RL.IDEM", "k", "1h", "OWNER", "ann")
 	equal(t, must(rl.Commit(ctx, "k", "ann", nil)), true)
 	equal(t, log.has("could lose this commit"), true)
-}
-
-func TestWaitersHoldUpNobodyAndAreServedInOrder(t *testing.T) {
-	ctx, s, _ := setUp(t)
-	// The waits outlast this client's read timeout, and outnumber its pool.
-	rdb := redis.NewClient(&redis.Options{Addr: s.address, PoolSize: 2, ReadTimeout: time.Second})
-	rl := clientOn(t, rdb, redisrl.Options{})
-	order := make(chan int64, 5)
-	var waiters []<-chan error
-	noError(t, rl.Lock(ctx, "k", redisrl.LockOptions{Lease: shortLease}, func(context.Context, int64) error {
-		for index := range int64(5) {
-			waiters = append(waiters, inBackground(func() error {
-				return rl.Lock(ctx, "k", redisrl.LockOptions{Wait: hour}, func(context.Context, int64) error {
-					order <- index
-					return nil
-				})
-			}))
-			s.awaitWaiters("k", index+1)
-		}
-		s.awaitRenewals(3)
-		return errorOf(rl.Limit(ctx, redisrl.Fixed("f", 1, hour)))
-	}))
-	for index, waiter := range waiters {
-		noError(t, receive(t, waiter))
-		equal(t, <-order, int64(index))
-	}
-
-	before := s.info("total_connections_received")
-	for range 20 {
-		noError(t, rl.Lock(ctx, "k", redisrl.LockOptions{Wait: hour}, nothing))
-	}
-	equal(t, s.info("total_connections_received"), before)
-	rl.Close()
-	rdb.Close()
-	eventually(t, "only the observer is connected", func() bool { return !strings.Contains(s.rdb.ClientList(ctx).Val(), "name= ") })
-}
-
-func TestWaitersBeyondTheBoundPoll(t *testing.T) {
-	ctx, s, _ := setUp(t)
-	rl := s.client(redisrl.Options{MaxWaiting: 1})
-	s.run("RL.LOCK", "k", "other", "1h")
-	s.run("RL.FIXED", "spent", 1, "1m")
-	s.run("RL.FIXED", "banning", 1, "1m")
-	queued := inBackground(func() error { return rl.Lock(ctx, "k", redisrl.LockOptions{Wait: hour}, nothing) })
-	s.awaitWaiters("k", 1)
-	spent := redisrl.Fixed("spent", 1, time.Minute)
-	polling := inBackground(func() bool { return must(rl.Limit(ctx, spent.Wait(hour))).Allowed })
-	eventually(t, "it has polled twice", func() bool { return s.calls("rl.fixed") >= 4 })
-	equal(t, s.info("blocked_clients"), "1")
-
-	// A call that cannot fit in its time ends at once, and that refusal bans.
-	equal(t, must(rl.All(ctx, spent.Wait(hour), redisrl.Fixed("banning", 1, time.Minute).Ban(hour))).Allowed, false)
-	equal(t, s.field("banning", "kind"), "ban")
-	equal(t, statusOf(rl.Lock(ctx, "k", redisrl.LockOptions{Wait: time.Millisecond}, nil)), redisrl.StatusBusy)
-	s.run("DEL", "spent")
-	equal(t, receive(t, polling), true)
-	rl.Close()
-	isError(t, receive(t, queued), redis.ErrClosed)
-	s.awaitWaiters("k", 0)
 }

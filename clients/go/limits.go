@@ -5,101 +5,144 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
 
+// CallOptions are the settings of a whole call with several rules.
+type CallOptions struct {
+	// Wait is the [Rule.Wait] of each rule that has none. It passes over those with Ban, Force, Peek or Shadow.
+	Wait time.Duration
+	// Priority is from -100 to 100. The call passes waiters of a lower priority, also if it does not wait.
+	Priority int
+}
+
 // Limit charges one rule, with RL.FIXED, RL.SLIDE or RL.BUCKET. A refusal is a reply, not an error.
 func (c *Client) Limit(ctx context.Context, rule Rule) (LimitReply, error) {
-	rules := []Rule{rule}
 	if rule.isLock() {
 		return LimitReply{}, errSlotsNeedReceipt
 	}
-	return c.decide(ctx, request{}, rules, func(t try) []any {
-		words := append(make([]any, 0, 8), "RL."+rule.kind, rule.key)
-		for _, word := range rule.words(t) {
-			words = append(words, word)
-		}
-		return words
-	})
+	r := c.limitRequest(rule)
+	if rule.wait > 0 {
+		r.waiting = &waiting{longest: rule.wait, withoutWait: func() request { return c.limitRequest(rule.Wait(0)) }}
+	}
+	return c.decide(ctx, r, []Rule{rule}, rule.priority)
+}
+
+func (c *Client) limitRequest(rule Rule) request {
+	r := request{words: append(make([]any, 0, 8), "RL."+rule.kind, c.prefixed(rule.key))}
+	for _, word := range rule.words() {
+		r.words = append(r.words, word)
+	}
+	r.add(rule.priority != 0, "PRIORITY", rule.priority)
+	return r
 }
 
 // All charges every rule or none, with RL.ALL. In a cluster the keys must share a slot.
 func (c *Client) All(ctx context.Context, rules ...Rule) (LimitReply, error) {
+	return c.AllWith(ctx, CallOptions{}, rules...)
+}
+
+// AllWith is [Client.All] with a wait or a priority for the whole call.
+func (c *Client) AllWith(ctx context.Context, options CallOptions, rules ...Rule) (LimitReply, error) {
 	if slices.ContainsFunc(rules, Rule.isLock) {
 		return LimitReply{}, errSlotsNeedReceipt
 	}
-	return c.decide(ctx, request{}, rules, combined(rules, "RL.ALL"))
+	return c.decide(ctx, c.combined(options, rules, "RL.ALL"), rules, options.Priority)
 }
 
-var errSlotsNeedReceipt = errors.New("redisrl: a Slots rule works only in Reserve and TryReserve")
+var (
+	errSlotsNeedReceipt = errors.New("redisrl: a Slots rule works only in Reserve and TryReserve")
+	errPriorityInRule   = errors.New("redisrl: Rule.Priority works only in Limit; a call with several rules takes it in CallOptions")
+)
 
 // TryReserve is [Client.All] with a receipt that lasts for ttl, so that it can be resent and settled.
 // [Client.NewReceipt] makes the name. If ctx ends first, it is settled at 0, so use a new name after that.
 // Most programs want [Client.Reserve].
 func (c *Client) TryReserve(ctx context.Context, receipt string, ttl time.Duration, rules ...Rule) (LimitReply, error) {
-	return c.reserve(ctx, request{}.namedByCaller(), receipt, ttl, rules)
+	return c.TryReserveWith(ctx, CallOptions{}, receipt, ttl, rules...)
 }
 
-func (c *Client) reserve(ctx context.Context, r request, receipt string, ttl time.Duration, rules []Rule) (LimitReply, error) {
+// TryReserveWith is [Client.TryReserve] with a wait or a priority for the whole call.
+func (c *Client) TryReserveWith(ctx context.Context, options CallOptions, receipt string, ttl time.Duration, rules ...Rule) (LimitReply, error) {
+	r := c.reserveRequest(options, receipt, ttl, rules)
+	r.isNamedByCaller = true
+	return c.decide(ctx, r, rules, options.Priority)
+}
+
+func (c *Client) reserveRequest(options CallOptions, receipt string, ttl time.Duration, rules []Rule) request {
 	nothing := make(map[string]int64, len(rules))
 	for _, rule := range rules {
 		nothing[rule.key] = 0
 	}
-	r.isDurable = slices.ContainsFunc(rules, Rule.isLock)
-	r.undo, r.undoFor = new(settlement(receipt, nothing)), ttl
+	r := c.combined(options, rules, "RL.RESERVE", c.prefixed(receipt), millis(ttl))
+	r.undo, r.undoFor = new(c.settlement(receipt, nothing)), ttl
 	// Work that goes ahead unchecked keeps whatever it was charged.
 	r.standsInOutage = c.options.WhenDown == Allow && !r.isDurable
-	return c.decide(ctx, r, rules, combined(rules, "RL.RESERVE", receipt, millis(ttl)))
+	return r
 }
 
 // Settle replaces reserved costs with real ones, by key. A cost of 0 releases a [Slots] rule.
 // It is false if there is no such receipt.
 func (c *Client) Settle(ctx context.Context, receipt string, costs map[string]int64) (bool, error) {
-	return c.confirm(ctx, settlement(receipt, costs))
+	return c.confirm(ctx, c.settlement(receipt, costs))
 }
 
-func settlement(receipt string, costs map[string]int64) request {
-	r := upkeep("RL.SETTLE", receipt)
+func (c *Client) settlement(receipt string, costs map[string]int64) request {
+	r := upkeep("RL.SETTLE", c.prefixed(receipt))
 	for _, key := range slices.Sorted(maps.Keys(costs)) {
-		r.words = append(r.words, key, costs[key])
+		r.words = append(r.words, c.prefixed(key), costs[key])
 	}
 	return r
 }
 
-func combined(rules []Rule, start ...any) func(try) []any {
-	return func(t try) []any {
-		words := slices.Clone(start)
-		for _, rule := range rules {
-			words = append(words, rule.key, rule.kind+" "+strings.Join(rule.words(t), " "))
-		}
-		return words
+// combined makes RL.ALL or RL.RESERVE.
+func (c *Client) combined(options CallOptions, rules []Rule, start ...any) request {
+	r := request{words: slices.Clone(start), isCombined: true, isDurable: slices.ContainsFunc(rules, Rule.isLock)}
+	longest := min(options.Wait, longestWait)
+	if longest > 0 {
+		r = r.withOption("WAIT", millis(longest))
 	}
-}
-
-func (c *Client) decide(ctx context.Context, r request, rules []Rule, words func(try) []any) (LimitReply, error) {
-	if err := errors.Join(checkRules(rules), ctx.Err()); err != nil {
-		return LimitReply{}, err
+	if options.Priority != 0 {
+		r = r.withOption("PRIORITY", strconv.Itoa(options.Priority))
 	}
-	r.words = words(try{})
-	var longest time.Duration
 	for _, rule := range rules {
+		r.words = append(r.words, c.prefixed(rule.key), rule.kind+" "+strings.Join(rule.words(), " "))
 		longest = max(longest, rule.wait)
 	}
 	if longest > 0 {
-		r.waiting = &waiting{longest, words, mayFit(rules)}
+		r.waiting = &waiting{longest: longest, withoutWait: func() request {
+			impatient := make([]Rule, len(rules))
+			for index, rule := range rules {
+				impatient[index] = rule.Wait(0)
+			}
+			return c.combined(CallOptions{Priority: options.Priority}, impatient, start...)
+		}}
 	}
-	isReservation := r.undo != nil
-	remembers := c.options.RememberRefusals && longest == 0 && !isReservation && !rules[0].has("PEEK")
+	return r
+}
+
+func (c *Client) decide(ctx context.Context, r request, rules []Rule, priority int) (LimitReply, error) {
+	if err := errors.Join(checkRules(rules), ctx.Err()); err != nil {
+		return LimitReply{}, err
+	}
+	if r.isCombined && slices.ContainsFunc(rules, func(rule Rule) bool { return rule.priority != 0 }) {
+		return LimitReply{}, errPriorityInRule
+	}
+	remembers := c.options.RememberRefusals && r.waiting == nil && !r.isReservation() && !rules[0].has("PEEK")
 	var hash rulesHash
 	if remembers {
-		hash = hashOf(r.words[0].(string), rules)
+		hash = hashOf(r.words[0].(string), rules, priority)
 		if reply, ok := c.refusals.recall(hash); ok {
 			return reply, nil
 		}
 	}
 	askedAt := time.Now()
 	answer, err := c.call(ctx, r)
+	if len(r.callOptions) > 0 && !errors.Is(err, ErrModuleMissing) && c.isExplainedByAnOldModule(ctx, r.key(), err) {
+		err = moduleMissing(err)
+	}
 	if err != nil {
 		return c.unchecked(err, rules)
 	}
@@ -118,27 +161,10 @@ func (c *Client) unchecked(err error, rules []Rule) (LimitReply, error) {
 	return LimitReply{Allowed: true, Unchecked: true}, nil
 }
 
-// mayFit judges a poll as the server judges a waiter.
-func mayFit(rules []Rule) func(values, time.Duration) bool {
-	return func(refusal values, elapsed time.Duration) bool {
-		reply := limitReply(refusal)
-		if reply.Rules == nil {
-			reply.Rules = []LimitReply{reply}
-		}
-		for index, own := range reply.Rules {
-			left := rules[index].wait - elapsed
-			if !own.Allowed && (left <= 0 || own.RetryAfter < 0 || own.RetryAfter > left && !rules[index].isLock()) {
-				return false
-			}
-		}
-		return true
-	}
-}
-
 // Throttle is redis-cell's CL.THROTTLE, which the setting rl.cl-throttle turns on. It charges
 // quantity to a bucket of maxBurst + 1, which refills at rate in each period of whole seconds.
 func (c *Client) Throttle(ctx context.Context, key string, maxBurst, rate int64, period time.Duration, quantity int64) (LimitReply, error) {
-	answer, err := c.call(ctx, command("CL.THROTTLE", key, maxBurst, rate, period.Seconds(), quantity))
+	answer, err := c.call(ctx, command("CL.THROTTLE", c.prefixed(key), maxBurst, rate, period.Seconds(), quantity))
 	if err != nil {
 		return c.unchecked(err, []Rule{{key: key}})
 	}

@@ -19,40 +19,41 @@ type line struct {
 	server string
 }
 
-// linePool lends connections to waiting calls.
+// linePool lends connections to calls that must wait without an inbox.
 type linePool struct {
-	mutex    sync.Mutex
-	idle     []line
-	lent     int
-	most     int
+	mutex sync.Mutex
+	idle  []line
+	// Each line that is lent has one.
+	permits  chan struct{}
 	isClosed bool
 }
 
 func (p *linePool) take(ctx context.Context, node *redis.Client) (line, error) {
+	select {
+	case p.permits <- struct{}{}:
+	case <-ctx.Done():
+		return line{}, ctx.Err()
+	}
 	server := serverOf(ctx, node)
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	if p.lent == p.most {
-		return line{}, errPoolFull
-	}
-	p.lent++
 	for index, found := range slices.Backward(p.idle) {
 		if found.server == server {
 			p.idle = slices.Delete(p.idle, index, index+1)
 			return found, nil
 		}
 	}
-	if p.lent+len(p.idle) > p.most {
+	if len(p.permits)+len(p.idle) > cap(p.permits) {
 		_ = p.idle[0].client.Close()
 		p.idle = slices.Delete(p.idle, 0, 1)
 	}
-	return line{newLineClient(node.Options()), server}, nil
+	return line{redis.NewClient(lineOptions(node.Options())), server}, nil
 }
 
 func (p *linePool) giveBack(used line, isSound bool) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	p.lent--
+	<-p.permits
 	if isSound && used.server != "" && !p.isClosed {
 		p.idle = append(p.idle, used)
 	} else {
@@ -81,9 +82,9 @@ func serverOf(ctx context.Context, node *redis.Client) string {
 	return info.LAddr
 }
 
-// newLineClient connects as the user's client does, without its timeouts and retries.
-func newLineClient(from *redis.Options) *redis.Client {
-	return redis.NewClient(&redis.Options{
+// lineOptions connect as the user's client does, without its timeouts and retries.
+func lineOptions(from *redis.Options) *redis.Options {
+	return &redis.Options{
 		Network: from.Network, Addr: from.Addr, Dialer: from.Dialer, DialTimeout: from.DialTimeout,
 		OnConnect: from.OnConnect, ClientName: from.ClientName, DB: from.DB,
 		Username: from.Username, Password: from.Password,
@@ -93,5 +94,5 @@ func newLineClient(from *redis.Options) *redis.Client {
 		ConnMaxIdleTime:              from.ConnMaxIdleTime, ConnMaxLifetime: from.ConnMaxLifetime,
 		Protocol: 2, DisableIdentity: true, PoolSize: 1, PipelinePoolSize: -1,
 		MaxRetries: -1, DialerRetries: 1, ReadTimeout: -1, WriteTimeout: -1,
-	})
+	}
 }

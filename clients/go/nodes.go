@@ -28,6 +28,8 @@ type nodeState struct {
 	reachability
 	// New calls get three quarters of the pool, so that upkeep never queues behind them.
 	seats chan struct{}
+	// A crowd of cancelled calls is given back through these, so that renewals do not queue behind that either.
+	backgroundSeats chan struct{}
 	// Calls that fail together share one PING.
 	judging sync.Mutex
 	// This counts from processStart, which keeps it on the monotonic clock.
@@ -40,7 +42,10 @@ func (c *Client) nodeOf(client *redis.Client) node {
 	options := client.Options()
 	state, ok := c.nodes.Load(options.Addr)
 	if !ok {
-		state, _ = c.nodes.LoadOrStore(options.Addr, &nodeState{seats: make(chan struct{}, max(poolSize(options)*3/4, 1))})
+		state, _ = c.nodes.LoadOrStore(options.Addr, &nodeState{
+			seats:           make(chan struct{}, max(poolSize(options)*3/4, 1)),
+			backgroundSeats: make(chan struct{}, max(poolSize(options)/2, 1)),
+		})
 	}
 	return node{client, state.(*nodeState)}
 }

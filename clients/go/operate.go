@@ -4,32 +4,35 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// Ban refuses every call on a limiter's key for d, and returns the ban's time left.
+// Ban refuses every call on a limiter's key for d, and returns the ban's time left. A banned lock gets
+// no new holder.
 func (c *Client) Ban(ctx context.Context, key string, d time.Duration) (time.Duration, error) {
-	left, err := c.call(ctx, command("RL.BAN", key, millis(d)))
+	left, err := c.call(ctx, command("RL.BAN", c.prefixed(key), millis(d)))
 	return values{left}.duration(0), err
 }
 
 // Unban lifts a ban. It is false if there was none.
 func (c *Client) Unban(ctx context.Context, key string) (bool, error) {
-	return c.confirm(ctx, command("RL.UNBAN", key))
+	return c.confirm(ctx, command("RL.UNBAN", c.prefixed(key)))
 }
 
-// Override makes every call on a limiter's key use limit in place of its own, for d.
+// Override makes every call on a limiter's key use limit in place of its own, for d. On a semaphore
+// it replaces the permits.
 func (c *Client) Override(ctx context.Context, key string, limit int64, d time.Duration) error {
-	_, err := c.call(ctx, command("RL.OVERRIDE", key, limit, millis(d)))
+	_, err := c.call(ctx, command("RL.OVERRIDE", c.prefixed(key), limit, millis(d)))
 	return err
 }
 
 // EndOverride removes an override. It is false if there was none.
 func (c *Client) EndOverride(ctx context.Context, key string) (bool, error) {
-	return c.confirm(ctx, command("RL.OVERRIDE", key, "OFF"))
+	return c.confirm(ctx, command("RL.OVERRIDE", c.prefixed(key), "OFF"))
 }
 
 // Info has the fields of RL.INFO. A value is nil, an int64, a string, an Info or a []Info.
@@ -37,7 +40,7 @@ type Info map[string]any
 
 // Info describes a key for people. It is nil if the key does not exist.
 func (c *Client) Info(ctx context.Context, key string) (Info, error) {
-	answer, err := c.call(ctx, command("RL.INFO", key))
+	answer, err := c.call(ctx, command("RL.INFO", c.prefixed(key)))
 	if answer == nil {
 		return nil, err
 	}
@@ -77,13 +80,19 @@ type Refusals struct {
 // Top lists up to count keys that were refused most, on all primaries. With shadow it lists what
 // shadow limits would have refused.
 func (c *Client) Top(ctx context.Context, count int, shadow bool) ([]Refusals, error) {
+	return c.TopMatching(ctx, "", count, shadow)
+}
+
+// TopMatching is [Client.Top] for the keys that match a pattern, as in SCAN.
+func (c *Client) TopMatching(ctx context.Context, pattern string, count int, shadow bool) ([]Refusals, error) {
 	r := command("RL.TOP", "COUNT", count)
+	c.addMatch(&r, pattern)
 	r.add(shadow, "SHADOW")
 	var top []Refusals
 	err := c.onEachPrimary(ctx, func(node *redis.Client) error {
 		lines, err := node.Do(ctx, r.words...).Slice()
 		for _, line := range lines {
-			top = append(top, Refusals{valuesOf(line).text(0), valuesOf(line).number(1)})
+			top = append(top, Refusals{c.unprefixed(valuesOf(line).text(0)), valuesOf(line).number(1)})
 		}
 		return translated(err)
 	})
@@ -98,7 +107,7 @@ func (c *Client) Top(ctx context.Context, count int, shadow bool) ([]Refusals, e
 type ScanOptions struct {
 	Match  string // A pattern for the keys, as in SCAN.
 	Kind   string // A kind of RL.INFO, such as "lock".
-	Status Status // Only requests with this status.
+	Status Status // Only requests with this status, or keys that are [StatusOverridden] or [StatusWaited].
 }
 
 // Scan calls visit with the module's keys on all primaries, until it returns an error.
@@ -107,7 +116,7 @@ func (c *Client) Scan(ctx context.Context, options ScanOptions, visit func(key s
 	return c.onEachPrimary(ctx, func(node *redis.Client) error {
 		for cursor := "0"; ; {
 			r := command("RL.SCAN", cursor)
-			r.add(options.Match != "", "MATCH", options.Match)
+			c.addMatch(&r, options.Match)
 			r.add(options.Kind != "", "KIND", options.Kind)
 			r.add(options.Status != "", "STATUS", string(options.Status))
 			reply, err := node.Do(ctx, r.words...).Slice()
@@ -115,7 +124,7 @@ func (c *Client) Scan(ctx context.Context, options ScanOptions, visit func(key s
 				return translated(err)
 			}
 			for _, found := range valuesOf(values(reply).at(1)) {
-				if err := visit(valuesOf(found).text(0), infoOf(valuesOf(found).at(1))); err != nil {
+				if err := visit(c.unprefixed(valuesOf(found).text(0)), infoOf(valuesOf(found).at(1))); err != nil {
 					return err
 				}
 			}
@@ -125,6 +134,14 @@ func (c *Client) Scan(ctx context.Context, options ScanOptions, visit func(key s
 		}
 	})
 }
+
+var patternEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
+
+func (c *Client) addMatch(r *request, pattern string) {
+	r.add(pattern != "" || c.options.Prefix != "", "MATCH", patternEscaper.Replace(c.options.Prefix)+cmp.Or(pattern, "*"))
+}
+
+func (c *Client) unprefixed(key string) string { return strings.TrimPrefix(key, c.options.Prefix) }
 
 // onEachPrimary goes through the nodes one by one, in the caller's goroutine.
 func (c *Client) onEachPrimary(ctx context.Context, use func(*redis.Client) error) error {

@@ -14,7 +14,17 @@ const (
 
 // NewReceipt returns a random name for a receipt, in the cluster slot of key. It starts as key does,
 // so that an ACL's key pattern covers both.
+// Like a key, it is without [Options.Prefix].
 func (c *Client) NewReceipt(key string) string {
+	return strings.TrimPrefix(c.receiptBeside(c.prefixed(key)), c.options.Prefix)
+}
+
+// leavesRoomForReceipts says whether a receipt in any key's slot can start with the prefix.
+func leavesRoomForReceipts(prefix string) bool {
+	return len(prefix) <= maxHeadBytes && (!strings.ContainsAny(prefix, "{}") || hashTag(prefix) != prefix)
+}
+
+func (c *Client) receiptBeside(key string) string {
 	head, owner, slot := key[:min(len(key), maxHeadBytes)], c.NewOwner(), slotOf(hashTag(key))
 	for _, name := range []string{head + ":" + owner, head + ":{" + head + "}:" + owner} {
 		if len(name) <= maxReceiptBytes && hashTag(name) != name && slotOf(hashTag(name)) == slot {

@@ -21,18 +21,19 @@ type refusal struct {
 	at    time.Time
 }
 
-// refusalMemory repeats recent refusals to calls with the same keys and rules.
+// refusalMemory repeats recent refusals to calls with the same keys, rules and priority.
 type refusalMemory struct {
 	mutex sync.Mutex
 	known map[rulesHash]refusal
 }
 
-func hashOf(commandName string, rules []Rule) rulesHash {
+func hashOf(commandName string, rules []Rule, priority int) rulesHash {
 	text := append(make([]byte, 0, 256), commandName...)
+	text = strconv.AppendInt(text, int64(priority), 10)
 	for _, rule := range rules {
 		text = append(strconv.AppendInt(append(text, '\n'), int64(len(rule.key)), 10), ' ')
 		text = append(append(text, rule.key...), rule.kind...)
-		for _, word := range rule.words(try{}) {
+		for _, word := range rule.words() {
 			text = append(append(text, ' '), word...)
 		}
 	}

@@ -20,6 +20,12 @@ const (
 	StatusLimited   Status = "limited"   // A rate limit has no room.
 )
 
+// These statuses are only for [ScanOptions].
+const (
+	StatusOverridden Status = "overridden" // The key has a standing override.
+	StatusWaited     Status = "waited"     // The key has waiters.
+)
+
 // LimitReply is the answer of a limiter, or of several rules.
 type LimitReply struct {
 	Allowed    bool          // The caller may go ahead.
@@ -38,7 +44,7 @@ type LockReply struct {
 	Fence      int64         // Higher for each new holder of the key.
 	Holds      int64         // How many holds the owner has.
 	Lease      time.Duration // What is left of the lease.
-	RetryAfter time.Duration // After a refusal, the time until enough leases end.
+	RetryAfter time.Duration // After a refusal, the time until enough leases end; negative if waiting cannot help.
 }
 
 // IdemReply is the answer of RL.IDEM.

@@ -13,7 +13,7 @@ import (
 // Reservation is what [Client.Reserve] has charged. It is safe for concurrent use.
 type Reservation struct {
 	Reply   LimitReply // The module's answer. The reply of a [Slots] rule has its fence.
-	Receipt string     // The receipt's key, which also owns the slots.
+	Receipt string     // The receipt's key. With [Options.Prefix] before it, it is the owner of the slots.
 
 	rules     []Rule
 	endsAt    time.Time
@@ -36,17 +36,43 @@ func (r *Reservation) Report(key string, realCost int64) error {
 	return nil
 }
 
+// Refund reports 0 for every limiter, so that work that has failed is free.
+func (r *Reservation) Refund() {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	for _, rule := range r.rules {
+		if !rule.isLock() {
+			r.realCosts[rule.key] = 0
+		}
+	}
+}
+
 // Reserve charges every rule or none, and runs work while it renews the [Slots] among them. Then it
 // settles the reported costs and releases the slots, also after an error or a panic. Costs can be
 // settled only within ttl, so let that cover the work.
 //
 // A refusal gives a [RefusedError]. A lost slot is reported as by [Client.Lock].
-func (c *Client) Reserve(ctx context.Context, ttl time.Duration, rules []Rule, work func(ctx context.Context, reservation *Reservation) error) (err error) {
+func (c *Client) Reserve(ctx context.Context, ttl time.Duration, rules []Rule, work func(ctx context.Context, reservation *Reservation) error) error {
+	return c.ReserveWith(ctx, CallOptions{}, ttl, rules, work)
+}
+
+// ReserveWith is [Client.Reserve] with a wait or a priority for the whole call.
+func (c *Client) ReserveWith(ctx context.Context, options CallOptions, ttl time.Duration, rules []Rule, work func(ctx context.Context, reservation *Reservation) error) (err error) {
 	if err := checkRules(rules); err != nil {
 		return err
 	}
-	receipt, askedAt := c.NewReceipt(rules[0].key), time.Now()
-	reply, err := c.reserve(ctx, request{}, receipt, ttl, rules)
+	var receipt string
+	var underNewReceipt func() request
+	askedAt := time.Now()
+	underNewReceipt = func() request {
+		receipt = c.NewReceipt(rules[0].key)
+		r := c.reserveRequest(options, receipt, ttl, rules)
+		if r.waiting != nil {
+			r.waiting.renamed, r.askedAt = underNewReceipt, &askedAt
+		}
+		return r
+	}
+	reply, err := c.decide(ctx, underNewReceipt(), rules, options.Priority)
 	if err != nil {
 		return err
 	}
@@ -57,7 +83,7 @@ func (c *Client) Reserve(ctx context.Context, ttl time.Duration, rules []Rule, w
 	var slots []*lease
 	for _, rule := range rules {
 		if rule.isLock() {
-			slots = append(slots, c.newLease(rule.key, receipt, rule.lease))
+			slots = append(slots, c.newLease(rule.key, c.prefixed(receipt), rule.lease))
 		}
 	}
 	ctx, end, err := hold(ctx, askedAt, slots...)
@@ -68,7 +94,7 @@ func (c *Client) Reserve(ctx context.Context, ttl time.Duration, rules []Rule, w
 		// Costs come first, so that the next holder of a slot sees them.
 		c.settle(ctx, reservation)
 		for _, slot := range slots {
-			if loss := slot.release(ctx, receipt); hasStarted {
+			if loss := slot.release(ctx, slot.owner); hasStarted {
 				err = joined(err, loss)
 			}
 		}
@@ -89,7 +115,7 @@ func (c *Client) settle(ctx context.Context, reservation *Reservation) {
 	if len(costs) == 0 || reservation.Reply.Unchecked {
 		return
 	}
-	r := settlement(reservation.Receipt, costs)
+	r := c.settlement(reservation.Receipt, costs)
 	wasFound, _, err := c.insist(context.WithoutCancel(ctx), r, time.Time{})
 	if mayPass(err) {
 		c.later(r, time.Until(reservation.endsAt))

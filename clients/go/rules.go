@@ -17,6 +17,7 @@ type Rule struct {
 	numbers  []string
 	options  [][]string
 	wait     time.Duration
+	priority int
 	ban      time.Duration
 	lease    time.Duration
 	window   time.Duration
@@ -56,7 +57,7 @@ func Slots(key string, permits int64, lease time.Duration) Rule {
 	return rule.with("PERMITS", count(permits))
 }
 
-// Cost charges n units in place of 1.
+// Cost charges n units in place of 1. In a [Slots] rule, the holder takes n of the permits.
 func (r Rule) Cost(n int64) Rule { return r.with("COST", count(n)) }
 
 // Peek only looks, and charges nothing.
@@ -95,7 +96,14 @@ func (r Rule) Ban(d time.Duration) Rule {
 
 // Wait waits for up to d until the rule has room, in order of arrival.
 func (r Rule) Wait(d time.Duration) Rule {
-	r.wait = max(d, 0)
+	r.wait = min(max(d, 0), longestWait)
+	return r
+}
+
+// Priority is from -100 to 100, and lets the call pass waiters of a lower one, also if it does not wait.
+// It is for [Client.Limit]. A call with several rules takes it in [CallOptions].
+func (r Rule) Priority(n int) Rule {
+	r.priority = n
 	return r
 }
 
@@ -116,7 +124,9 @@ var kindOfOption = map[string]string{
 }
 
 func (r Rule) with(option ...string) Rule {
-	if kind, isSpecial := kindOfOption[option[0]]; isSpecial && kind != r.kind || !isSpecial && r.isLock() {
+	kind, isSpecial := kindOfOption[option[0]]
+	isForLimiters := !isSpecial && option[0] != "COST"
+	if isSpecial && kind != r.kind || isForLimiters && r.isLock() {
 		r.err = fmt.Errorf("redisrl: a %s rule has no option %s", r.kind, option[0])
 	}
 	isSame := func(other []string) bool { return other[0] == option[0] }
@@ -130,14 +140,13 @@ func (r Rule) has(name string) bool {
 
 func (r Rule) isLock() bool { return r.kind == "LOCK" }
 
-func (r Rule) words(t try) []string {
+func (r Rule) words() []string {
 	words := slices.Concat(r.numbers, slices.Concat(r.options...))
-	// Only the final refusal may start a ban.
-	if r.ban != 0 && !t.isPoll {
+	if r.ban != 0 {
 		words = append(words, "BAN", millis(r.ban))
 	}
-	if left := t.left(r.wait); left > 0 {
-		words = append(words, "WAIT", millis(left))
+	if r.wait > 0 {
+		words = append(words, "WAIT", millis(r.wait))
 	}
 	return words
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -14,12 +16,21 @@ import (
 type request struct {
 	// The first word after the command is always a key.
 	words []any
+	// RL.ALL and RL.RESERVE take their options as one last argument.
+	isCombined  bool
+	callOptions []string
 	// Upkeep may use the whole pool, and is never resent behind the library's back.
 	isUpkeep bool
+	// Nobody waits for this upkeep.
+	isBackground bool
 	// Replicas must confirm it, if the client has any.
 	isDurable bool
 	// This is set on a call that may wait.
 	waiting *waiting
+	// A wait that collects a lease, and so renews it, notes the time here.
+	askedAt *time.Time
+	// This takes the call out of the server's queue. It is set while the call may be in it.
+	cancellation *request
 	// This gives back what the call may have been granted.
 	undo *request
 	// For so long the undo is tried if the caller never hears the answer.
@@ -40,6 +51,21 @@ func (r *request) add(isGiven bool, words ...any) {
 	}
 }
 
+// withOption gives a copy that has one more option of the whole call.
+func (r request) withOption(words ...string) request {
+	if r.isCombined {
+		r.callOptions = slices.Concat(r.callOptions, words)
+		return r
+	}
+	r.words = slices.Clip(r.words)
+	for _, word := range words {
+		r.words = append(r.words, word)
+	}
+	return r
+}
+
+func (r request) isReservation() bool { return r.words[0] == "RL.RESERVE" }
+
 func (r request) namedByCaller() request {
 	r.isNamedByCaller, r.undoFor = true, defaultLease
 	return r
@@ -48,6 +74,9 @@ func (r request) namedByCaller() request {
 func (r request) key() string { return r.words[1].(string) }
 
 func (r request) cmd(ctx context.Context) (*redis.Cmd, redis.Cmder) {
+	if len(r.callOptions) > 0 {
+		r.words = append(slices.Clip(r.words), strings.Join(r.callOptions, " "))
+	}
 	cmd := redis.NewCmd(ctx, r.words...)
 	cmd.SetFirstKeyPos(1)
 	if r.isUpkeep {
@@ -113,15 +142,15 @@ func (c *Client) callOnWorker(ctx context.Context, r request, done func()) (any,
 	answers := make(chan answer)
 	c.workers.run(c.open, func() {
 		defer done()
-		reply, err := c.sendOrWait(sending, r)
+		reply, err := c.sendOrWait(sending, &r)
 		if errors.Is(err, ErrNotReplicated) && r.undo != nil {
 			if _, undoErr := c.send(sending, *r.undo); undoErr == nil {
-				r.undo = nil
+				r.undo, r.cancellation = nil, nil
 			}
 		}
 		// A wait may have been sent before its last try was held back.
 		wasHeldBack := errors.Is(err, errNotSent) && r.waiting == nil
-		isInDoubt := err != nil && !wasHeldBack && (sending.Err() != nil || errors.Is(err, ErrUnavailable))
+		isInDoubt := err != nil && !wasHeldBack && (sending.Err() != nil || errors.Is(err, ErrUnavailable) || r.cancellation != nil)
 		wasCancelled := hasEnded(ctx)
 		if err != nil && sending.Err() != nil {
 			err = context.Cause(sending)
@@ -133,7 +162,7 @@ func (c *Client) callOnWorker(ctx context.Context, r request, done func()) (any,
 			err = cmp.Or(err, context.Cause(sending))
 		}
 		// Only now is the call out of the way, so that it cannot land after its undo.
-		if isInDoubt && r.undo != nil {
+		if isInDoubt {
 			c.undo(r, err, wasCancelled)
 		}
 	})
@@ -157,11 +186,11 @@ func hasEnded(ctx context.Context) bool {
 	return ctx.Err() != nil || hasDeadline && !time.Now().Before(deadline)
 }
 
-func (c *Client) sendOrWait(ctx context.Context, r request) (any, error) {
+func (c *Client) sendOrWait(ctx context.Context, r *request) (any, error) {
 	if r.waiting != nil {
 		return c.wait(ctx, r)
 	}
-	return c.send(ctx, r)
+	return c.send(ctx, *r)
 }
 
 // send uses a connection of the user's client.
@@ -191,6 +220,14 @@ func (c *Client) sendUpkeep(ctx context.Context, r request) (any, error) {
 	n, err := c.primary(ctx, r.key())
 	if err != nil {
 		return nil, err
+	}
+	if r.isBackground {
+		select {
+		case n.backgroundSeats <- struct{}{}:
+			defer func() { <-n.backgroundSeats }()
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 	}
 	reply, err := c.process(ctx, r)
 	n.note(err)

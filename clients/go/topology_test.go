@@ -149,8 +149,7 @@ func TestAReplacedPrimaryStartsNoWork(t *testing.T) {
 	primary.run("RL.LOCK", key, "other", "1h")
 	stranded := inBackground(func() error { return rl.Lock(ctx, key, redisrl.LockOptions{Wait: hour}, nothing) })
 	primary.awaitWaiters(key, 1)
-	// This leaves an idle connection for waiting at the old primary.
-	noError(t, rl.Lock(ctx, "idle", redisrl.LockOptions{Wait: hour}, nothing))
+	eventually(t, "the replica has the lock", func() bool { return !replica.isFree() })
 
 	eventually(t, "the failover starts", func() bool { return sentinel.rdb.Do(ctx, "SENTINEL", "FAILOVER", "main").Err() == nil })
 	eventually(t, "the client has switched", func() bool {
@@ -161,6 +160,9 @@ func TestAReplacedPrimaryStartsNoWork(t *testing.T) {
 		equal(t, replica.field("fresh", "kind"), "lock")
 		return nil
 	}))
-	primary.run("RL.RELEASE", key, "other")
-	isError(t, receive(t, stranded), redisrl.ErrLeaseLost)
+	// The old primary may have become a replica by now, and then refuses this.
+	primary.rdb.Do(ctx, "RL.RELEASE", key, "other")
+	replica.awaitWaiters(key, 1)
+	replica.run("RL.RELEASE", key, "other")
+	noError(t, receive(t, stranded))
 }

@@ -7,20 +7,30 @@ import (
 	"time"
 )
 
-// undo gives back what a call may have been granted, although its caller heard only err.
+// undo cancels a call and gives back what it may have been granted, although its caller heard only err.
 func (c *Client) undo(r request, err error, wasCancelled bool) {
-	switch {
-	case wasCancelled, errors.Is(err, errClosed), errors.Is(err, ErrNotReplicated):
-		c.keepSending(c.finishing, *r.undo, r.undoFor)
-	case r.isNamedByCaller, r.standsInOutage && isOutage(err):
+	if wasCancelled || errors.Is(err, errClosed) || errors.Is(err, ErrNotReplicated) {
+		c.withdraw(c.finishing, r)
+		return
+	}
+	if r.isNamedByCaller || r.standsInOutage && isOutage(err) {
+		r.undo = nil
+	}
+	select {
+	case c.doubts <- struct{}{}:
+		// Most calls that fail in an outage were never granted, so these do not hold up Close.
+		c.withdraw(c.open, r)
+		<-c.doubts
 	default:
-		select {
-		case c.doubts <- struct{}{}:
-			// Most calls that fail in an outage were never granted, so these do not hold up Close.
-			c.keepSending(c.open, *r.undo, r.undoFor)
-			<-c.doubts
-		default:
-		}
+	}
+}
+
+func (c *Client) withdraw(until context.Context, r request) {
+	if r.cancellation != nil {
+		c.sendUntilAnswered(until, upkeep(r.cancellation.words...), defaultLease)
+	}
+	if r.undo != nil {
+		c.keepSending(until, *r.undo, r.undoFor)
 	}
 }
 
@@ -57,19 +67,27 @@ func (c *Client) later(r request, within time.Duration) {
 	}()
 }
 
-// keepSending wants two answers. Until the server has seen a waiter's connection close, it can still
+// keepSending wants two answers. Until the server has seen a call's connection close, it can still
 // grant the call, which it will have by the time it gets a second release.
 func (c *Client) keepSending(until context.Context, r request, within time.Duration) {
-	giveUpAt := time.Now().Add(within)
-	for answers := 0; answers < 2; {
+	if c.sendUntilAnswered(until, r, within) {
+		c.sendUntilAnswered(until, r, within)
+	}
+}
+
+// sendUntilAnswered is false if it gives up.
+func (c *Client) sendUntilAnswered(until context.Context, r request, within time.Duration) bool {
+	r.isBackground = true
+	for giveUpAt := time.Now().Add(within); ; {
 		ctx, cancel := context.WithTimeout(context.Background(), replyGrace)
 		_, err := c.call(ctx, r)
 		cancel()
 		if !mayPass(err) && !errors.Is(err, context.DeadlineExceeded) {
-			answers++
-		} else if errors.Is(err, errClosed) || time.Now().After(giveUpAt) || !sleep(until, min(within/retriesPerLease, longestPause)) {
+			return true
+		}
+		if errors.Is(err, errClosed) || time.Now().After(giveUpAt) || !sleep(until, min(within/retriesPerLease, longestPause)) {
 			c.options.Logger.Warn("redisrl: gave up", "command", r.words[0], "key", r.key(), "error", err)
-			return
+			return false
 		}
 	}
 }

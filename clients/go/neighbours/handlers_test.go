@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"redis-rl.invalid/redisrl/internal/testserver"
 	"strings"
 	"time"
 )
@@ -66,7 +67,7 @@ var exchanges = map[string]exchange{
 	}},
 	"a removed header": {isNotReplayed: true, handler: func(w http.ResponseWriter, _ *http.Request) { w.Header().Del("Cache-Control") }},
 	"deadlines": {handler: func(w http.ResponseWriter, _ *http.Request) {
-		controller, deadline := http.NewResponseController(w), time.Now().Add(patience)
+		controller, deadline := http.NewResponseController(w), time.Now().Add(testserver.Patience)
 		report(w, controller.SetReadDeadline(deadline), controller.SetWriteDeadline(deadline), controller.EnableFullDuplex())
 	}},
 	"a stream": {handler: func(w http.ResponseWriter, _ *http.Request) {
@@ -95,4 +96,11 @@ var exchanges = map[string]exchange{
 		http.SetCookie(w, &http.Cookie{Name: "tried", Value: "1"})
 		panic("the work failed")
 	}},
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }

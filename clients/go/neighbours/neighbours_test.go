@@ -20,6 +20,7 @@ import (
 	chi "github.com/go-chi/chi/v5/middleware"
 	gorilla "github.com/gorilla/handlers"
 	"redis-rl.invalid/redisrl"
+	"redis-rl.invalid/redisrl/internal/testserver"
 )
 
 type middleware = func(http.Handler) http.Handler
@@ -40,7 +41,7 @@ func startSite(t *testing.T, handler http.Handler) *httptest.Server {
 func neighbours(t *testing.T) map[string]middleware {
 	return map[string]middleware{
 		"none":                 unchanged,
-		"http.TimeoutHandler":  func(next http.Handler) http.Handler { return http.TimeoutHandler(next, patience, "") },
+		"http.TimeoutHandler":  func(next http.Handler) http.Handler { return http.TimeoutHandler(next, testserver.Patience, "") },
 		"http.MaxBytesHandler": func(next http.Handler) http.Handler { return http.MaxBytesHandler(next, 1<<20) },
 		"http.StripPrefix":     func(next http.Handler) http.Handler { return http.StripPrefix("/v1", next) },
 		"ReverseProxy": func(next http.Handler) http.Handler {
@@ -49,7 +50,7 @@ func neighbours(t *testing.T) map[string]middleware {
 			return proxy
 		},
 		"chi.Compress":    chi.Compress(5),
-		"chi.Timeout":     chi.Timeout(patience),
+		"chi.Timeout":     chi.Timeout(testserver.Patience),
 		"chi.NoCache":     chi.NoCache,
 		"chi.RequestID":   chi.RequestID,
 		"chi.Logger":      chi.RequestLogger(&chi.DefaultLogFormatter{Logger: quiet}),
@@ -110,7 +111,7 @@ func post(site *httptest.Server, name, token string) (seen string, isReplay bool
 var dispatch = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { exchanges[r.Header.Get("Exchange")].handler(w, r) })
 
 func TestOurMiddlewareChangesNothing(t *testing.T) {
-	rl := startClient(t)
+	rl := testserver.Client(t)
 	// Some neighbours copy the request, and so leave uploads on the disk by themselves.
 	t.Setenv("TMPDIR", t.TempDir())
 	for neighbourName, neighbour := range neighbours(t) {
@@ -141,20 +142,20 @@ func TestOurMiddlewareChangesNothing(t *testing.T) {
 }
 
 func TestUploadsAreRemoved(t *testing.T) {
-	rl, spill := startClient(t), t.TempDir()
+	rl, spill := testserver.Client(t), t.TempDir()
 	t.Setenv("TMPDIR", spill)
 	for name, our := range ours(rl) {
 		if seen, _ := post(startSite(t, our(dispatch)), "an upload", rand.Text()); !strings.HasPrefix(seen, "200") {
 			t.Fatal(seen)
 		}
-		eventually(t, "no file is left with "+name, func() bool { return len(must(os.ReadDir(spill))) == 0 })
+		testserver.Eventually(t, "no file is left with "+name, func() bool { return len(must(os.ReadDir(spill))) == 0 })
 	}
 }
 
 func TestOuterMiddlewareSeesTheRoute(t *testing.T) {
 	routes := http.NewServeMux()
 	routes.HandleFunc("POST /pay/{id}", func(http.ResponseWriter, *http.Request) {})
-	for name, our := range ours(startClient(t)) {
+	for name, our := range ours(testserver.Client(t)) {
 		request := httptest.NewRequest(http.MethodPost, "/pay/1", nil)
 		request.Header.Set("Idempotency-Key", name)
 		if our(routes).ServeHTTP(httptest.NewRecorder(), request); request.Pattern != "POST /pay/{id}" {
@@ -164,7 +165,7 @@ func TestOuterMiddlewareSeesTheRoute(t *testing.T) {
 }
 
 func TestALimitedHandlerCanTakeOverItsConnection(t *testing.T) {
-	all := ours(startClient(t))
+	all := ours(testserver.Client(t))
 	for _, name := range []string{"a limit", "a slot"} {
 		site := startSite(t, all[name](http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			connection, _, err := w.(http.Hijacker).Hijack()

@@ -1,0 +1,93 @@
+package redisrl
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	readDuration = time.Second
+	// While a slot moves, a read can find no inbox although calls are queued, again and again.
+	pauseAfterGone = 20 * time.Millisecond
+	// Only a new connection follows Sentinel to a new primary, and the old one may go on answering.
+	sentinelConnectionLifetime = 3 * time.Second
+)
+
+// inboxReader has a connection of its own, so that it neither queues behind calls nor takes the last
+// connection of a small pool from the renewals.
+type inboxReader struct {
+	client *Client
+	box    *inbox
+	cursor int64
+
+	connection *redis.Client
+	address    string
+	disconnect func()
+}
+
+func (c *Client) startReader(box *inbox) {
+	reader := &inboxReader{client: c, box: box, disconnect: func() {}}
+	go reader.run()
+}
+
+func (r *inboxReader) run() {
+	open, inboxes := r.client.open, r.client.inboxes
+	defer func() { r.disconnect() }()
+	for backoff := shortestBackoff; open.Err() == nil; {
+		reply, err := r.client.routed(open, inboxes.keyOf(r.box), r.read)
+		tags := valuesOf(valuesOf(reply).at(1))
+		switch {
+		case err == nil && reply == nil, errors.Is(err, ErrModuleMissing):
+			r.disconnect()
+			sleep(open, pauseAfterGone)
+			inboxes.resend(r.box)
+			return
+		case err == nil:
+			r.cursor, backoff = valuesOf(reply).number(0), shortestBackoff
+			inboxes.tell(tags)
+		case errors.Is(err, ErrUnavailable):
+			sleep(open, backoff)
+			backoff = min(2*backoff, longestBackoff)
+		default:
+			// The user's rights or password have changed, so the next wait asks afresh.
+			r.client.inboxSupport.state.Store(supportUnknown)
+			inboxes.fail(r.box, err)
+			return
+		}
+		// A busy inbox is often empty for a moment, which is not worth a new connection.
+		if len(tags) == 0 && inboxes.dropIfEmpty(r.box) {
+			return
+		}
+	}
+}
+
+func (r *inboxReader) read(node *redis.Client, isAsking bool) (any, error) {
+	c := r.client
+	if r.address != node.Options().Addr {
+		r.connect(node.Options())
+	}
+	read := upkeep("RL.INBOX", c.inboxes.keyOf(r.box), r.box.id, r.cursor, millis(readDuration))
+	reply, err := c.exchange(c.open, r.connection, read, isAsking)
+	c.nodeOf(node).note(err)
+	return reply, err
+}
+
+func (r *inboxReader) connect(from *redis.Options) {
+	r.disconnect()
+	options := lineOptions(from)
+	options.ReadTimeout, options.WriteTimeout = readDuration+replyGrace, replyGrace
+	if from.Addr == sentinelAddress {
+		options.ConnMaxLifetime = sentinelConnectionLifetime
+	}
+	connection := redis.NewClient(options)
+	stop := context.AfterFunc(r.client.open, func() { _ = connection.Close() })
+	r.connection, r.address = connection, from.Addr
+	r.disconnect = func() {
+		if stop() {
+			_ = connection.Close()
+		}
+	}
+}
