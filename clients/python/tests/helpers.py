@@ -1,15 +1,19 @@
 import asyncio
 import inspect
+import os
 import signal
 import socket
 import socketserver
 import threading
+import traceback
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 
 import redis.asyncio
 import servers
 
 from redis_rl import RL, AsyncRL
+
+CHILD_PATIENCE_S = 30
 
 
 @asynccontextmanager
@@ -75,7 +79,7 @@ def losing_first_replies(server, command=b"RL."):
             with socket.create_connection(("127.0.0.1", server.port)) as upstream, suppress(OSError):
                 threading.Thread(target=self.pass_replies, args=(upstream,), daemon=True).start()
                 while request := self.request.recv(1 << 16):
-                    # A waiting call is sent again with the time that is left.
+                    # A call that replicas confirm may be sent again without its WAIT.
                     call = request.partition(b"WAIT")[0]
                     self.loses = command in request and b"GETKEYS" not in request and call not in lost
                     lost.extend([call] * self.loses)
@@ -94,3 +98,20 @@ def losing_first_replies(server, command=b"RL."):
             yield proxy.server_address[1], lost
         finally:
             proxy.shutdown()
+
+
+def in_child(work):
+    """Runs `work` in a forked child, and gives the `repr` of its result."""
+    reading, writing = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            signal.alarm(CHILD_PATIENCE_S)
+            os.write(writing, repr(work()).encode())
+        except BaseException:
+            os.write(writing, traceback.format_exc().encode())
+        finally:
+            os._exit(0)
+    os.close(writing)
+    os.waitpid(pid, 0)
+    with open(reading) as pipe:
+        return pipe.read()

@@ -39,6 +39,26 @@ def test_a_value_never_becomes_an_option(name, text):
             rules.fixed(**values)
 
 
+def test_a_weight_and_a_priority_stay_one_value_each(rl):
+    reply = rl.try_reserve("receipt", 60, {"slots": rules.lock(permits=10, cost=6)}, priority=1.0)
+    assert reply.remaining == 4
+    with pytest.raises(ValueError, match="one word"):
+        rules.lock(permits=10, cost="6 SHARED")
+    with pytest.raises(ValueError, match="priority must be"):
+        rl.all({"k": "FIXED 1 1"}, priority="1 WAIT 1h")
+    with pytest.raises(redis.ResponseError, match=r"(?i)priority"):
+        rl.all({"k": "FIXED 1 1"}, priority=101)
+
+
+async def scan_all(rl, **filters):
+    """Gives the kind of each key."""
+    found, cursor = {}, None
+    while cursor != 0:
+        reply = await result(rl.scan(cursor or 0, **filters))
+        found, cursor = found | reply.keys, reply.cursor
+    return {key: state["kind"] for key, state in found.items()}
+
+
 @pytest.mark.parametrize("protocol", [2, 3])
 @pytest.mark.parametrize("client_class", ["Redis", "RedisCluster"])
 @pytest.mark.parametrize("library", [redis, redis.asyncio])
@@ -51,16 +71,14 @@ async def test_the_operators_commands(server, cluster, library, client_class, pr
             assert (await result(rl.slide(key, 1, 60, grain=1, shadow=True))).retry_after_ms > 0
         assert {(key, 1) for key in keys} <= set(await result(rl.top(100, shadow=True)))
         assert len(await result(rl.top(3, shadow=True))) == 3
+        assert [key for key, _ in await result(rl.top(shadow=True, match=keys[7]))] == [keys[7]]
 
-        found, cursor = {}, None
-        while cursor != 0:
-            reply = await result(rl.scan(cursor or 0, count=2, kind="ban", match="redis*"))
-            found, cursor = found | reply.keys, reply.cursor
-        assert {key: state["kind"] for key, state in found.items()} == dict.fromkeys(keys, "ban")
+        assert await scan_all(rl, count=2, kind="ban", match="redis*") == dict.fromkeys(keys, "ban")
 
         assert [await result(rl.unban(keys[0])) for _ in range(2)] == [True, False]
         await result(rl.override("k", 7, "1h"))
         assert (await result(rl.fixed("k", 1, 60))).limit == 7
+        assert await scan_all(rl, status="overridden") == {"k": "fixed"}
         assert [await result(rl.end_override("k")) for _ in range(2)] == [True, False]
         assert "RL.BAN" in "".join(await result(rl.help("ban")))
 
@@ -88,6 +106,7 @@ def test_a_call_in_a_cluster_goes_straight_to_its_node(cluster):
 def test_every_public_parameter_is_explained():
     classes = [redis_rl.RL, redis_rl.AsyncRL]
     public = [*classes, redis_rl.add_error_handlers, redis_rl.Serializer, redis_rl.Reservation.report]
+    public += [redis_rl.claim_of, redis_rl.reservation_of, redis_rl.HttpRefusal, redis_rl.RequestClaim]
     public += [getattr(package, name) for package in (rules, asgi, wsgi) for name in package.__all__]
     public += [method for each in classes for name, method in inspect.getmembers(each) if name[0] != "_"]
     unexplained = [

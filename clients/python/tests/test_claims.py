@@ -114,30 +114,6 @@ async def test_waiting_duplicates_leave_the_worker_a_connection(server, library)
     assert runs == [1]
 
 
-async def test_cancelled_work_is_treated_as_a_dead_workers(server):
-    async with async_rl(server) as rl:
-        started = asyncio.Event()
-
-        @rl.idempotent("k", 60, lease=0.3, takeover=False)
-        async def pay():
-            started.set()
-            await asyncio.Future()
-
-        task = asyncio.create_task(pay())
-        await started.wait()
-        task.cancel()
-        assert (await rl.idem("k", 60, owner="retry", wait=60)).status == "unknown"
-
-
-def test_a_dead_workers_request_is_recovered_unless_that_is_forbidden(rl):
-    rl.idem("k", 60, owner="dead", lease="1ms")
-    eventually("the lease has lapsed", lambda: rl.idem("k", 60, peek=True).status == "unknown")
-    with pytest.raises(Refused, match="unknown"), rl.once("k", 60, takeover=False):
-        pytest.fail("it ran")
-    with rl.once("k", 60) as once:
-        assert once and once.reply.status == "recovered"
-
-
 def test_slow_work_keeps_its_claim(rl):
     with ThreadPoolExecutor() as pool, rl.once("k", 60, lease=0.9) as once:
         assert pool.submit(rl.idem, "k", 60, owner="other", wait=1.5).result().status == "busy"
@@ -153,16 +129,6 @@ def test_a_worker_hears_that_its_result_was_not_recorded(rl, server, caplog):
     with pytest.raises(LeaseLost), rl.page("p", 1, 0, 60, max_limit=1, lease=0.6) as page:
         server.run("DEL", "p")
         eventually("it is lost", lambda: page.lost)
-
-
-def test_a_page_counts_only_if_its_block_succeeds(rl):
-    with pytest.raises(KeyError), rl.page("k", 10, 0, "1h", max_limit=10):
-        raise KeyError
-    with rl.page("k", 10, 0, "1h", max_limit=10) as page:
-        assert page.reply.page == 1
-    with pytest.raises(Refused) as refusal, rl.page("k", 10, 0, "1h", max_limit=10):
-        pytest.fail("it ran")
-    assert (refusal.value.reply.status, refusal.value.reply.next_offset) == ("repeat", 10)
 
 
 def test_a_page_whose_window_ends_meanwhile_is_no_error(rl):

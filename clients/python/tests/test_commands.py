@@ -1,3 +1,4 @@
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from datetime import timedelta
@@ -99,8 +100,9 @@ def test_info_lists_the_waiters(server, protocol):
     rl = RL(redis.Redis.from_url(server.url, protocol=protocol), when_down="refuse")
     rl.try_lock("k", "ann", "1h", id="1")
     with ThreadPoolExecutor() as pool:
-        pool.submit(rl.try_lock, "k", "bob", 60, id="1", wait=60)
+        pool.submit(rl.try_lock, "k", "bob", 60, id="1", wait=60, priority=3)
         eventually("it waits", lambda: rl.info("k")["waiting"])
         [waiter] = rl.info("k")["waiters"]
         rl.release("k", "ann")
-    assert (waiter["owner"], set(waiter)) == ("bob", {"owner", "client_id", "waited_ms"})
+    assert (waiter["owner"], waiter["priority"]) == ("bob", 3)
+    assert f":{os.getpid()}:" in waiter["inbox"]

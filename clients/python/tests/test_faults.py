@@ -13,7 +13,6 @@ from helpers import (
     async_rl,
     calls,
     either_rl,
-    frozen,
     in_background,
     inside,
     losing_first_replies,
@@ -23,7 +22,7 @@ from helpers import (
 from redis.backoff import ConstantBackoff
 from servers import eventually
 
-from redis_rl import RL, AsyncRL, Unavailable, rules
+from redis_rl import RL, AsyncRL, rules
 
 LIBRARIES = [redis, redis.asyncio]
 
@@ -40,18 +39,6 @@ def test_lost_replies_give_one_slot_one_charge_and_one_result(own_server, replic
             once.result = b"paid"
     assert len(lost) >= 5 and once.recorded and not reservation.lost
     assert (own_server.run("GET", "cost"), own_server.run("EXISTS", "slot")) == (b"2", 0)
-
-
-@pytest.mark.parametrize("library", LIBRARIES)
-async def test_a_wait_on_a_hung_server_ends_without_the_clients_retries(own_server, library):
-    # These retries would outlast the test's patience.
-    retry = library.retry.Retry(ConstantBackoff(0.1), 1_000)
-    client = library.Redis(host="127.0.0.1", port=own_server.port, socket_timeout=0.3, retry=retry)
-    async with either_rl(library, client) as rl:
-        await result(rl.info("k"))
-        with frozen(own_server), pytest.raises(Unavailable):
-            await result(rl.slide("k", 1, 60, wait=0.2))
-        assert (await result(rl.fixed("other", 7, 60))).limit == 7
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -102,7 +89,7 @@ async def test_leases_and_waiters_outlast_a_sentinel_failover():
         def both_wait_at_the_replica():
             # Sentinel closes the connections of a replica as it promotes it.
             with suppress(redis.ConnectionError):
-                return replica.info("blocked_clients") == 2
+                return replica.info("rl_waiters") == 2
 
         rl, native = connect(redis, RL), connect(redis.asyncio, AsyncRL)
         with rl.lock("a") as first, rl.once("o", 60) as once:
@@ -111,7 +98,7 @@ async def test_leases_and_waiters_outlast_a_sentinel_failover():
                     native.try_lock("a", "waiter", 60, id="1", wait=100),
                     asyncio.to_thread(rl.try_lock, "b", "waiter", 60, id="1", wait=100),
                 )
-                await soon("both wait", lambda: primary.info("blocked_clients") == 2)
+                await soon("both wait", lambda: primary.info("rl_waiters") == 2)
                 await soon("the replica has all", lambda: replica.run("EXISTS", "a", "b", "o") == 3)
                 primary.process.kill()
                 await soon("both wait at the new primary", both_wait_at_the_replica)

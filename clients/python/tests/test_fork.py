@@ -2,36 +2,15 @@
 
 import asyncio
 import gc
-import os
-import signal
-import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
 import redis.asyncio
+from helpers import in_child
 from servers import eventually
 
 from redis_rl import RL, AsyncRL, LockRefused
-
-CHILD_PATIENCE_S = 30
-
-
-def in_child(work):
-    """Runs `work` in a forked child, and gives the `repr` of its result."""
-    reading, writing = os.pipe()
-    if (pid := os.fork()) == 0:
-        try:
-            signal.alarm(CHILD_PATIENCE_S)
-            os.write(writing, repr(work()).encode())
-        except BaseException:
-            os.write(writing, traceback.format_exc().encode())
-        finally:
-            os._exit(0)
-    os.close(writing)
-    os.waitpid(pid, 0)
-    with open(reading) as pipe:
-        return pipe.read()
 
 
 @pytest.mark.parametrize("error_type", [None, SystemExit, KeyError])

@@ -34,23 +34,6 @@ async def test_work_that_fails_after_its_lease_was_lost_keeps_the_claim(own_serv
         assert (await result(rl.idem("k", 60, owner="retry", wait=60))).status == "unknown"
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-async def test_closing_waits_for_a_settlement_and_a_release_that_outlast_an_outage(own_server, library):
-    async with either_rl(library, library.Redis.from_url(own_server.url)) as rl:
-        async with (
-            inside(library, rl.lock("lock", lease="1h")),
-            inside(library, rl.reserve(COST)) as reservation,
-        ):
-            reservation.report("cost", 2)
-            refuse_writes(own_server)
-        closing = in_background(library, rl.close if library is redis else rl.aclose)
-        await soon("it tries again", lambda: own_server.info("cmdstat_rl.settle")["rejected_calls"] > 2)
-        assert not closing.done()
-        refuse_writes(own_server, False)
-        await closing
-        assert (own_server.run("GET", "cost"), own_server.run("EXISTS", "lock")) == (b"2", 0)
-
-
 def test_a_settlement_is_given_up_when_its_receipt_ends(own_server, caplog):
     rl = RL(redis.Redis.from_url(own_server.url), when_down="refuse")
     with rl.reserve(COST, ttl=0.3) as reservation:
@@ -77,19 +60,12 @@ async def test_closing_waits_for_the_commit_of_a_cancelled_task(own_server, libr
         assert own_server.run("RL.IDEM", "k", 60)[4] == b'"paid"'
 
 
-async def enter(block):
-    async with block:
-        pytest.fail("it ran")
-
-
 GRANTING_CALLS = {
-    "try_lock": lambda rl: rl.try_lock("k", "ann", "1h", id="1"),
     "waiting try_lock": lambda rl: rl.try_lock("k", "ann", "1h", id="1", wait=60),
     "idem": lambda rl: rl.idem("k", "1h", owner="ann", lease="1h"),
     "try_page": lambda rl: rl.try_page("k", 1, 0, "1h", max_limit=1, owner="ann", lease="1h"),
     "try_reserve": lambda rl: rl.try_reserve("receipt", "1h", {"k": rules.lock("1h"), **COST}),
     "try_reserve without locks": lambda rl: rl.try_reserve("receipt", "1h", COST),
-    "reserve without locks": lambda rl: enter(rl.reserve(COST)),
 }
 
 

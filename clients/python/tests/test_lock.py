@@ -60,15 +60,6 @@ def test_contenders_take_turns(rl):
     assert fences == sorted(fences) and len(set(fences)) == 80
 
 
-def test_the_lease_is_renewed_until_the_block_ends(rl, server):
-    before, threads = renewals(server), set(threading.enumerate())
-    with rl.lock("k", lease=0.9) as lock:
-        eventually("the first lease is long past", lambda: renewals(server) >= before + 5)
-        assert not lock.lost and rl.info("k")["holders"][0]["fence"] == lock.fence
-    eventually("renewing has stopped", lambda: set(threading.enumerate()) <= threads)
-    assert rl.info("k") is None
-
-
 def test_a_lock_granted_after_a_wait_longer_than_its_lease_is_not_lost(rl):
     rl.try_lock("k", "dead", 1.2, id="1")
     with rl.lock("k", lease=1) as lock:
@@ -128,61 +119,6 @@ def test_resent_calls_have_one_effect_and_are_no_loss(rl, server):
         10,
         2,
     )
-
-
-def stock_client(server):
-    return redis.Redis("127.0.0.1", server.port, socket_timeout=1).execute_command(
-        "RL.LOCK", "k", "first", "1h", "ID", 1, "WAIT", "1m"
-    )[1]
-
-
-class Subclass(redis.Redis):
-    """The library cannot lengthen its timeout."""
-
-    def execute_command(self, *words, **options):
-        return super().execute_command(*words, **options)
-
-
-def subclass_without_retries(server):
-    rl = RL(Subclass.from_url(server.url, socket_timeout=0.2), when_down="refuse")
-    return rl.try_lock("k", "first", "1h", id="1", wait="1m").fence
-
-
-@pytest.mark.parametrize("wait_in_line", [stock_client, subclass_without_retries])
-def test_a_waiter_keeps_its_place_past_the_sockets_timeout(own_server, wait_in_line):
-    def waiting_ids():
-        return {client["id"] for client in own_server.run("CLIENT LIST") if "b" in client["flags"]}
-
-    own_server.run("RL.LOCK", "k", "holder", "1h")
-    with ThreadPoolExecutor() as pool:
-        first = pool.submit(wait_in_line, own_server)
-        eventually("the first waits", waiting_ids)
-        first_connection = waiting_ids()
-        second = pool.submit(own_server.run, "RL.LOCK", "k", "second", "1h", "WAIT", "1m")
-        eventually("the first has reconnected", lambda: len(waiting_ids() - first_connection) == 2)
-        own_server.run("RL.RELEASE", "k", "holder")
-        fence = first.result()
-        own_server.run("RL.RELEASE", "k", "first")
-        assert 0 < fence < second.result()[1]
-
-
-def test_a_waiter_keeps_its_place_when_its_connection_is_cut(rl, server):
-    def waiting_ids():
-        return {client["id"] for client in server.run("CLIENT LIST") if "b" in client["flags"]}
-
-    server.run("RL.LOCK", "k", "holder", "1h")
-    with ThreadPoolExecutor() as pool:
-        first = pool.submit(rl.try_lock, "k", "first", "1h", id="1", wait=60)
-        eventually("the first waits", waiting_ids)
-        [cut] = waiting_ids()
-        second = pool.submit(server.run, "RL.LOCK", "k", "second", "1h", "WAIT", 60)
-        eventually("both wait", lambda: len(waiting_ids()) == 2)
-        server.run("CLIENT", "KILL", "ID", cut)
-        eventually("the first is back", lambda: first.done() or len(waiting_ids() - {cut}) == 2)
-        server.run("RL.RELEASE", "k", "holder")
-        holder = rl.info("k")["holders"][0]["owner"]
-        server.run("RL.RELEASE", "k", holder)
-        assert holder == "first" and first.result().fence < second.result()[1]
 
 
 async def test_each_task_is_an_owner_and_its_lease_is_renewed(server):

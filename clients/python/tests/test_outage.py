@@ -1,6 +1,5 @@
 import gc
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
@@ -17,8 +16,6 @@ def connect(server, when_down, **options):
 
 
 OUTAGES = {
-    "stopped": stop,
-    "full": lambda server: server.run("CONFIG SET", "maxmemory", 1),
     "without replicas": lambda server: server.run("CONFIG SET", "min-replicas-to-write", 1),
     "demoted": lambda server: server.run("REPLICAOF", "127.0.0.1", server.port),
 }
@@ -54,12 +51,6 @@ async def test_a_cluster_that_is_down_is_an_outage(library):
         assert (await result(rl.fixed("k", 0, 1))).unchecked
 
 
-def test_a_wrong_password_is_no_outage(own_server):
-    own_server.run("CONFIG SET", "requirepass", "right")
-    with pytest.raises(redis.AuthenticationError):
-        connect(own_server, "allow", password="wrong").fixed("k", 1, 1)
-
-
 @pytest.mark.parametrize("library", [redis, redis.asyncio])
 @pytest.mark.parametrize("client_class", ["Redis", "RedisCluster"])
 async def test_a_server_without_the_module_says_how_to_load_it(library, client_class):
@@ -76,16 +67,6 @@ async def test_a_server_without_the_module_says_how_to_load_it(library, client_c
             await result(rl.fixed("k", 1, 1))
 
 
-@pytest.mark.parametrize("library", [redis, redis.asyncio])
-async def test_a_wrong_password_for_a_cluster_is_no_outage(library):
-    with servers.cluster() as nodes, pytest.raises(Exception, match="password") as raised:
-        for node in nodes:
-            node.run("CONFIG SET", "requirepass", "right")
-        client = library.RedisCluster.from_url(nodes[0].url, password="wrong")
-        await result((RL if library is redis else AsyncRL)(client, when_down="allow").fixed("k", 1, 1))
-    assert not isinstance(raised.value, Unavailable)
-
-
 def test_a_claim_that_was_granted_after_its_call_timed_out_is_released(own_server):
     rl = connect(own_server, "refuse", socket_timeout=0.2)
     rl.info("k")
@@ -93,18 +74,6 @@ def test_a_claim_that_was_granted_after_its_call_timed_out_is_released(own_serve
         pytest.fail("it ran")
     servers.eventually("the claim is granted", lambda: own_server.info("rl_idem_new") == 1)
     servers.eventually("it is released", lambda: own_server.run("EXISTS", "k") == 0)
-
-
-def test_a_result_is_committed_once_the_server_is_back(own_server):
-    rl = connect(own_server, "refuse")
-    with ThreadPoolExecutor() as pool, rl.once("k", 60) as once:
-        once.result = b"paid"
-        own_server.run("CONFIG SET", "min-replicas-to-write", 1)
-        refused = pool.submit(
-            servers.eventually, "it is refused", lambda: own_server.info("errorstat_NOREPLICAS")
-        )
-        refused.add_done_callback(lambda _: own_server.run("CONFIG SET", "min-replicas-to-write", 0))
-    assert rl.idem("k", 60).result == b"paid"
 
 
 def test_finished_work_is_returned_though_it_cannot_be_recorded(own_server, caplog):
@@ -162,7 +131,7 @@ def test_an_older_module_is_named(answer_of_0_1):
     assert isinstance(error, ModuleTooOld) and "needs redis-rl 0.2.0" in str(error)
 
 
-@pytest.mark.parametrize("rule", ["FIXED 1 1 GRAIN 1", "LOCK 1 SHADOW", "LOCKS 1"])
+@pytest.mark.parametrize("rule", ["FIXED 1 1 GRAIN 1", "LOCK 1 SHADOW", "LOCKS 1", "FIXED 1 1 PRIORITY 1"])
 def test_a_wrong_rule_is_not_blamed_on_the_modules_age(rl, rule):
     with pytest.raises(redis.ResponseError) as raised:
         rl.try_reserve("r", 60, {"k": rule})

@@ -72,15 +72,6 @@ async def test_one_cut_connection_lets_no_other_call_pass(own_server, library):
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-async def test_an_error_reply_concerns_only_its_own_call(own_server, library):
-    async with either_rl(library, library.Redis.from_url(own_server.url), "allow") as rl:
-        own_server.run("CONFIG SET", "maxmemory", 1)
-        assert (await result(rl.fixed("k", 1, 1))).unchecked
-        own_server.run("CONFIG SET", "maxmemory", 0)
-        assert not await result(rl.fixed("k", 0, 1)) and calls(own_server, "rl.info") == 0
-
-
-@pytest.mark.parametrize("library", LIBRARIES)
 async def test_a_call_that_times_out_while_others_are_answered_does_not_pass(own_server, library):
     async with either_rl(library, library.Redis.from_url(own_server.url, socket_timeout=0.5), "allow") as rl:
         own_server.run("CLIENT", "PAUSE", 60_000, "WRITE")

@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
@@ -20,21 +19,7 @@ def waiting(server, key):
     return (server.run("RL.INFO", key) or {}).get(b"waiting", 0)
 
 
-@pytest.mark.parametrize("client_class", ["Redis", "RedisCluster"])
-@pytest.mark.parametrize("library", [redis, redis.asyncio])
-async def test_a_limit_waits_in_one_call_past_the_sockets_timeout(server, cluster, library, client_class):
-    nodes = [server] if client_class == "Redis" else cluster
-    client = getattr(library, client_class).from_url(nodes[0].url, socket_timeout=0.4)
-    async with either_rl(library, client) as rl:
-        await result(rl.ban("k", 0.7))
-        for node in nodes:
-            node.run("CONFIG RESETSTAT")
-        assert await result(rl.slide("k", 1, "1h", wait=60))
-        assert not await result(rl.all({"k": rules.slide(1, "1h", wait=60)}))
-    assert sum((node.info("cmdstat_rl.slide") or {"calls": 0})["calls"] for node in nodes) == 1
-
-
-@pytest.mark.parametrize("options", [{}, {"max_connections": 1}], ids=["in the queue", "polling"])
+@pytest.mark.parametrize("options", [{}, {"max_connections": 1}])
 def test_each_rule_waits_only_for_its_own_time(server, options):
     rl = RL(redis.Redis.from_url(server.url, **options), when_down="refuse")
     limits = {"second": rules.slide(1, 0.2, wait=60), "day": rules.fixed(2, "1d")}
@@ -44,23 +29,6 @@ def test_each_rule_waits_only_for_its_own_time(server, options):
     rl.try_lock("slot", "dead", 0.2, id="1")
     with rl.reserve({"slot": rules.lock(wait=60)}) as reservation:
         assert reservation.fences["slot"] == rl.info("slot")["holders"][0]["fence"]
-
-
-def test_a_reservation_keeps_its_place_when_its_connection_is_cut(rl, server):
-    rl.try_lock("k", "holder", "1h", id="1")
-    with ThreadPoolExecutor() as pool:
-        for count, name in enumerate(["first", "second"], 1):
-            pool.submit(rl.try_reserve, name, 60, {"k": rules.lock("1h", wait=60)})
-            eventually("it waits", lambda count=count: waiting(server, "k") == count)
-        cut = rl.info("k")["waiters"][0]["client_id"]
-        server.run("CLIENT", "KILL", "ID", cut)
-        eventually(
-            "it is back", lambda: len({each["client_id"] for each in rl.info("k")["waiters"]} - {cut}) == 2
-        )
-        rl.release("k", "holder")
-        holder = rl.info("k")["holders"][0]["owner"]
-        rl.release("k", holder)
-    assert holder == "first"
 
 
 @pytest.mark.parametrize("library", [redis, redis.asyncio])

@@ -17,7 +17,9 @@ from ._errors import (
     ResultNotKept,
     Unavailable,
 )
+from ._http.answers import HttpRefusal
 from ._http.error_handlers import add_error_handlers
+from ._http.on_the_request import RequestClaim, claim_of, reservation_of
 from ._leases.claims import Once, PageClaim
 from ._leases.lock import Lock
 from ._leases.reservation import Reservation
@@ -27,6 +29,7 @@ __all__ = [
     "RL",
     "AsyncRL",
     "Duration",
+    "HttpRefusal",
     "IdemReply",
     "LeaseLost",
     "LimitReply",
@@ -42,6 +45,7 @@ __all__ = [
     "PageReply",
     "RateLimited",
     "Refused",
+    "RequestClaim",
     "RequestRefused",
     "Reservation",
     "ResultNotKept",
@@ -50,5 +54,7 @@ __all__ = [
     "ThrottleReply",
     "Unavailable",
     "add_error_handlers",
+    "claim_of",
+    "reservation_of",
     "rules",
 ]

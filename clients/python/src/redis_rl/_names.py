@@ -18,18 +18,18 @@ MAX_HEAD_BYTES = 128
 MAX_RECEIPT_BYTES = 256
 
 
-def _cut(name: Name, most_bytes: int) -> str:
+def cut(name: Name, most_bytes: int) -> str:
     return as_sent(name)[:most_bytes].decode(errors="ignore")
 
 
 def new_owner(label: str | None) -> str:
-    label = label or f"{_cut(socket.gethostname(), MAX_HOST_BYTES)}:{os.getpid()}"
-    return f"{_cut(label, MAX_LABEL_BYTES)}:{secrets.token_hex(16)}"
+    label = label or f"{cut(socket.gethostname(), MAX_HOST_BYTES)}:{os.getpid()}"
+    return f"{cut(label, MAX_LABEL_BYTES)}:{secrets.token_hex(16)}"
 
 
 def new_receipt(key: Name, label: str | None) -> str:
     """It starts as the key does, so that an ACL's key pattern covers both."""
-    slot, head, owner = key_slot(as_sent(key)), _cut(key, MAX_HEAD_BYTES), new_owner(label)
+    slot, head, owner = key_slot(as_sent(key)), cut(key, MAX_HEAD_BYTES), new_owner(label)
     for name in (f"{head}:{owner}", f"{head}:{{{head}}}:{owner}"):
         if key_slot(name.encode()) == slot and len(name.encode()) <= MAX_RECEIPT_BYTES:
             return name

@@ -239,7 +239,7 @@ class AsyncRL(Commands, Blocks):
 
         In an outage that can take until their leases and receipts end.
         """
-        await self._io.unfinished.wait(asyncio.sleep)
+        await self._wait_until_quiet(asyncio.sleep)
 
 
 def _blocking(method: Callable[Concatenate[Commands, P], Job[T]]) -> Callable[Concatenate["RL", P], T]:
@@ -280,11 +280,11 @@ class RL(Blocks):
 
         In an outage that can take until their leases and receipts end. On an event loop, use `aclose`.
         """
-        finish(self._commands._io.unfinished.wait(self._commands._io.sleep))
+        finish(self._commands._wait_until_quiet(self._commands._io.sleep))
 
     async def aclose(self) -> None:
         """As `close`, but lets the async functions that this decorates finish theirs meanwhile."""
-        await self._commands._io.unfinished.wait(asyncio.sleep)
+        await self._commands._wait_until_quiet(asyncio.sleep)
 
     fixed = _blocking(Commands.fixed)
     slide = _blocking(Commands.slide)

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from .answers import as_text
-from .refusals import ANSWERED_ERRORS, answer_to
+from .answers import as_json, as_text
+from .refusals import ANSWERED_ERRORS, refusal_for
 
 
 def _for_flask(error: Exception) -> tuple[bytes, int, list[tuple[str, str]]]:
-    status, headers, body = answer_to(error)
+    status, headers, body = as_json(refusal_for(error))
     return body, status, as_text(headers)
 
 
@@ -15,7 +15,7 @@ async def _for_starlette(_request: object, error: Exception) -> Any:
     # Only an application that has Starlette comes here.
     from starlette.responses import Response
 
-    status, headers, body = answer_to(error)
+    status, headers, body = as_json(refusal_for(error))
     return Response(body, status, dict(as_text(headers)))
 
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from .._commands.rule_text import RuleText
+from .._errors import RateLimited
 from .._replies import LimitReply
-from .answers import Answer, Header, header_values, problem, retry_after
+from .answers import Header, HttpRefusal, header_values, retry_after
 
 LIMIT, REMAINING, RESET = b"x-ratelimit-limit", b"x-ratelimit-remaining", b"x-ratelimit-reset"
 STATE, POLICY = b"ratelimit", b"ratelimit-policy"
@@ -65,11 +66,10 @@ def ietf_fields_of(call: LimitReply, shown: Sequence[NamedRule]) -> list[Header]
     return [(STATE, ", ".join(states).encode()), (POLICY, ", ".join(policies).encode())] if states else []
 
 
-def too_many_requests(call: LimitReply, fields: list[Header]) -> Answer:
-    wait_ms = _retry_after_ms(call)
-    return problem(
-        429, "Too many requests.", [*fields, *retry_after(int(wait_ms) if wait_ms < math.inf else 0)]
-    )
+def too_many_requests(error: RateLimited, fields: list[Header]) -> HttpRefusal:
+    wait_ms = _retry_after_ms(error.reply)
+    headers = [*fields, *retry_after(int(wait_ms) if wait_ms < math.inf else 0)]
+    return HttpRefusal(429, "Too many requests.", headers, error)
 
 
 def with_the_strictest(status: int | None, theirs: list[Header], ours: list[Header]) -> list[Header]:

@@ -1,49 +1,78 @@
 """Whether a request may pass its limits."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
+from typing import Any
+
+from redis import DataError, ResponseError
 
 from .._commands import Commands
 from .._commands.rule_text import Rules, lock_leases_s, read_rule
+from .._durations import Duration
 from .._errors import LeaseLost, RateLimited, Unavailable
 from .._leases.reservation import RECEIPT_TTL_S, Reservation
 from .._replies import LimitReply
-from .answers import Answer, Header
+from .._transport.caller import log
+from .answers import Header, HttpRefusal
 from .limit_fields import NamedRule, fields_of, ietf_fields_of, too_many_requests
-from .refusals import UNAVAILABLE
+from .on_the_request import RESERVATION_KEY
+from .refusals import refusal_for
 
 
 @dataclass
 class Admission:
     fields: list[Header]
-    slots: Reservation | None
+    # Until the response ends.
+    reservation: Reservation | None
+
+    @property
+    def holds_slots(self) -> bool:
+        return self.reservation is not None and self.reservation._holds_slots
+
+    async def free_slots(self) -> None:
+        """For a client that has gone. Its handler runs on, and can still report what it has cost."""
+        if self.reservation:
+            await self.reservation._io.despite_cancellation(self.reservation._free_slots())
 
     async def end(self) -> None:
-        """Gives back the slots, if it still has them. The response is on its way, so a loss is no error."""
-        slots, self.slots = self.slots, None
-        if slots:
-            with suppress(LeaseLost):
-                await slots._leave(None)
+        """Settles, and gives back the slots. The work is done, so no mistake may spoil its response."""
+        reservation, self.reservation = self.reservation, None
+        if reservation is None:
+            return
+        try:
+            await reservation._leave(None)
+        except LeaseLost:
+            pass
+        except (ResponseError, DataError) as error:
+            log.error("%r did not end as it should: %s", reservation.receipt, error)
 
 
 @dataclass(eq=False, kw_only=True)
 class RateLimitSettings:
     shown: Callable[[str], str | None] | None = None
     ietf_fields: bool = False
+    reserve_for: Duration | None = None
 
-    async def _admit(self, commands: Commands, rules: Rules) -> Admission | Answer:
-        slots = Reservation(commands, rules, RECEIPT_TTL_S, None) if lock_leases_s(rules) else None
+    async def _admit(
+        self, commands: Commands, rules: Rules, request: MutableMapping[str, Any]
+    ) -> Admission | HttpRefusal:
+        reservation = None
+        if self.reserve_for or lock_leases_s(rules):
+            reservation = Reservation(commands, rules, self.reserve_for or RECEIPT_TTL_S, None)
         # Before the call, so that an error of `shown` leaves no slot behind.
         names = [self.shown(key) if self.shown else f"rule{number}" for number, key in enumerate(rules, 1)]
         try:
-            reply = (await slots._start()).reply if slots else await commands.all(rules)
+            reply = (await reservation._start()).reply if reservation else await commands.all(rules)
         except RateLimited as refusal:
             reply = refusal.reply
-        except (Unavailable, LeaseLost):
-            return UNAVAILABLE
+        except (Unavailable, LeaseLost) as error:
+            return refusal_for(error)
         fields = self._fields(names, rules, reply)
-        return Admission(fields, slots) if reply else too_many_requests(reply, fields)
+        if not reply:
+            return too_many_requests(RateLimited(reply), fields)
+        if self.reserve_for:
+            request[RESERVATION_KEY] = reservation
+        return Admission(fields, reservation)
 
     def _fields(self, names: list[str | None], rules: Rules, reply: LimitReply) -> list[Header]:
         # An unchecked reply has no rules.

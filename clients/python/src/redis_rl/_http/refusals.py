@@ -9,13 +9,12 @@ from .._errors import (
     ResultNotKept,
     Unavailable,
 )
-from .answers import Answer, problem, retry_after
+from .answers import HttpRefusal, retry_after
 from .limit_fields import HELD_RETRY_MS, fields_of, too_many_requests
 
 ANSWERED_ERRORS = (Refused, ResultNotKept, Unavailable)
-UNAVAILABLE = problem(503, "The service cannot take this request now.")
-NOT_KEPT = problem(410, "This request has been carried out, but its response was not kept.")
-NOT_ACCEPTED = problem(
+NOT_KEPT = HttpRefusal(410, "This request has been carried out, but its response was not kept.")
+NOT_ACCEPTED = HttpRefusal(
     406,
     "This request has been carried out, but its response is in a coding that this request does not accept.",
 )
@@ -26,15 +25,17 @@ _OF_REQUESTS = {
 }
 
 
-def answer_to(error: Exception) -> Answer:
+def refusal_for(error: Exception) -> HttpRefusal:
     if isinstance(error, RateLimited):
-        return too_many_requests(error.reply, fields_of(error.reply.rules or [error.reply]))
+        return too_many_requests(error, fields_of(error.reply.rules or [error.reply]))
     if isinstance(error, LockRefused):
-        return problem(429, "busy", retry_after(HELD_RETRY_MS))
+        return HttpRefusal(429, "busy", retry_after(HELD_RETRY_MS), error)
     if isinstance(error, RequestRefused):
         wait_ms = min(error.reply.retry_after_ms, HELD_RETRY_MS)
-        return problem(*_OF_REQUESTS[error.reply.status], retry_after(wait_ms))
+        return HttpRefusal(*_OF_REQUESTS[error.reply.status], retry_after(wait_ms), error)
     if isinstance(error, PageRefused):
         wait_ms = HELD_RETRY_MS if error.reply.status == "busy" else error.reply.retry_after_ms
-        return problem(409, error.reply.status, retry_after(wait_ms))
-    return NOT_KEPT if isinstance(error, ResultNotKept) else UNAVAILABLE
+        return HttpRefusal(409, error.reply.status, retry_after(wait_ms), error)
+    if isinstance(error, ResultNotKept):
+        return NOT_KEPT
+    return HttpRefusal(503, "The service cannot take this request now.", error=error)

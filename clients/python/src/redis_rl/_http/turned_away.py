@@ -9,7 +9,8 @@ _KEY = "redis_rl.turned_away"
 class TurnedAway:
     """Kept in the scope or the environ. Middleware in between may copy those, and the copy shares this."""
 
-    has_happened = False
+    # That of the refusal. The user's `on_refusal` may send another.
+    status: int | None = None
 
 
 def watch_for_turning_away(request: MutableMapping[str, Any]) -> TurnedAway:
@@ -17,6 +18,6 @@ def watch_for_turning_away(request: MutableMapping[str, Any]) -> TurnedAway:
     return turned_away
 
 
-def note_turning_away(request: MutableMapping[str, Any]) -> None:
+def note_turning_away(request: MutableMapping[str, Any], status: int) -> None:
     if turned_away := request.get(_KEY):
-        turned_away.has_happened = True
+        turned_away.status = status

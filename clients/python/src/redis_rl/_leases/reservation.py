@@ -41,6 +41,7 @@ class Reservation(Lease):
         self._lock_leases_s = lock_leases_s(rules)
         self._real_costs: dict[str, Count] = {}
         self._has_started = False
+        self._holds_slots = False
         shortest_lease_s = max(min(self._lock_leases_s.values(), default=0), SHORTEST_S)
         super().__init__(commands, next(iter(self._lock_leases_s or rules)), shortest_lease_s, on_lost)
 
@@ -83,6 +84,7 @@ class Reservation(Lease):
     async def _enter(self) -> None:
         await (super()._enter() if self._lock_leases_s else self._enter_without_locks())
         self._has_started = True
+        self._holds_slots = bool(self._lock_leases_s)
 
     async def _enter_without_locks(self) -> None:
         try:
@@ -107,13 +109,17 @@ class Reservation(Lease):
         ]
         return False if False in were_held else None if None in were_held else True
 
+    async def _free_slots(self) -> None:
+        if self._holds_slots:
+            self._holds_slots = False
+            await self._give_up_locks()
+
     async def _exit(self, error_type: ErrorType) -> None:
         try:
             # First, so that the next holder of a slot finds the refund.
             await self._settle()
         finally:
-            if self._lock_leases_s:
-                await self._give_up_locks()
+            await self._free_slots()
         if self._is_known_lost and not error_type:
             self.check()
 

@@ -114,7 +114,7 @@ class Blocking:
             raise
 
     async def despite_cancellation(self, job: Job[T]) -> T:
-        with self.unfinished.counting():
+        with self.unfinished:
             return await job
 
     class Signal(threading.Event):

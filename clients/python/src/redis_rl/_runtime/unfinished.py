@@ -1,35 +1,30 @@
 """Counting the commits, settlements and releases that are under way, for closing to wait for."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from .fork import PerProcess
 
-CHECK_EVERY_S = 0.01
-
 
 class Unfinished:
-    """Threads and event loops share it, so there is no one signal to wait for."""
+    """It is true while any is under way. A `with` block on it counts as one."""
 
     def __init__(self) -> None:
-        self._marks: PerProcess[set[object]] = PerProcess(set)
+        # A list is a counter that threads can change without a lock.
+        self._marks: PerProcess[list[None]] = PerProcess(list)
 
-    async def wait(self, sleep: Callable[[float], Awaitable[None]]) -> None:
-        # A task that has just been started or cancelled gets its turn first.
-        await sleep(CHECK_EVERY_S)
-        while self._marks.get():
-            await sleep(CHECK_EVERY_S)
+    def __bool__(self) -> bool:
+        return bool(self._marks.get())
 
     def begin(self) -> Callable[..., None]:
-        """Gives what to call at the end, with any arguments."""
-        marks, mark = self._marks.get(), object()
-        marks.add(mark)
-        return lambda *_: marks.discard(mark)
+        """Gives what to call once at the end, with any arguments."""
+        marks = self._marks.get()
+        marks.append(None)
+        return lambda *_: marks.pop()
 
-    @contextmanager
-    def counting(self) -> Iterator[None]:
-        end = self.begin()
-        try:
-            yield
-        finally:
-            end()
+    def __enter__(self) -> None:
+        self._marks.get().append(None)
+
+    def __exit__(self, *_: object) -> None:
+        # A child that was forked inside the block has no mark.
+        if marks := self._marks.get():
+            marks.pop()

@@ -1,6 +1,7 @@
 """What all commands share: waiting, confirmation by replicas, and giving back what nobody will use."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +28,8 @@ log = logging.getLogger("redis_rl")
 RESENDS_AT_ONCE = 64
 # After this long without a read, the server closes an inbox and drops its waiters.
 INBOX_PATIENCE_S = 5
+# Threads and event loops share what closing waits for, so there is no one signal for its end.
+CHECK_IF_QUIET_EVERY_S = 0.01
 
 WhenDown = Literal["allow", "refuse"]
 _AT_ONCE = Exchange()
@@ -60,6 +63,13 @@ class Caller:
         self._settings = settings
         self._inbox_check = PerProcess(partial(InboxCheck, io, link))
         self._resends = PerProcess(partial(io.Gate, RESENDS_AT_ONCE))
+
+    async def _wait_until_quiet(self, sleep: Callable[[float], Awaitable[None]]) -> None:
+        """A read that the user's closing of the client cut off would make the client connect again."""
+        # A task that has just been started or cancelled gets its turn first.
+        await sleep(CHECK_IF_QUIET_EVERY_S)
+        while self._io.unfinished or self._link.inbox().has_a_needless_read:
+            await sleep(CHECK_IF_QUIET_EVERY_S)
 
     async def _decide(self, words: Words, waiting: Waiting | None, grant: Grant | None = None) -> Any:
         """`words` are the call if it does not wait."""
@@ -160,7 +170,7 @@ class Caller:
         A resent call gets a 0 too. With `tells_loss`, such a 0 becomes None, for "not known".
         """
         replicas = self._settings.replicas if command == "RL.COMMIT" else 0
-        with self._io.unfinished.counting():
+        with self._io.unfinished:
             if tells_loss and not replicas and self._link.is_direct_alike:
                 outcome = await self._send_and_count([command, key, *words])
             else:

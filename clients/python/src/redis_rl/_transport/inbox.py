@@ -13,7 +13,7 @@ from .._arguments import Word
 from .._errors import Unavailable
 from .._names import new_owner
 from .._runtime.io import IO, Bell, Job
-from .retries import Backoff
+from .retries import LONGEST_PAUSE_S, Backoff
 
 # Sends RL.INBOX with a key, an inbox's id and a cursor.
 Read = Callable[[Word | None, bytes, int], Job[Any]]
@@ -61,6 +61,12 @@ class Inbox:
                 self._name = self._name or re.sub(r"\s", "_", new_owner(label))
         return self._name
 
+    @property
+    def has_a_needless_read(self) -> bool:
+        """A reader finds out only between two reads that its last call has gone."""
+        with self._lock:
+            return any(not reader.sleepers for reader in self._readers.values())
+
     def register(self) -> Ticket:
         """Before the first sending, since a tag can be told before its `queued` has been handled."""
         with self._lock:
@@ -106,11 +112,12 @@ class Inbox:
                 try:
                     reply = await reader.read(reader.key, reader.inbox_id, cursor)
                 except Exception as error:
-                    await self._io.sleep(backoff.next_s())
                     # Reading again cannot cure a denial. The calls find out what it means for them.
                     if isinstance(error, RedisError) and not isinstance(error, Unavailable):
                         self.is_usable = None
+                        await self._io.sleep(LONGEST_PAUSE_S)
                         return
+                    await self._io.sleep(backoff.next_s())
                     continue
                 if reply is None:
                     # While a slot moves, a read can reach the wrong node again and again.

@@ -5,7 +5,16 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from .._arguments import Word
-from .._errors import KnownOutage, Overloaded, PoolFull, TimedOut, Unavailable, WaitFull, is_from_the_server
+from .._errors import (
+    KnownOutage,
+    Overloaded,
+    PoolFull,
+    TimedOut,
+    Unavailable,
+    WaitFull,
+    is_from_the_server,
+    may_have_run,
+)
 from .._runtime.io import IO, Job
 from .calls import Grant, Outcome, Waiting, Words
 from .inbox import Ticket
@@ -96,7 +105,7 @@ class WaitingCall:
                     if cancelled := await self._take_answer():
                         return cancelled
                     raise
-                if self._is_wait_over or is_from_the_server(outage):
+                if self._is_wait_over or (self.may_be_queued and is_from_the_server(outage)):
                     try:
                         return await self._take_early_answer()
                     except Unavailable as second_outage:
@@ -130,8 +139,13 @@ class WaitingCall:
             if not is_usable:
                 words = self._waiting.words_with([])
                 return await self._send(words, is_resend=is_resend, blocks_s=self._waiting.longest_s)
-        self.may_be_queued = True
-        return await self._send(self._words, is_resend=is_resend)
+        was_known, self.may_be_queued = self.may_be_queued, True
+        try:
+            return await self._send(self._words, is_resend=is_resend)
+        except Unavailable as outage:
+            # Cancelling a tag that the server has never had would only use up its room for waiters.
+            self.may_be_queued = was_known or may_have_run(outage)
+            raise
 
     async def _prepare_to_resend_or_raise(self, outage: Unavailable) -> None:
         """A call that has no place yet meets an outage as any other call does."""

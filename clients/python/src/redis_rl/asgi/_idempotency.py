@@ -1,12 +1,12 @@
 """The Idempotency-Key header."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from .._client.clients import RL, AsyncRL
-from .._http.answers import Answer, header_values
-from .._http.idempotency import IdempotencySettings, Request, token_of
-from ._protocol import App, Receive, Scope, Send, keep_headers_readable, respond
+from .._http.answers import Answer, HttpRefusal, header_values
+from .._http.idempotency import IdempotencySettings, Request
+from ._protocol import App, OnRefusal, Receive, Scope, Send, keep_headers_readable, refuse, respond
 from ._recording import Recording
 
 
@@ -23,11 +23,16 @@ class IdempotencyMiddleware(IdempotencySettings):
     `retry_statuses` say "nothing was done; try again", and so free the key. A 503 that is not among them
     is not stored, and keeps the claim until its lease ends, since the handler may still be running.
     `max_request_bytes` bounds a request's body. A body above `max_response_bytes` is sent but not kept.
+    `required` answers 400 to a request with one of the `methods` that has no Idempotency-Key.
+    `on_refusal` takes the scope and an `HttpRefusal`, and gives the ASGI app that answers, such as a
+    Response of Starlette. By default the body is {"detail": "TEXT"}.
     """
 
     app: App
     rl: AsyncRL
     caller: Callable[[Scope], str]
+    _: KW_ONLY
+    on_refusal: OnRefusal = None
 
     def __post_init__(self) -> None:
         if isinstance(self.rl, RL):
@@ -37,10 +42,10 @@ class IdempotencyMiddleware(IdempotencySettings):
         if scope["type"] != "http" or scope["method"] not in self.methods:
             return await self.app(scope, receive, send)
         keep_headers_readable(scope)
-        if (token := token_of(header_values(scope["headers"], b"idempotency-key"))) is None:
+        if (token := self._token_of(header_values(scope["headers"], b"idempotency-key"))) is None:
             return await self.app(scope, receive, send)
-        if isinstance(token, Answer):
-            return await respond(send, token)
+        if isinstance(token, HttpRefusal):
+            return await refuse(self.on_refusal, token, scope, receive, send)
 
         body, has_more = bytearray(), True
         while has_more:
@@ -50,7 +55,7 @@ class IdempotencyMiddleware(IdempotencySettings):
             body += message.get("body", b"")
             has_more = message.get("more_body", False)
             if len(body) > self.max_request_bytes:
-                return await respond(send, self._too_large())
+                return await refuse(self.on_refusal, self._too_large(), scope, receive, send)
 
         request = Request(
             native=scope,
@@ -63,6 +68,9 @@ class IdempotencyMiddleware(IdempotencySettings):
             accept_encoding=b",".join(header_values(scope["headers"], b"accept-encoding")),
             body=bytes(body),
         )
-        if isinstance(once := await self._claim_or_answer(self.rl, request), Answer):
+        once = await self._claim_or_answer(self.rl, request)
+        if isinstance(once, HttpRefusal):
+            return await refuse(self.on_refusal, once, scope, receive, send)
+        if isinstance(once, Answer):
             return await respond(send, once)
         await Recording(once, scope, request.body, receive, send, self).run(self.app)

@@ -4,9 +4,10 @@ import asyncio
 
 from .._http.answers import Answer
 from .._http.idempotency import IdempotencySettings
+from .._http.on_the_request import CLAIM_KEY, RequestClaim
 from .._http.stored import encode
 from .._http.turned_away import watch_for_turning_away
-from .._leases.claims import Once
+from .._leases.claims import Once, OutcomeUnknown
 from ._protocol import App, Message, Receive, Scope, Send
 
 # These send a body that the middleware never sees, and so cannot store.
@@ -38,6 +39,7 @@ class Recording:
     ) -> None:
         self._once, self._receive, self._send = once, receive, send
         self._scope, self._settings = scope, settings
+        self._claim = scope[CLAIM_KEY] = RequestClaim(once.reply.status, once.reply.attempt)
         self._turned_away = watch_for_turning_away(scope)
         self._request: list[Message] = [{"type": "http.request", "body": request_body, "more_body": False}]
         self._held: list[Message] = []
@@ -73,7 +75,7 @@ class Recording:
         self._held_bytes += len(message.get("body", b""))
         if message["type"] == "http.response.start":
             self._start = message
-            if ending := self._settings._ending_of(message["status"], self._turned_away):
+            if ending := self._settings._ending_of(message["status"], self._claim, self._turned_away):
                 await self._finish(ending)
         elif self._held_bytes > self._settings.max_response_bytes or message["type"] in FILE_MESSAGES:
             await self._finish()
@@ -89,6 +91,8 @@ class Recording:
         if self._finished.is_set():
             return
         self._finished.set()
+        if self._claim.is_kept:
+            error = OutcomeUnknown()
         await self._once._leave(None if error is None else type(error), error)
         if is_answer:
             for message in self._held:

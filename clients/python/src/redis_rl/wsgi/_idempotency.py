@@ -2,14 +2,14 @@
 
 import io
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from .._client.clients import RL, AsyncRL
-from .._http.answers import Answer, problem
-from .._http.idempotency import IdempotencySettings, Request, token_of
+from .._http.answers import Answer, HttpRefusal
+from .._http.idempotency import IdempotencySettings, Request
 from .._runtime.io import finish
 from ._caught_errors import listen_to_frameworks
-from ._protocol import App, Environ, StartResponse, raw, respond
+from ._protocol import App, Environ, OnRefusal, StartResponse, raw, refuse, respond
 from ._recording import Recording
 
 
@@ -34,11 +34,16 @@ class IdempotencyMiddleware(IdempotencySettings):
     `retry_statuses` say "nothing was done; try again", and so free the key. A 503 that is not among them
     is not stored, and keeps the claim until its lease ends, since the handler may still be running.
     `max_request_bytes` bounds a request's body. A body above `max_response_bytes` is sent but not kept.
+    `required` answers 400 to a request with one of the `methods` that has no Idempotency-Key.
+    `on_refusal` takes the environ and an `HttpRefusal`, and gives the WSGI app that answers, such as a
+    Response of Flask. By default the body is {"detail": "TEXT"}.
     """
 
     app: App
     rl: RL
     caller: Callable[[Environ], str]
+    _: KW_ONLY
+    on_refusal: OnRefusal = None
 
     def __post_init__(self) -> None:
         if isinstance(self.rl, AsyncRL):
@@ -47,12 +52,12 @@ class IdempotencyMiddleware(IdempotencySettings):
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         values = [raw(environ, "HTTP_IDEMPOTENCY_KEY")] if "HTTP_IDEMPOTENCY_KEY" in environ else []
-        if environ["REQUEST_METHOD"] not in self.methods or (token := token_of(values)) is None:
+        if environ["REQUEST_METHOD"] not in self.methods or (token := self._token_of(values)) is None:
             return self.app(environ, start_response)
-        if isinstance(token, Answer):
-            return respond(start_response, token)
-        if isinstance(body := self._read_body(environ), Answer):
-            return respond(start_response, body)
+        if isinstance(token, HttpRefusal):
+            return refuse(self.on_refusal, token, environ, start_response)
+        if isinstance(body := self._read_body(environ), HttpRefusal):
+            return refuse(self.on_refusal, body, environ, start_response)
 
         # These get copies with streams of their own, since they may read the form.
         request = Request(
@@ -66,12 +71,15 @@ class IdempotencyMiddleware(IdempotencySettings):
             accept_encoding=raw(environ, "HTTP_ACCEPT_ENCODING"),
             body=body,
         )
-        if isinstance(once := finish(self._claim_or_answer(self.rl, request)), Answer):
+        once = finish(self._claim_or_answer(self.rl, request))
+        if isinstance(once, HttpRefusal):
+            return refuse(self.on_refusal, once, _with_the_body(environ, body), start_response)
+        if isinstance(once, Answer):
             return respond(start_response, once)
         # The app gets no copy, since outer middleware reads what it puts there, such as its user.
         return Recording(once, _with_the_body(environ, body), start_response, self).run(self.app)
 
-    def _read_body(self, environ: Environ) -> bytes | Answer:
+    def _read_body(self, environ: Environ) -> bytes | HttpRefusal:
         length = raw(environ, "CONTENT_LENGTH").strip()
         promised_bytes = int(length) if length.isdigit() else 0
         # Without a length, only a server that ends the stream itself allows reading on.
@@ -83,6 +91,6 @@ class IdempotencyMiddleware(IdempotencySettings):
         if len(body) > self.max_request_bytes:
             return self._too_large()
         # Half a request must not run, or its retry would be a mismatch.
-        return (
-            bytes(body) if len(body) >= promised_bytes else problem(400, "The request's body is incomplete.")
-        )
+        if len(body) < promised_bytes:
+            return HttpRefusal(400, "The request's body is incomplete.")
+        return bytes(body)

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._http.answers import Answer, as_bytes
 from .._http.idempotency import IdempotencySettings
+from .._http.on_the_request import CLAIM_KEY, RequestClaim
 from .._http.stored import encode
 from .._http.turned_away import watch_for_turning_away
 from .._leases.claims import Once, OutcomeUnknown
@@ -21,6 +22,7 @@ class Recording:
     ) -> None:
         self._once, self._start_response, self._settings = once, start_response, settings
         self._environ = environ
+        self._claim = environ[CLAIM_KEY] = RequestClaim(once.reply.status, once.reply.attempt)
         self._turned_away = watch_for_turning_away(environ)
         self._status = ""
         self._headers: list[tuple[str, str]] = []
@@ -57,7 +59,7 @@ class Recording:
     def _ending(self) -> Exception | None:
         if not self._status:
             return None
-        return self._settings._ending_of(status_code(self._status), self._turned_away)
+        return self._settings._ending_of(status_code(self._status), self._claim, self._turned_away)
 
     def _hold_back(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         """Gives what is left of a response that will not be stored."""
@@ -71,8 +73,8 @@ class Recording:
 
     def _finish(self, error: BaseException | None) -> None:
         # No error that comes with a 503 shows that the handler has stopped.
-        if isinstance(ending := self._ending(), OutcomeUnknown):
-            error = ending
+        if self._claim.is_kept or isinstance(self._ending(), OutcomeUnknown):
+            error = OutcomeUnknown()
         finish(self._once._leave(None if error is None else type(error), error))
 
     def _chunks(self, rest: Iterator[bytes]) -> Iterator[bytes]:
