@@ -1,7 +1,7 @@
 /** What this package throws, and which errors of a Redis client become what. */
 
-import type { IdemReply, LimitReply, LockReply, PageReply } from "./replies.js";
-import type { Rules } from "./rules.js";
+import type { IdemReply, LimitReply, LockReply, PageReply } from "./commands/replies.js";
+import type { Rules } from "./commands/rules.js";
 
 // Each class spells out its name, since a minifier renames classes.
 class NamedError extends Error {}
@@ -60,7 +60,7 @@ export class Unavailable extends NamedError {
 export class NotReplicated extends Unavailable {
   override name = "NotReplicated";
 }
-/** The client's own queue is full. Any caller can cause that, so it never lifts a limit. */
+/** The client's own queue is full, or the server has `rl.max-waiters` waiters. Any caller can cause that, so it never lifts a limit. */
 export class QueueFull extends Unavailable {
   override name = "QueueFull";
 }
@@ -77,7 +77,8 @@ export class NotSent extends Unavailable {}
 const REPLY = /^[A-Z]{3,} /;
 const OUTAGE_REPLY =
   /^(LOADING|READONLY|CLUSTERDOWN|TRYAGAIN|MASTERDOWN|OOM|NOREPLICAS|MISCONF|UNBLOCKED|BUSY|ERR max number of clients)\b/;
-const OLDER_MODULE_REPLY = /^ERR (rule \d+: )?(unknown option|a rule must be)/;
+const OLDER_MODULE_REPLY =
+  /^ERR (rule \d+: )?(unknown option|a rule must be|each key must be followed|STATUS .* not '(overridden|waited)')/;
 const DENIAL = /(^|: )(NOPERM|WRONGPASS|NOAUTH|WAITFULL) /;
 // Where the clients keep the error that is behind one of their own.
 const CAUSE_FIELDS = ["cause", "lastNodeError", "originalError", "error"];
@@ -116,19 +117,24 @@ export function isPassing(error: unknown): boolean {
   return error instanceof Unavailable || error instanceof ModuleMissing;
 }
 
+export function moduleMissing(command: string, cause: unknown): ModuleMissing {
+  const setting = command === "CL.THROTTLE" ? " cl-throttle yes" : "";
+  return new ModuleMissing(
+    `the server has no redis-rl, or one too old for this ${command}. Add the line ` +
+      `'loadmodule /path/to/libredis_rl.so${setting}' to redis.conf, and restart the server`,
+    { cause },
+  );
+}
+
 export function translated(error: unknown, command: string): unknown {
   if (error instanceof NamedError) return error;
   const text = messageOf(error);
-  if (text.startsWith("ERR unknown command") || OLDER_MODULE_REPLY.test(text)) {
-    const setting = command === "CL.THROTTLE" ? " cl-throttle yes" : "";
-    return new ModuleMissing(
-      `the server has no redis-rl, or one too old for this ${command}. Add the line ` +
-        `'loadmodule /path/to/libredis_rl.so${setting}' to redis.conf, and restart the server`,
-      { cause: error },
-    );
-  }
+  if (text.startsWith("ERR unknown command") || OLDER_MODULE_REPLY.test(text))
+    return moduleMissing(command, error);
   if (text === "The queue is full") return new QueueFull(text, { cause: error });
+  const denial = denialIn(error);
+  if (denial?.message.includes("WAITFULL ")) return new QueueFull(denial.message, { cause: error });
   if (isReply(error) && !OUTAGE_REPLY.test(text)) return error;
   // Clients report an outage in many ways, even as a TypeError, so all but a reply counts as one.
-  return denialIn(error) ?? new Unavailable(text, { cause: error });
+  return denial ?? new Unavailable(text, { cause: error });
 }

@@ -1,20 +1,29 @@
 /** Middleware for Express. */
 
 import type { IncomingMessage, ServerResponse } from "node:http";
-import { type Answer, answerTo, type FieldOptions, send } from "./http/answers.js";
+import { type Answer, answerTo, type FieldOptions, prepare, type Refusal, send } from "./http/answers.js";
 import { peekBody } from "./http/body.js";
 import { claim, type IdempotencyOptions, noteError, requestLimit, tokenOf } from "./http/idempotency.js";
 import { limit, type RateLimitOptions } from "./http/limit.js";
 import type { RL } from "./rl.js";
 
-export type { FieldOptions, IdempotencyOptions, RateLimitOptions };
+export { claimOf, type IdempotencyClaim } from "./http/idempotency.js";
+export { type RequestReservation, reservationOf } from "./http/reservations.js";
+export type { FieldOptions, IdempotencyOptions, RateLimitOptions, Refusal };
+
+/** How a middleware refuses. */
+export interface RefusalOptions<Request, Response> {
+  /** Writes the response to a refused request, in place of the library's `{"detail": ...}`. */
+  onRefusal?: (request: Request, response: Response, refusal: Refusal) => unknown;
+}
 
 type Next = (error?: unknown) => void;
-type Middleware<Request> = (request: Request, response: ServerResponse, next: Next) => void;
+type Middleware<Request, Response> = (request: Request, response: Response, next: Next) => void;
 
-function middleware<Request extends IncomingMessage>(
+function middleware<Request extends IncomingMessage, Response extends ServerResponse = ServerResponse>(
+  { onRefusal }: RefusalOptions<Request, Response>,
   decide: (request: Request, response: ServerResponse) => Promise<Answer | boolean>,
-): Middleware<Request> {
+): Middleware<Request, Response> {
   return (request, response, next) => {
     const wasReadable = request.readable;
     const goOn = () => {
@@ -22,8 +31,13 @@ function middleware<Request extends IncomingMessage>(
       if (wasReadable && !request.readable) request.readable = true;
       next();
     };
+    const respond = (answer: Answer) => {
+      if (!onRefusal || !answer.refusal || response.headersSent) return send(response, answer);
+      prepare(response, answer);
+      return onRefusal(request, response, answer.refusal);
+    };
     decide(request, response)
-      .then((outcome) => (typeof outcome === "object" ? send(response, outcome) : outcome && goOn()))
+      .then((outcome) => (typeof outcome === "object" ? respond(outcome) : outcome && goOn()))
       .catch(next);
   };
 }
@@ -33,11 +47,11 @@ function middleware<Request extends IncomingMessage>(
  * @param rl The library's client.
  * @param options The rules, and which of them clients see.
  */
-export function rateLimit<Request extends IncomingMessage>(
+export function rateLimit<Request extends IncomingMessage, Response extends ServerResponse = ServerResponse>(
   rl: RL,
-  options: RateLimitOptions<Request>,
-): Middleware<Request> {
-  return middleware((request, response) => limit(rl, options, request, request, response));
+  options: RateLimitOptions<Request> & RefusalOptions<Request, Response>,
+): Middleware<Request, Response> {
+  return middleware(options, (request, response) => limit(rl, options, request, request, response));
 }
 
 /**
@@ -45,13 +59,16 @@ export function rateLimit<Request extends IncomingMessage>(
  * @param rl The library's client.
  * @param options Who sent a request, and more.
  */
-export function idempotency<Request extends IncomingMessage>(
+export function idempotency<
+  Request extends IncomingMessage,
+  Response extends ServerResponse = ServerResponse,
+>(
   rl: RL,
-  options: IdempotencyOptions<Request>,
-): Middleware<Request> {
+  options: IdempotencyOptions<Request> & RefusalOptions<Request, Response>,
+): Middleware<Request, Response> {
   const { mostBytes, tooLarge } = requestLimit(options);
-  return middleware(async (request, response) => {
-    const token = tokenOf(request, options.methods);
+  return middleware(options, async (request, response) => {
+    const token = tokenOf(request, options);
     if (typeof token !== "string") return token ?? true;
     const body = await peekBody(request, mostBytes);
     if (body === "gone") return false;

@@ -11,11 +11,11 @@ export {
   ResultNotKept,
   Unavailable,
 } from "./errors.js";
-export type { Held, Lock, PageClaim, RequestClaim, Reservation } from "./held.js";
+export type { Held, Lock, PageClaim, RequestClaim, Reservation } from "./leases/held.js";
 export type * from "./options.js";
-export type { Decision, IdemReply, Info, LimitReply, LockReply, PageReply } from "./replies.js";
+export type { Decision, IdemReply, Info, LimitReply, LockReply, PageReply } from "./commands/replies.js";
 export { type LockOptions, type OnceOptions, type RedisClient, type ReserveOptions, RL } from "./rl.js";
-export { bucket, fixed, slide, slot } from "./rules.js";
+export { bucket, fixed, slide, slot } from "./commands/rules.js";
 export type {
   BucketOptions,
   FixedOptions,
@@ -25,5 +25,5 @@ export type {
   SharingOptions,
   SlideOptions,
   SlotOptions,
-} from "./rules.js";
+} from "./commands/rules.js";
 export type { Duration } from "./values.js";

@@ -1,6 +1,6 @@
 /** The settings of an RL, and the options of its methods. */
 
-import type { SharingOptions } from "./rules.js";
+import type { SharingOptions } from "./commands/rules.js";
 import type { Duration } from "./values.js";
 
 /** How an RL behaves. */
@@ -17,7 +17,7 @@ export interface Settings {
   replicaTimeout?: Duration;
   /** Repeats a limiter's refusal from memory for up to 1 s, so that a flood hardly reaches Redis. */
   rememberRefusals?: boolean;
-  /** How many calls may wait on the server, each on a connection; others poll. The default is 64. */
+  /** Bounds the connections for `replicas`, and again those for waits of a user who lacks `RL.INBOX`. The default is 64. */
   maxConnections?: number;
   /** Gets warnings, such as a result that was not stored. The default is `console.warn`. */
   warn?: (message: string) => void;
@@ -29,6 +29,18 @@ export interface Cancellable {
   signal?: AbortSignal;
 }
 
+/** A call that takes its turn with waiters. */
+export interface CallOptions extends Cancellable {
+  /** From -100 to 100. The call passes waiters of a lower priority, even if it does not wait. The default is 0. */
+  priority?: number;
+}
+
+/** The options of a call with several rules. */
+export interface WholeCallOptions extends CallOptions {
+  /** The wait of each rule that has no `wait` of its own, and no `ban`, `force`, `peek` or `shadow`. */
+  wait?: Duration;
+}
+
 /** A call that takes a lease. */
 export interface LeaseOptions extends Cancellable {
   /** How long the lease lasts after its holder has died. The default is 30 s. */
@@ -36,7 +48,7 @@ export interface LeaseOptions extends Cancellable {
 }
 
 /** The options of `tryLock`. */
-export interface TryLockOptions extends SharingOptions, Cancellable {
+export interface TryLockOptions extends SharingOptions, CallOptions {
   /** A new name for this hold, so that a resent call adds no second one. */
   id: string;
   /** How long to wait for the lock, in order of arrival. The default is 0. */
@@ -51,6 +63,8 @@ export interface RequestOptions extends LeaseOptions {
   wait?: Duration;
   /** Whether a request whose worker has died runs again. The default is true. */
   takeover?: boolean;
+  /** Tells a person which request this is, in up to 1,024 bytes. `RL.INFO` shows it until the commit. */
+  note?: string;
 }
 
 /** What only the plain commands for requests and pages take. */
@@ -83,6 +97,6 @@ export interface ScanOptions {
   match?: string;
   /** Only keys of this kind, such as `"lock"`. */
   kind?: string;
-  /** Only requests with this status, such as `"unknown"`. */
+  /** Only requests that are `"busy"`, `"done"` or `"unknown"`, or keys that are `"overridden"` or `"waited"` at. */
   status?: string;
 }

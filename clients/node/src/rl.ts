@@ -2,22 +2,31 @@
 
 import type { EventEmitter } from "node:events";
 import { hostname } from "node:os";
-import type { Grant } from "./cleanup.js";
-import { Commands, LEASE_MS } from "./commands.js";
-import type { Driver } from "./driver.js";
+import type { Grant } from "./transport/cleanup.js";
+import { Commands, LEASE_MS } from "./commands/commands.js";
+import type { Driver } from "./transport/driver.js";
 import * as errors from "./errors.js";
-import { Hearing } from "./hearing.js";
-import { type Held, keepsClaim, Lock, PageClaim, RequestClaim, Reservation } from "./held.js";
-import { ioredisDriver } from "./ioredis.js";
-import { Lease } from "./lease.js";
-import { Link } from "./link.js";
+import { Hearing } from "./transport/hearing.js";
+import { type Held, keepsClaim, Lock, PageClaim, RequestClaim, Reservation } from "./leases/held.js";
+import { ioredisDriver } from "./transport/ioredis.js";
+import { Lease } from "./leases/lease.js";
+import { Link } from "./transport/link.js";
 import { cut, newOwner, newReceipt } from "./names.js";
-import { nodeRedisDriver } from "./node-redis.js";
-import type { Cancellable, LeaseOptions, PageOptions, RequestOptions, Settings } from "./options.js";
-import { Refusals } from "./refusals.js";
-import type { Decision } from "./replies.js";
-import { entriesOf, type Rules, type SharingOptions } from "./rules.js";
+import { nodeRedisDriver } from "./transport/node-redis.js";
+import type {
+  CallOptions,
+  LeaseOptions,
+  PageOptions,
+  RequestOptions,
+  Settings,
+  WholeCallOptions,
+} from "./options.js";
+import { Refusals } from "./commands/refusals.js";
+import type { Decision } from "./commands/replies.js";
+import { entriesOf, type Rules, type SharingOptions } from "./commands/rules.js";
 import { ignore, now, pause } from "./timing.js";
+import { hasTimeLeft, type Progress } from "./transport/request.js";
+import { Transport } from "./transport/transport.js";
 import { bytes, count, type Duration, text, toMs } from "./values.js";
 
 /** A client of ioredis or node-redis: standalone, Sentinel or cluster. */
@@ -27,7 +36,7 @@ export interface RedisClient {
 }
 
 /** The options of `lock` and `withLock`. */
-export interface LockOptions extends SharingOptions, LeaseOptions {
+export interface LockOptions extends SharingOptions, LeaseOptions, CallOptions {
   /** How long to wait for the lock, in order of arrival. The default is 30 s; `Infinity` works. */
   wait?: Duration;
   /** A lock on the same key that you hold. The call enters it again, where it would wait for it. */
@@ -35,7 +44,7 @@ export interface LockOptions extends SharingOptions, LeaseOptions {
 }
 
 /** The options of `reserve` and `withReservation`. */
-export interface ReserveOptions extends Cancellable {
+export interface ReserveOptions extends WholeCallOptions {
   /** How long the costs can be settled. Let it cover the work. The default is 10 minutes. */
   ttl?: Duration;
 }
@@ -51,6 +60,12 @@ export interface OnceOptions<T> extends RequestOptions {
     /** Gives a duplicate's value. */
     decode(stored: Buffer): T;
   };
+}
+
+/** One try for a grant, under names of its own. */
+interface Attempt<H> {
+  ask(progress: Progress): Promise<H>;
+  grant(): Grant;
 }
 
 const AS_JSON = {
@@ -107,23 +122,34 @@ export class RL extends Commands implements AsyncDisposable {
       replicaTimeoutMs: toMs("replicaTimeout", settings.replicaTimeout ?? 1_000),
     });
     const warn = settings.warn ?? ((message: string) => console.warn("redis-rl:", message));
-    super(link, warn, settings.whenDown === "allow", settings.rememberRefusals ? new Refusals() : undefined);
-    this.label = cut(text("label", settings.label ?? `${cut(hostname(), 50)}:${process.pid}`), 64);
+    const label = cut(text("label", settings.label ?? `${cut(hostname(), 50)}:${process.pid}`), 64);
+    const transport = new Transport(link, newOwner(label).replace(/\s/g, "_"), warn);
+    super(
+      transport,
+      warn,
+      settings.whenDown === "allow",
+      settings.rememberRefusals ? new Refusals() : undefined,
+    );
+    this.label = label;
   }
 
   /** Asks, and starts the renewals. Whatever fails on the way, nothing stays held. */
   private async acquire<H extends Held<Decision>>(
-    ask: () => Promise<H>,
-    grant: () => Grant,
+    newAttempt: () => Attempt<H>,
     signal: AbortSignal | undefined,
+    deadline?: number,
   ): Promise<H> {
     signal?.throwIfAborted();
-    const askedAt = now();
+    const [attempt, askedAt] = [newAttempt(), now()];
+    const progress: Progress = { deadline };
     let held: H | undefined;
     try {
-      held = await ask();
+      held = await attempt.ask(progress);
+      // This is not awaited, since the next attempt cleans up after itself.
+      if (progress.hasLapsed && hasTimeLeft(progress))
+        return this.acquire(newAttempt, signal, progress.deadline);
       if (!held.reply.allowed) return held;
-      const confirming = held.leases.flatMap((lease) => lease.begin(askedAt) ?? []);
+      const confirming = held.leases.flatMap((lease) => lease.begin(progress.collectedAt ?? askedAt) ?? []);
       if (confirming.length > 0) await pause(Infinity, signal, Promise.all(confirming));
       signal?.throwIfAborted();
       held.check();
@@ -132,7 +158,9 @@ export class RL extends Commands implements AsyncDisposable {
       for (const lease of held?.leases ?? []) lease.stop();
       // A call that was cancelled, or that too few replicas confirmed, has been given back already.
       const isKnown = error instanceof errors.NotSent || error instanceof errors.NotReplicated;
-      if (held || (error instanceof errors.Unavailable && !isKnown)) await this.cleanup.abandon(grant());
+      const mayBeGranted =
+        error instanceof errors.Unavailable ? !isKnown : progress.cancelling && !signal?.aborted;
+      if (held || mayBeGranted) await this.cleanup.abandon(attempt.grant(), progress.cancelling);
       throw error;
     }
   }
@@ -143,18 +171,20 @@ export class RL extends Commands implements AsyncDisposable {
    * @param options The wait, the lease and the like.
    */
   async lock(key: string, options: LockOptions = {}): Promise<Lock> {
-    const { reenter, signal, permits, shared, wait = 30_000 } = options;
+    const { reenter, signal, permits, cost, shared, priority, wait = 30_000 } = options;
     const outer = reenter?.leases[0];
     if (outer && outer.key !== key) throw new RangeError("reenter must be a lock on the same key");
-    const [id, leaseMs] = [newOwner(this.label), toMs("lease", options.lease ?? LEASE_MS)];
-    const lease = new Lease(this, key, outer?.owner ?? id, leaseMs, id);
-    const ask = async () =>
-      new Lock(
-        await this.tryLock(key, lease.owner, leaseMs, { id, wait, permits, shared, signal }),
-        [lease],
-        signal,
-      );
-    const lock = await this.acquire(ask, () => this.holdOf(key, lease.owner, leaseMs, id), signal);
+    const leaseMs = toMs("lease", options.lease ?? LEASE_MS);
+    const lock = await this.acquire(() => {
+      const id = newOwner(this.label);
+      const lease = new Lease(this, key, outer?.owner ?? id, leaseMs, id);
+      const asking = { id, wait, permits, cost, shared, priority, signal };
+      return {
+        ask: async (progress) =>
+          new Lock(await this.askToLock(key, lease.owner, leaseMs, asking, progress), [lease], signal),
+        grant: () => this.holdOf(key, lease.owner, leaseMs, id),
+      };
+    }, signal);
     if (!lock.reply.allowed) throw new errors.LockRefused(lock.reply);
     // The outer lock had lapsed, and its renewals would now succeed again on this new hold.
     if (reenter?.fence !== lock.fence) outer?.lose();
@@ -174,25 +204,23 @@ export class RL extends Commands implements AsyncDisposable {
   /**
    * Charges estimated costs and takes slots, all or none, until it is released. Throws `RateLimited`.
    * @param rules Each key and its rule.
-   * @param options The receipt's time to live, and a signal.
+   * @param options The wait, the priority, the receipt's time to live, and a signal.
    */
   async reserve(rules: Rules, options: ReserveOptions = {}): Promise<Reservation> {
     const [entries, { signal }, ttlMs] = [entriesOf(rules), options, toMs("ttl", options.ttl ?? "10m")];
-    const receipt = newReceipt(this.link.driver.prefix, entries[0][0], newOwner(this.label));
-    const leases = entries
-      .filter(([, rule]) => rule.kind === "LOCK")
-      .map(([key, rule]) => new Lease(this, key, this.link.prefixed(receipt), rule.spanMs ?? LEASE_MS));
-    const ask = async () =>
-      new Reservation(
-        await this.tryReserve(receipt, ttlMs, rules, options),
-        leases,
-        signal,
-        this,
-        rules,
-        now() + ttlMs,
-        receipt,
-      );
-    const held = await this.acquire(ask, () => this.chargeOf(receipt, ttlMs, rules), signal);
+    const held = await this.acquire(() => {
+      const receipt = newReceipt(this.link.driver.prefix, entries[0][0], newOwner(this.label));
+      const leases = entries
+        .filter(([, rule]) => rule.kind === "LOCK")
+        .map(([key, rule]) => new Lease(this, key, this.link.prefixed(receipt), rule.spanMs ?? LEASE_MS));
+      return {
+        ask: async (progress) => {
+          const reply = await this.askToReserve(receipt, ttlMs, rules, options, progress);
+          return new Reservation(reply, leases, signal, this, rules, now() + ttlMs, receipt);
+        },
+        grant: () => this.chargeOf(receipt, ttlMs, rules),
+      };
+    }, signal);
     if (!held.reply.allowed) throw new errors.RateLimited(held.reply, rules);
     return held;
   }
@@ -201,7 +229,7 @@ export class RL extends Commands implements AsyncDisposable {
    * Runs `work` under a reservation, and gives its value. Throws `RateLimited` or `LeaseLost`.
    * @param rules Each key and its rule.
    * @param work What to do. It may `report` the real costs.
-   * @param options The receipt's time to live, and a signal.
+   * @param options The wait, the priority, the receipt's time to live, and a signal.
    */
   async withReservation<T>(
     rules: Rules,
@@ -213,11 +241,16 @@ export class RL extends Commands implements AsyncDisposable {
 
   /** @internal Gives a claim, or a reply that is `done`. */
   async claimRequest(key: string, ttl: Duration, options: RequestOptions): Promise<RequestClaim> {
-    const { signal, fingerprint, wait, takeover } = options;
-    const lease = new Lease(this, key, newOwner(this.label), toMs("lease", options.lease ?? LEASE_MS));
-    const claiming = { signal, fingerprint, wait, takeover, owner: lease.owner, lease: lease.leaseMs };
-    const ask = async () => new RequestClaim(await this.idem(key, ttl, claiming), [lease], signal);
-    const claim = await this.acquire(ask, () => this.holdOf(key, lease.owner, lease.leaseMs), signal);
+    const { signal, fingerprint, wait, takeover, note } = options;
+    const claim = await this.acquire(() => {
+      const lease = new Lease(this, key, newOwner(this.label), toMs("lease", options.lease ?? LEASE_MS));
+      const asking = { signal, fingerprint, wait, takeover, note, owner: lease.owner, lease: lease.leaseMs };
+      return {
+        ask: async (progress) =>
+          new RequestClaim(await this.askToClaim(key, ttl, asking, progress), [lease], signal),
+        grant: () => this.holdOf(key, lease.owner, lease.leaseMs),
+      };
+    }, signal);
     if (!claim.reply.allowed && claim.reply.status !== "done") throw new errors.RequestRefused(claim.reply);
     return claim;
   }
@@ -283,7 +316,8 @@ export class RL extends Commands implements AsyncDisposable {
       lease.windowEndsAt = askedAt + reply.resetAfterMs - 1;
       return new PageClaim(reply, [lease], options.signal);
     };
-    const claim = await this.acquire(ask, () => this.holdOf(key, lease.owner, lease.leaseMs), options.signal);
+    const grant = () => this.holdOf(key, lease.owner, lease.leaseMs);
+    const claim = await this.acquire(() => ({ ask, grant }), options.signal);
     if (!claim.reply.allowed) throw new errors.PageRefused(claim.reply);
     let value: T, isCommitted: boolean;
     try {
@@ -302,7 +336,7 @@ export class RL extends Commands implements AsyncDisposable {
    * library's connections. In an outage that takes up to 30 s. Await it before you close your client.
    */
   close(): Promise<void> {
-    this.link.close();
+    this.transport.close();
     this.closing ??= this.cleanup.finish().then((isFinished) => {
       if (!isFinished) this.warn("closed before Redis had answered every commit, settlement and release");
     });

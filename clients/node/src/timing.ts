@@ -7,12 +7,32 @@ import { NO_ANSWER } from "./errors.js";
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 const FEWEST_STEPS = 5;
 const LONGEST_STEP_MS = 500;
+const FIRST_BACKOFF_MS = 20;
+const LONGEST_BACKOFF_MS = 500;
 
 export const now = (): number => performance.now();
 
 /** A timer that does not keep the process alive. One of over 24 days fires early. */
 export function later(ms: number, action: () => void): NodeJS.Timeout {
   return setTimeout(action, Math.min(Math.ceil(ms), LONGEST_TIMER_MS)).unref();
+}
+
+// Node warns of a leak at eleven listeners, so all calls that share a signal share one listener.
+const watchers = new WeakMap<AbortSignal, Set<() => void>>();
+
+function tellWatchers(event: Event): void {
+  for (const watcher of watchers.get(event.target as AbortSignal) ?? []) watcher();
+}
+
+function watch(signal: AbortSignal, watcher: () => void): void {
+  const all = watchers.get(signal) ?? new Set();
+  if (all.size === 0) signal.addEventListener("abort", tellWatchers);
+  watchers.set(signal, all.add(watcher));
+}
+
+function unwatch(signal: AbortSignal, watcher: () => void): void {
+  const all = watchers.get(signal);
+  if (all?.delete(watcher) && all.size === 0) signal.removeEventListener("abort", tellWatchers);
 }
 
 /** Ends as `job` does, or with the reason of `signal`, unless what `startClock` has started ends it first. */
@@ -33,12 +53,12 @@ function race<T>(
     const onAbort = () => fail(signal?.reason);
     const stop = () => {
       stopClock();
-      signal?.removeEventListener("abort", onAbort);
+      if (signal) unwatch(signal, onAbort);
     };
     const stopClock = startClock(succeed, fail);
     job.then(succeed, fail);
     if (signal?.aborted) onAbort();
-    else signal?.addEventListener("abort", onAbort);
+    else if (signal) watch(signal, onAbort);
   });
 }
 
@@ -74,6 +94,11 @@ export function answered<T>(
 
 export function ignore(): undefined {
   return undefined;
+}
+
+/** How long to pause after this many failures in a row. */
+export function backoffMs(failures: number): number {
+  return Math.min(FIRST_BACKOFF_MS * 2 ** (failures - 1), LONGEST_BACKOFF_MS);
 }
 
 /** Waits for `ms`, or until `wakeUp` comes. */

@@ -7,6 +7,7 @@ export type Duration = number | string;
 /** One argument of a command. */
 export type Word = string | Buffer;
 
+const HIGHEST_PRIORITY = 100;
 const LONGEST_MS = 3_650 * 86_400_000;
 // A lone "M" is left out, since it could mean a month.
 const UNITS_MS: [RegExp, number][] = [
@@ -57,6 +58,14 @@ export function count(name: string, value: number | string): string {
   const number = typeof value === "string" && /^\d+$/.test(value) ? Number(value) : value;
   if (typeof number === "number" && Number.isSafeInteger(number) && number >= 0) return String(number);
   throw new RangeError(`${name} must be a whole number from 0 to 2^53-1, not ${inspect(value)}`);
+}
+
+/** `PRIORITY n`, or nothing for the default. */
+export function priorityWords(priority: number | undefined): string[] {
+  if (priority === undefined || priority === 0) return [];
+  if (Number.isInteger(priority) && Math.abs(priority) <= HIGHEST_PRIORITY)
+    return ["PRIORITY", String(priority)];
+  throw new RangeError(`priority must be a whole number from -100 to 100, not ${inspect(priority)}`);
 }
 
 /** Without this, an `undefined` would become a name that all callers share. */

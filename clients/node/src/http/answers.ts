@@ -2,15 +2,27 @@
 
 import type { ServerResponse } from "node:http";
 import * as errors from "../errors.js";
-import type { LimitReply } from "../replies.js";
-import type { Rule, Rules } from "../rules.js";
+import type { LimitReply } from "../commands/replies.js";
+import type { Rule, Rules } from "../commands/rules.js";
 import { offerFields } from "./fields.js";
 import { linesOf } from "./response.js";
+
+/** Why a middleware answers in the handler's place. */
+export interface Refusal {
+  /** The status that the library would send. It is set already, as are `Retry-After` and the limit fields. */
+  readonly status: number;
+  /** The text that the library would send. */
+  readonly detail: string;
+  /** What refused: a `RateLimited`, a `RequestRefused`, a `ResultNotKept` or an `Unavailable`. A 400, 406 or 413 has none. */
+  readonly error?: Error;
+}
 
 export interface Answer {
   status: number;
   headers: Record<string, string | string[]>;
   body: Buffer;
+  /** A replay has none. */
+  refusal?: Refusal;
 }
 
 /** Which fields describe the limits. */
@@ -34,11 +46,13 @@ const waitOf = (reply: LimitReply) => (reply.retryAfterMs < 0 ? Infinity : reply
 export function answer(status: number, detail: string, retryAfterMs = 0): Answer {
   const headers: Answer["headers"] = { "content-type": "application/json" };
   if (retryAfterMs > 0 && retryAfterMs < Infinity) headers["retry-after"] = String(seconds(retryAfterMs));
-  return { status, headers, body: Buffer.from(`{"detail": ${JSON.stringify(detail)}}`) };
+  return {
+    status,
+    headers,
+    body: Buffer.from(`{"detail": ${JSON.stringify(detail)}}`),
+    refusal: { status, detail },
+  };
 }
-
-export const notKept = (): Answer =>
-  answer(410, "This request has been carried out, but its response was not kept.");
 
 function quoted(name: string): string {
   const escape = (byte: string) => `%${byte.charCodeAt(0).toString(16).toUpperCase().padStart(2, "0")}`;
@@ -63,7 +77,8 @@ export function describeLimits(
     const own = reply.rules[at];
     if (!own || rule.words.includes("SHADOW") || (rule.kind === "LOCK" && own.allowed)) return [];
     // A holder may leave at any moment, so its lease says little.
-    const times = rule.kind === "LOCK" ? { retryAfterMs: 1_000, resetAfterMs: 1_000 } : {};
+    const retryAfterMs = own.retryAfterMs < 0 ? -1 : 1_000;
+    const times = rule.kind === "LOCK" ? { retryAfterMs, resetAfterMs: 1_000 } : {};
     return [{ ...own, ...times, rule, name: options.show ? options.show(key) : `rule${at + 1}` }];
   });
   const waitMs = Math.max(0, ...judged.filter((each) => !each.allowed).map(waitOf));
@@ -97,7 +112,8 @@ export function answerTo(
   if (error instanceof errors.RateLimited) {
     return answer(429, "Too many requests.", describeLimits(response, error.rules, error.reply, options));
   }
-  if (error instanceof errors.LockRefused) return answer(429, "busy", 1_000);
+  if (error instanceof errors.LockRefused)
+    return answer(429, "busy", error.reply.retryAfterMs < 0 ? 0 : 1_000);
   if (error instanceof errors.PageRefused) {
     const { status, retryAfterMs } = error.reply;
     return answer(409, status, status === "busy" ? 1_000 : retryAfterMs);
@@ -110,7 +126,8 @@ export function answerTo(
       status === "busy" ? 1_000 : 0,
     );
   }
-  if (error instanceof errors.ResultNotKept) return notKept();
+  if (error instanceof errors.ResultNotKept)
+    return answer(410, "This request has been carried out, but its response was not kept.");
   return error instanceof errors.Unavailable
     ? answer(503, "The service cannot take this request now.")
     : undefined;
@@ -118,13 +135,17 @@ export function answerTo(
 
 /** The answer to a call that failed before the handler could start. Throws what has none. */
 export function turnAway(error: unknown, response: ServerResponse, options?: FieldOptions): Answer {
-  const found = answerTo(
-    error instanceof errors.LeaseLost ? new errors.Unavailable() : error,
-    response,
-    options,
-  );
-  if (found) return found;
-  throw error;
+  const cause =
+    error instanceof errors.LeaseLost ? new errors.Unavailable(error.message, { cause: error }) : error;
+  const found = answerTo(cause, response, options);
+  if (!found?.refusal) throw error;
+  return { ...found, refusal: { ...found.refusal, error: cause as Error } };
+}
+
+/** Sets what stays of a refusal whose response the user writes. */
+export function prepare(response: ServerResponse, { status, headers }: Answer): void {
+  response.statusCode = status;
+  if (headers["retry-after"]) response.setHeader("retry-after", headers["retry-after"]);
 }
 
 export function send(response: ServerResponse, { status, headers, body }: Answer): void {

@@ -1,17 +1,17 @@
 /** The Idempotency-Key middleware, apart from any framework. */
 
 import type { IncomingMessage, ServerResponse } from "node:http";
-import { RequestRefused } from "../errors.js";
-import { keepsClaim, type RequestClaim } from "../held.js";
+import { RequestRefused, ResultNotKept } from "../errors.js";
+import { keepsClaim, type RequestClaim } from "../leases/held.js";
 import type { RequestOptions } from "../options.js";
 import type { RL } from "../rl.js";
 import { later } from "../timing.js";
 import { type Duration, text, toMs } from "../values.js";
-import { type Answer, answer, notKept, turnAway } from "./answers.js";
+import { type Answer, answer, turnAway } from "./answers.js";
 import { acceptable, notAcceptable } from "./coding.js";
 import { isLimitField } from "./fields.js";
 import { isGone, linesOf, record, type Recorded } from "./response.js";
-import { decode, encode, fingerprints, keyHash, sha256 } from "./stored.js";
+import { decode, encode, fingerprints, keyHash, noteOf, sha256 } from "./stored.js";
 
 const MOST_BYTES = 8 << 20;
 const METHODS = ["POST", "PUT", "PATCH", "DELETE"];
@@ -29,6 +29,10 @@ export interface IdempotencyOptions<Request> extends Pick<RequestOptions, "lease
   fingerprint?: (request: Request, body: Buffer) => string | Uint8Array | Promise<string | Uint8Array>;
   /** Whether the work may have happened despite this error of the handler. The claim then stays. */
   keepClaimOn?: (error: unknown) => boolean;
+  /** Answers 400 to a request of one of the `methods` that has no `Idempotency-Key`. The default is false. */
+  required?: boolean;
+  /** Renewals end if the handler has not answered this long after its client left. The default is 10 minutes. */
+  abandonAfter?: Duration;
   /** The methods that it acts on. The default is `POST`, `PUT`, `PATCH` and `DELETE`. */
   methods?: readonly string[];
   /** Statuses that say that nothing was done. They free the key. The default is 429; a 503 keeps the claim. */
@@ -39,6 +43,16 @@ export interface IdempotencyOptions<Request> extends Pick<RequestOptions, "lease
   maxRequestBytes?: number;
   /** A larger response is sent but not kept, and duplicates get 410. The default is 8 MiB. */
   maxResponseBytes?: number;
+}
+
+/** The claim under which a handler runs. */
+export interface IdempotencyClaim {
+  /** `recovered` means that an earlier attempt may have done the work, so look before you do it again. */
+  readonly status: "new" | "recovered";
+  /** The number of the attempt, from 1. */
+  readonly attempt: number;
+  /** Says that the outcome is not known. The response is sent but not stored, and the claim stays until its lease ends. */
+  keep(): void;
 }
 
 /** One request, as both frameworks have it. */
@@ -56,12 +70,22 @@ export interface Exchange<Request> {
 
 const claims = new WeakMap<ServerResponse, { onError(error: unknown): void; onNotStarted(): void }>();
 
+const ofRequest = new WeakMap<object, IdempotencyClaim>();
+
+/**
+ * Gives the request's claim, or nothing if it has no `Idempotency-Key`.
+ * @param request The request that the handler got.
+ */
+export function claimOf(request: object): IdempotencyClaim | undefined {
+  return ofRequest.get(request);
+}
+
 /** Tells a claim that its handler has thrown. */
 export function noteError(response: ServerResponse, error: unknown): void {
   claims.get(response)?.onError(error);
 }
 
-/** Tells a claim that the limit middleware inside it could not decide, so that the handler does not run. */
+/** Tells a claim that the limit middleware inside it has answered, so that the handler does not run. */
 export function noteNotStarted(response: ServerResponse): void {
   claims.get(response)?.onNotStarted();
 }
@@ -69,7 +93,7 @@ export function noteNotStarted(response: ServerResponse): void {
 /** The request's token, a 400, or nothing if the middleware does not act on it. */
 export function tokenOf(
   raw: IncomingMessage,
-  methods: readonly string[] = METHODS,
+  { methods = METHODS, required }: { methods?: readonly string[]; required?: boolean },
 ): string | Answer | undefined {
   if (!methods.some((method) => method.toUpperCase() === raw.method)) return undefined;
   const rawLines = (raw.rawHeaders ?? []).filter(
@@ -78,6 +102,7 @@ export function tokenOf(
   // An adapter for a serverless platform fills in only `headers`.
   const lines = rawLines.length > 0 ? rawLines : linesOf(raw.headers["idempotency-key"]);
   const [token, other] = new Set(lines.map((line) => line.replace(/^"+|(?<!")"+$/g, "")));
+  if (token === undefined && required) return answer(400, "This request needs an Idempotency-Key.");
   if (token === undefined || (other === undefined && token.length >= 1 && token.length <= 255)) return token;
   return answer(400, "Idempotency-Key must be one value of 1 to 255 bytes.");
 }
@@ -88,7 +113,7 @@ export function requestLimit(options: { maxRequestBytes?: number }): { mostBytes
 }
 
 /** Gives an answer in the handler's place, or whether the handler is to run. */
-export async function claim<Request>(
+export async function claim<Request extends object>(
   rl: RL,
   options: IdempotencyOptions<Request>,
   exchange: Exchange<Request>,
@@ -101,25 +126,28 @@ export async function claim<Request>(
   const [fingerprint, earlier] = options.fingerprint
     ? [sha256(await options.fingerprint(request, body))]
     : fingerprints(query, raw.headers["content-type"] ?? "", body);
+  const asking = { lease, wait, takeover, note: noteOf(String(raw.method), path, exchange.token) };
+  const abandonMs = Math.min(toMs("abandonAfter", options.abandonAfter ?? "10m", 0), toMs("ttl", ttl));
   let held: RequestClaim;
   try {
-    held = await rl.claimRequest(key, ttl, { lease, wait, takeover, fingerprint }).catch((error: unknown) => {
+    held = await rl.claimRequest(key, ttl, { ...asking, fingerprint }).catch((error: unknown) => {
       if (!earlier || !(error instanceof RequestRefused) || error.reply.status !== "mismatch") throw error;
-      return rl.claimRequest(key, ttl, { lease, wait, takeover, fingerprint: earlier });
+      return rl.claimRequest(key, ttl, { ...asking, fingerprint: earlier });
     });
   } catch (error) {
     return turnAway(error, response);
   }
   if (!held.reply.allowed) {
     const stored = held.reply.result && decode(held.reply.result);
-    if (!stored) return notKept();
+    if (!stored)
+      return turnAway(new ResultNotKept("the request has run, but its response was not kept"), response);
     const replay = await acceptable(stored, raw.headers["accept-encoding"]);
     if (!replay) return notAcceptable();
     return { ...replay, headers: { ...replay.headers, "idempotent-replayed": "true" } };
   }
   // Once the client has gone or a timeout has answered it, the body cannot be parsed and no response be stored.
   if (isGone(response) || response.headersSent) return held.fail(false).then(() => false);
-  finishWithResponse(rl, held, options, exchange, toMs("ttl", ttl));
+  finishWithResponse(rl, held, options, exchange, abandonMs);
   return true;
 }
 
@@ -129,12 +157,12 @@ function statusOf(error: unknown): unknown {
 }
 
 /** Commits, frees or keeps the claim, as the handler's response says. */
-function finishWithResponse<Request>(
+function finishWithResponse<Request extends object>(
   rl: RL,
   held: RequestClaim,
   options: IdempotencyOptions<Request>,
   exchange: Exchange<Request>,
-  ttlMs: number,
+  abandonMs: number,
 ) {
   const { raw, response, body: requestBody } = exchange;
   const retryStatuses = options.retryStatuses ?? RETRY_STATUSES;
@@ -164,6 +192,13 @@ function finishWithResponse<Request>(
   };
   record(response, options.maxResponseBytes ?? MOST_BYTES, finish);
   const lapse = () => void held.fail(true);
+  ofRequest.set(exchange.request, {
+    status: held.reply.status === "recovered" ? "recovered" : "new",
+    attempt: held.reply.attempt,
+    keep() {
+      isOutcomeUnknown = true;
+    },
+  });
   claims.set(response, {
     onError(error) {
       if (isFinished) return;
@@ -185,6 +220,6 @@ function finishWithResponse<Request>(
   response.destroy = (error) => (lapse(), destroy(error));
   response.once("pipe", () => (isGone(response) ? lapse() : (willNeverEnd = true)));
   response.once("close", () => {
-    if (!isFinished) giveUp = later(willNeverEnd ? 0 : ttlMs, lapse);
+    if (!isFinished) giveUp = later(willNeverEnd ? 0 : abandonMs, lapse);
   });
 }

@@ -1,6 +1,7 @@
 /** Holding a response back. Other middleware wraps the same methods, so none is ever taken off again. */
 
 import type { ServerResponse } from "node:http";
+import { Socket } from "node:net";
 
 type Method = (...args: unknown[]) => unknown;
 
@@ -65,8 +66,27 @@ function endAfter(response: ServerResponse, job: Promise<unknown>, end: () => vo
     .catch((error: unknown) => response.destroy(error as Error));
 }
 
-/** Runs `job` between the handler's end of the response and its real end. */
+/** A client that knows the length has the whole response with the last write, so that is held back for `job`. */
+function delayLastWrite(response: ServerResponse, job: () => Promise<unknown>): void {
+  const write = response.write.bind(response) as Method;
+  let writtenBytes = 0;
+  response.write = ((...args: unknown[]) => {
+    const lengthBytes = Number(response.getHeader("content-length"));
+    if (writtenBytes < lengthBytes) {
+      writtenBytes += args[0] instanceof Uint8Array ? args[0].length : chunkOf(args).length;
+      const { socket } = response;
+      if (socket instanceof Socket && writtenBytes >= lengthBytes) {
+        socket.cork();
+        void job().then(() => socket.uncork());
+      }
+    }
+    return write(...args);
+  }) as typeof response.write;
+}
+
+/** Runs `job` before the response's last byte is sent. It may be run twice, and must not fail. */
 export function delayEnd(response: ServerResponse, job: () => Promise<unknown>): void {
+  delayLastWrite(response, job);
   const end = response.end.bind(response) as Method;
   let isEnding = false;
   response.end = ((...args: unknown[]) => {

@@ -2,9 +2,11 @@
 
 import { createHash } from "node:crypto";
 import { validateHeaderName, validateHeaderValue } from "node:http";
+import { cut } from "../names.js";
 import type { Answer } from "./answers.js";
 
 const FORMAT_VERSION = 1;
+const MOST_NOTE_BYTES = 1_024;
 
 export const sha256 = (data: string | Uint8Array): Buffer => createHash("sha256").update(data).digest();
 const latin1 = (text: string) => Buffer.from(text, "latin1");
@@ -15,11 +17,21 @@ function asciiJson(value: string | unknown[]): string {
   return JSON.stringify(value).replace(/[^ -~]/g, escape);
 }
 
-export function keyHash(caller: string, method: string, rawPath: string, token: string): string {
+function decodedPath(rawPath: string): string {
   const path = rawPath.replace(/%([0-9a-f]{2})/gi, (_, hex: string) =>
     String.fromCharCode(parseInt(hex, 16)),
   );
-  return sha256(asciiJson([caller, method, latin1(path).toString(), token])).toString("hex");
+  return latin1(path).toString();
+}
+
+export function keyHash(caller: string, method: string, rawPath: string, token: string): string {
+  return sha256(asciiJson([caller, method, decodedPath(rawPath), token])).toString("hex");
+}
+
+/** Tells an operator which request a claim is. The caller is left out, since it may be a secret. */
+export function noteOf(method: string, rawPath: string, token: string): string {
+  const pathBytes = MOST_NOTE_BYTES - Buffer.byteLength(`${method}  ${token}`);
+  return `${method} ${cut(decodedPath(rawPath), pathBytes)} ${token}`;
 }
 
 /** The one to store, and then any other under which an earlier version stored the same request. */

@@ -1,7 +1,7 @@
 /** Recent refusals, so that a flood on one key hardly reaches Redis. */
 
 import type { LimitReply } from "./replies.js";
-import { now } from "./timing.js";
+import { now } from "../timing.js";
 
 const LONGEST_MEMORY_MS = 1_000;
 const MOST_REFUSALS = 10_000;

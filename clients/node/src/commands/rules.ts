@@ -1,7 +1,9 @@
 /** Rules, built from values so that a request's text can never become an option. */
 
 import { inspect } from "node:util";
-import { count, type Duration, duration, flag, option, text, toMs, toWaitMs } from "./values.js";
+import { count, type Duration, duration, flag, option, text, toMs, toWaitMs } from "../values.js";
+
+const NEVER_WAITING = new Set(["BAN", "FORCE", "PEEK", "SHADOW"]);
 
 /** What all three limiters take. */
 export interface LimitOptions {
@@ -41,8 +43,10 @@ export interface BucketOptions extends LimitOptions {
 
 /** How many may hold a lock. */
 export interface SharingOptions {
-  /** Lets in this many holders at once. The default is 1. */
+  /** Lets in this many holders at once, or holders whose costs add up to this. The default is 1. */
   permits?: number;
+  /** How many of the `permits` this holder takes. The default is 1. */
+  cost?: number;
   /** Takes a read lock, which any number of readers share. */
   shared?: boolean;
 }
@@ -61,18 +65,19 @@ export class Rule {
     /** @internal What follows the key, but for `WAIT`. */ readonly words: string[],
     /** @internal The window or the lease. A month has no fixed length. */ readonly spanMs:
       number | undefined,
-    /** @internal */ readonly waitMs: number,
+    /** @internal Without one, the wait of the whole call applies. */ readonly waitMs: number | undefined,
   ) {}
 
-  /** @internal */
-  wordsAfter(waitedMs: number): string[] {
-    const leftMs = Math.ceil(this.waitMs - waitedMs);
-    return leftMs > 0 ? [...this.words, "WAIT", `${leftMs}ms`] : this.words;
+  /** @internal `WAIT 0` is sent only to keep the wait of the whole call off this rule. */
+  waitingWords(hasWholeWait = false): string[] {
+    if (this.waitMs) return [...this.words, "WAIT", `${this.waitMs}ms`];
+    const optsOut = hasWholeWait && this.waitMs === 0 && !this.words.some((word) => NEVER_WAITING.has(word));
+    return optsOut ? [...this.words, "WAIT", "0ms"] : this.words;
   }
 
   /** The rule as the module reads it, such as `SLIDE 100 60000ms`. */
   toString(): string {
-    return [this.kind, ...this.wordsAfter(0)].join(" ");
+    return [this.kind, ...this.waitingWords()].join(" ");
   }
 }
 
@@ -90,7 +95,15 @@ export function entriesOf(rules: Rules): [[string, Rule], ...[string, Rule][]] {
 }
 
 export function sharing(options: SharingOptions): string[] {
-  return [...option("PERMITS", options.permits, count), ...flag("SHARED", options.shared)];
+  return [
+    ...option("PERMITS", options.permits, count),
+    ...option("COST", options.cost, count),
+    ...flag("SHARED", options.shared),
+  ];
+}
+
+function ownWaitMs({ wait }: { wait?: Duration }): number | undefined {
+  return wait === undefined ? undefined : toWaitMs(wait);
 }
 
 function zone(name: string, value: string): string {
@@ -107,7 +120,7 @@ function limiter(kind: Rule["kind"], limit: number, window: Duration, options: L
   if (options.peek) words.push("PEEK");
   if (options.force) words.push("FORCE");
   if (options.shadow) words.push("SHADOW");
-  return new Rule(kind, words, windowMs, toWaitMs(options.wait));
+  return new Rule(kind, words, windowMs, ownWaitMs(options));
 }
 
 /**
@@ -148,5 +161,5 @@ export function bucket(limit: number, window: Duration, options: BucketOptions =
  */
 export function slot(lease: Duration = "30s", options: SlotOptions = {}): Rule {
   const leaseMs = toMs("lease", lease);
-  return new Rule("LOCK", [`${leaseMs}ms`, ...sharing(options)], leaseMs, toWaitMs(options.wait));
+  return new Rule("LOCK", [`${leaseMs}ms`, ...sharing(options)], leaseMs, ownWaitMs(options));
 }

@@ -1,8 +1,8 @@
 /** Which failures are an outage, and the memory of the nodes that cannot be reached. */
 
-import { isReply, isTimeout, messageOf, NotSent, Overdue, translated, Unavailable } from "./errors.js";
+import { isReply, isTimeout, messageOf, NotSent, Overdue, translated, Unavailable } from "../errors.js";
 import type { Hearing } from "./hearing.js";
-import { ignore, now } from "./timing.js";
+import { ignore, now } from "../timing.js";
 
 /** How long a call waits for a node that is known to be out of reach. A later reply still ends the outage. */
 export const PROBE_MS = 100;

@@ -2,8 +2,8 @@
 
 import type { RedisClientType, RedisClusterType } from "redis";
 import { type Call, type Connection, type Driver, NO_NODE, ONLY_NODE, type Primary } from "./driver.js";
-import { keyOfEach, slotOf } from "./names.js";
-import { ignore } from "./timing.js";
+import { keyOfEach, slotOf } from "../names.js";
+import { ignore } from "../timing.js";
 
 interface Sentinel {
   getMasterNode: unknown;

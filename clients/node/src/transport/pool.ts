@@ -1,7 +1,7 @@
 /** The library's own connections: reused, bounded, and closed when idle. */
 
 import type { Connection, Primary } from "./driver.js";
-import { later } from "./timing.js";
+import { later } from "../timing.js";
 
 const IDLE_MS = 30_000;
 

@@ -1,8 +1,8 @@
 /** What a Redis client has heard from each node. All RLs on that client share it. */
 
 import { errorMonitor, type EventEmitter } from "node:events";
-import { denialIn, isLoginError, isReply } from "./errors.js";
-import { now } from "./timing.js";
+import { denialIn, isLoginError, isReply } from "../errors.js";
+import { now } from "../timing.js";
 
 // A client that retries a denied login tells of it only in an event, and each kind has its own.
 const ERROR_EVENTS = [errorMonitor, "node error", "node-error", "client-error"];

@@ -1,16 +1,18 @@
 /** A method for each command that decides, or that finishes a lease. */
 
-import { Cleanup, type Grant } from "./cleanup.js";
-import { Controls } from "./controls.js";
-import { NotReplicated, Overdue, QueueFull, Unavailable } from "./errors.js";
-import type { Link } from "./link.js";
-import type { Cancellable, IdemOptions, TryLockOptions, TryPageOptions } from "./options.js";
-import type { Refusals } from "./refusals.js";
-import * as replies from "./replies.js";
-import type { IdemReply, LimitReply, LockReply, PageReply } from "./replies.js";
-import { bucket, entriesOf, fixed, type Rule, type Rules, sharing, slide } from "./rules.js";
-import type { BucketOptions, FixedOptions, SlideOptions } from "./rules.js";
-import { now } from "./timing.js";
+import { NotReplicated, Overdue, QueueFull, Unavailable } from "../errors.js";
+import type {
+  CallOptions,
+  Cancellable,
+  IdemOptions,
+  TryLockOptions,
+  TryPageOptions,
+  WholeCallOptions,
+} from "../options.js";
+import { now } from "../timing.js";
+import type { Cleanup, Grant } from "../transport/cleanup.js";
+import { isGrant, type Progress, type Request } from "../transport/request.js";
+import type { Transport } from "../transport/transport.js";
 import {
   bytes,
   count,
@@ -18,37 +20,42 @@ import {
   duration,
   flag,
   option,
+  priorityWords,
   text,
   toMs,
   toWaitMs,
   type Word,
-} from "./values.js";
+} from "../values.js";
+import { Controls } from "./controls.js";
+import type { Refusals } from "./refusals.js";
+import * as replies from "./replies.js";
+import type { IdemReply, LimitReply, LockReply, PageReply } from "./replies.js";
+import { bucket, entriesOf, fixed, type Rule, type Rules, sharing, slide } from "./rules.js";
+import type { BucketOptions, FixedOptions, SlideOptions } from "./rules.js";
 
 export const LEASE_MS = 30_000;
 const WARN_EVERY_MS = 1_000;
-const isGrant = (reply: unknown) => Number((reply as unknown[])[0]) === 1;
 
-/** Whether every rule that refused may still have room within its wait. */
-function isHeldUp(reply: LimitReply, rules: Rule[], waitedMs: number): boolean {
-  const mayPass = (rule: Rule, { allowed, retryAfterMs }: LimitReply) =>
-    allowed || (retryAfterMs >= 0 && (rule.kind === "LOCK" ? 0 : retryAfterMs) < rule.waitMs - waitedMs);
-  return !reply.allowed && rules.every((rule, at) => mayPass(rule, reply.rules[at] ?? reply));
-}
+// These are the answers to a queued call whose lease has ended before it was collected.
+const isLapsedLock = (raw: unknown) => replies.lockReply(raw).retryAfterMs < 0;
+const isLapsedClaim = (raw: unknown) => replies.idemReply(raw).status === "busy";
+const isLapsedSlot = (raw: unknown) => replies.limitReply(raw).retryAfterMs < 0;
 
 /** The module's commands, one call each. A refusal is a reply here, and not an error. */
 export class Commands extends Controls {
   /** @internal */
-  readonly cleanup = new Cleanup();
+  readonly cleanup: Cleanup;
   private warnedAt = -Infinity;
 
   /** @internal */
   constructor(
-    link: Link,
+    /** @internal */ readonly transport: Transport,
     /** @internal */ readonly warn: (message: string) => void,
     private readonly allowsWhenDown: boolean,
     refusals: Refusals | undefined,
   ) {
-    super(link, refusals);
+    super(transport.link, refusals);
+    this.cleanup = transport.cleanup;
   }
 
   private unchecked(error: unknown): LimitReply {
@@ -62,91 +69,90 @@ export class Commands extends Controls {
     return replies.UNCHECKED;
   }
 
-  /** `name` stands for the keys and rules of a call whose refusal may be remembered. */
-  private limit(
-    key: string,
-    rules: Rule[],
-    words: (waitedMs: number) => string[],
-    signal: AbortSignal | undefined,
-    name: string | undefined,
-  ) {
-    signal?.throwIfAborted();
-    if (name && rules.some((rule) => rule.waitMs > 0 || rule.words.includes("PEEK"))) name = undefined;
-    return (name ? this.refusals?.recall(name) : undefined) ?? this.ask(key, rules, words, signal, name);
+  /** `name` stands for the keys, rules and priority of a call whose refusal may be remembered. */
+  private limit(request: Request, rules: Rule[], name: string | undefined) {
+    request.signal?.throwIfAborted();
+    if (name && (request.waitMs > 0 || rules.some((rule) => rule.words.includes("PEEK")))) name = undefined;
+    return (name ? this.refusals?.recall(name) : undefined) ?? this.ask(request, name);
   }
 
-  private async ask(
-    key: string,
-    rules: Rule[],
-    words: (waitedMs: number) => string[],
-    signal: AbortSignal | undefined,
-    name: string | undefined,
-  ) {
-    const waitMs = Math.max(...rules.map((rule) => rule.waitMs));
-    const hasLock = rules.some((rule) => rule.kind === "LOCK");
+  private async ask(request: Request, name: string | undefined) {
     const askedAt = name ? now() : 0;
     try {
-      const reply = replies.limitReply(
-        await this.link.request({
-          key,
-          waitMs,
-          signal,
-          words,
-          isHeldUp: (raw, waitedMs) => isHeldUp(replies.limitReply(raw), rules, waitedMs),
-          isGrant: hasLock ? isGrant : undefined,
-        }),
-      );
+      const reply = replies.limitReply(await this.transport.request(request));
       if (name) this.refusals?.note(name, reply, askedAt);
       return reply;
     } catch (error) {
-      if (hasLock || signal?.aborted) throw error;
+      const hasLock = request.isGrant !== undefined;
+      if (hasLock || request.signal?.aborted) throw error;
       return this.unchecked(error);
     }
   }
 
-  private single(key: string, rule: Rule, { signal }: Cancellable) {
-    const prefixed = this.link.prefixed(key);
-    const words = (waitedMs: number) => [`RL.${rule.kind}`, prefixed, ...rule.wordsAfter(waitedMs)];
-    // No rule has a line feed, so two calls cannot share a name.
-    return this.limit(
-      prefixed,
-      [rule],
-      words,
-      signal,
-      this.refusals && `${rule.kind} ${rule.words.join(" ")}\n${key}`,
-    );
-  }
-
-  private combined(head: string[], rules: Rules, { signal }: Cancellable) {
-    const entries = entriesOf(rules);
-    const words = (waitedMs: number) => [
-      ...head,
-      ...entries.flatMap(([key, rule]) => [
-        this.link.prefixed(key),
-        [rule.kind, ...rule.wordsAfter(waitedMs)].join(" "),
-      ]),
+  private single(key: string, rule: Rule, { signal, priority }: CallOptions) {
+    const [command, prefixed, ranking] = [
+      `RL.${rule.kind}`,
+      this.link.prefixed(key),
+      priorityWords(priority),
     ];
-    const name = this.refusals && head[0] === "RL.ALL" ? JSON.stringify(words(0)) : undefined;
-    return this.limit(
-      head[1] ?? this.link.prefixed(entries[0][0]),
-      Object.values(rules),
-      words,
+    const request: Request = {
+      key: prefixed,
+      waitMs: rule.waitMs ?? 0,
       signal,
-      name,
-    );
+      words: () => [command, prefixed, ...rule.words, ...ranking],
+      waitingWords: (inbox) => [command, prefixed, ...rule.waitingWords(), ...ranking, ...inbox],
+    };
+    // No rule has a line feed, so two calls cannot share a name.
+    const name = this.refusals && `${rule.kind} ${rule.words.join(" ")} ${priority ?? 0}\n${key}`;
+    return this.limit(request, [rule], name);
   }
 
-  private async claim(words: Word[], { wait, signal }: TryLockOptions | IdemOptions, isOwned: boolean) {
-    const [key, waitMs] = [words[1] as string, toWaitMs(wait)];
-    return this.link.request({
-      key,
+  private combined(head: string[], rules: Rules, options: WholeCallOptions, progress?: Progress) {
+    const [entries, each] = [entriesOf(rules), Object.values(rules)];
+    const [wholeWaitMs, ranking] = [toWaitMs(options.wait), priorityWords(options.priority)];
+    const wholeWait = wholeWaitMs > 0 ? ["WAIT", `${wholeWaitMs}ms`] : [];
+    const join = (wordsOf: (rule: Rule) => string[], last: string[]) => [
+      ...head,
+      ...entries.flatMap(([key, rule]) => [this.link.prefixed(key), [rule.kind, ...wordsOf(rule)].join(" ")]),
+      ...(last.length > 0 ? [last.join(" ")] : []),
+    ];
+    const hasLock = each.some((rule) => rule.kind === "LOCK");
+    const request: Request = {
+      key: head[1] ?? this.link.prefixed(entries[0][0]),
+      waitMs: Math.max(...each.map((rule) => rule.waitMs ?? wholeWaitMs)),
+      signal: options.signal,
+      words: () => join((rule) => rule.words, ranking),
+      waitingWords: (inbox) =>
+        join((rule) => rule.waitingWords(wholeWaitMs > 0), [...wholeWait, ...ranking, ...inbox]),
+      hasOptionsArgument: wholeWait.length > 0 || ranking.length > 0,
+      isGrant: hasLock ? isGrant : undefined,
+      isLapsed: hasLock ? isLapsedSlot : undefined,
+      progress,
+    };
+    const name = this.refusals && head[0] === "RL.ALL" ? JSON.stringify(request.words()) : undefined;
+    return this.limit(request, each, name);
+  }
+
+  /** Asks for a lock, a request or a page. Without `grant` the call takes no lease. */
+  private claim(
+    words: Word[],
+    grant: Grant | undefined,
+    options: Cancellable & { wait?: Duration },
+    progress: Progress,
+    isLapsed?: (reply: unknown) => boolean,
+  ) {
+    const waitMs = toWaitMs(options.wait);
+    const request: Request = {
+      key: words[1] as string,
       waitMs,
-      signal,
-      words: (ms) => (ms < waitMs ? [...words, "WAIT", duration("wait", waitMs - ms)] : words),
-      isHeldUp: (raw) =>
-        !isGrant(raw) && (words[0] === "RL.LOCK" || replies.idemReply(raw).status === "busy"),
-      isGrant: isOwned ? isGrant : undefined,
-    });
+      signal: options.signal,
+      words: () => words,
+      waitingWords: (inbox) => [...words, "WAIT", `${waitMs}ms`, ...inbox],
+      isGrant: grant && isGrant,
+      isLapsed,
+      progress,
+    };
+    return this.granting(grant, options, progress, () => this.transport.request(request));
   }
 
   /** @internal */
@@ -167,20 +173,24 @@ export class Commands extends Controls {
     return owner === undefined || peek ? undefined : this.holdOf(key, owner, lease);
   }
 
-  /** Gives the grant back if the call is cancelled, or if too few replicas have it. */
+  /** Gives the grant back if the call is cancelled, if too few replicas have it, or if a part of it has lapsed. */
   private async granting<T>(
     grant: Grant | undefined,
     { signal }: Cancellable,
+    progress: Progress,
     ask: () => T | Promise<T>,
   ): Promise<T> {
     signal?.throwIfAborted();
     if (!grant) return ask();
+    const { timeoutMs } = this.link.settings;
     this.cleanup.reclaim(grant.name);
     try {
-      return await this.cleanup.track(Promise.resolve(ask()));
+      const reply = await this.cleanup.track(Promise.resolve(ask()));
+      if (progress.hasLapsed) await this.cleanup.abandon(grant, undefined, timeoutMs);
+      return reply;
     } catch (error) {
-      if (error instanceof NotReplicated) await this.cleanup.abandon(grant, this.link.settings.timeoutMs);
-      else if (signal?.aborted || this.link.isClosed) await this.cleanup.abandon(grant);
+      if (error instanceof NotReplicated) await this.cleanup.abandon(grant, undefined, timeoutMs);
+      else if (signal?.aborted || this.link.isClosed) await this.cleanup.abandon(grant, progress.cancelling);
       throw error;
     }
   }
@@ -196,7 +206,7 @@ export class Commands extends Controls {
     key: string,
     limit: number,
     window: Duration,
-    options: FixedOptions & Cancellable = {},
+    options: FixedOptions & CallOptions = {},
   ): Promise<LimitReply> {
     return this.single(key, fixed(limit, window, options), options);
   }
@@ -212,7 +222,7 @@ export class Commands extends Controls {
     key: string,
     limit: number,
     window: Duration,
-    options: SlideOptions & Cancellable = {},
+    options: SlideOptions & CallOptions = {},
   ): Promise<LimitReply> {
     return this.single(key, slide(limit, window, options), options);
   }
@@ -228,7 +238,7 @@ export class Commands extends Controls {
     key: string,
     limit: number,
     window: Duration,
-    options: BucketOptions & Cancellable = {},
+    options: BucketOptions & CallOptions = {},
   ): Promise<LimitReply> {
     return this.single(key, bucket(limit, window, options), options);
   }
@@ -236,9 +246,9 @@ export class Commands extends Controls {
   /**
    * `RL.ALL`: charges every rule, or none.
    * @param rules Each key and its rule.
-   * @param options A signal that cancels the call.
+   * @param options The wait, the priority and a signal.
    */
-  async all(rules: Rules, options: Cancellable = {}): Promise<LimitReply> {
+  async all(rules: Rules, options: WholeCallOptions = {}): Promise<LimitReply> {
     return this.combined(["RL.ALL"], rules, options);
   }
 
@@ -247,18 +257,28 @@ export class Commands extends Controls {
    * @param receipt A new random key in the slot of the others. With the client's prefix, it owns the slots.
    * @param ttl How long the costs can be settled.
    * @param rules Each key and its rule.
-   * @param options A signal that cancels the call.
+   * @param options The wait, the priority and a signal.
    */
   async tryReserve(
     receipt: string,
     ttl: Duration,
     rules: Rules,
-    options: Cancellable = {},
+    options: WholeCallOptions = {},
   ): Promise<LimitReply> {
+    return this.askToReserve(receipt, ttl, rules, options, {});
+  }
+
+  /** @internal */
+  protected askToReserve(
+    receipt: string,
+    ttl: Duration,
+    rules: Rules,
+    options: WholeCallOptions,
+    progress: Progress,
+  ) {
     const head = ["RL.RESERVE", this.link.prefixed(receipt), duration("ttl", ttl)];
-    return this.granting(this.chargeOf(receipt, ttl, rules), options, () =>
-      this.combined(head, rules, options),
-    );
+    const ask = () => this.combined(head, rules, options, progress);
+    return this.granting(this.chargeOf(receipt, ttl, rules), options, progress, ask);
   }
 
   /**
@@ -308,10 +328,21 @@ export class Commands extends Controls {
    * @param options The hold's id, the wait and the like.
    */
   async tryLock(key: string, owner: string, lease: Duration, options: TryLockOptions): Promise<LockReply> {
+    return this.askToLock(key, owner, lease, options, {});
+  }
+
+  /** @internal */
+  protected askToLock(
+    key: string,
+    owner: string,
+    lease: Duration,
+    options: TryLockOptions,
+    progress: Progress,
+  ) {
     const words = ["RL.LOCK", this.link.prefixed(key), text("owner", owner), duration("lease", lease)];
-    const ask = () =>
-      this.claim([...words, "ID", text("id", options.id), ...sharing(options)], options, true);
-    return replies.lockReply(await this.granting(this.holdOf(key, owner, lease, options.id), options, ask));
+    words.push("ID", text("id", options.id), ...sharing(options), ...priorityWords(options.priority));
+    const hold = this.holdOf(key, owner, lease, options.id);
+    return this.claim(words, hold, options, progress, isLapsedLock).then(replies.lockReply);
   }
 
   /**
@@ -321,17 +352,24 @@ export class Commands extends Controls {
    * @param options The owner, the fingerprint and the like.
    */
   async idem(key: string, ttl: Duration, options: IdemOptions = {}): Promise<IdemReply> {
+    return this.askToClaim(key, ttl, options, {});
+  }
+
+  /** @internal */
+  protected askToClaim(key: string, ttl: Duration, options: IdemOptions, progress: Progress) {
     const { owner } = options;
     const words = [
       ...["RL.IDEM", this.link.prefixed(key), duration("ttl", ttl)],
       ...option("FINGERPRINT", options.fingerprint, bytes),
       ...option("OWNER", owner, text),
       ...option("LEASE", options.lease, duration),
+      ...option("NOTE", options.note, text),
       ...flag("NOTAKEOVER", options.takeover === false),
       ...flag("PEEK", options.peek),
     ];
-    const ask = () => this.claim(words, options, owner !== undefined);
-    return replies.idemReply(await this.granting(this.claimOf(key, options), options, ask));
+    return this.claim(words, this.claimOf(key, options), options, progress, isLapsedClaim).then(
+      replies.idemReply,
+    );
   }
 
   /**
@@ -359,8 +397,7 @@ export class Commands extends Controls {
       ...flag("ANYORDER", options.anyOrder),
       ...flag("PEEK", options.peek),
     ];
-    const ask = () => this.claim(words, { signal }, owner !== undefined);
-    return replies.pageReply(await this.granting(this.claimOf(key, options), options, ask));
+    return replies.pageReply(await this.claim(words, this.claimOf(key, options), { signal }, {}));
   }
 
   /**
@@ -402,7 +439,7 @@ export class Commands extends Controls {
     const words = ["RL.COMMIT", prefixed, text("owner", owner), ...extra];
     const isDone = (reply: unknown) => Number(reply) === 1;
     try {
-      const committing = this.link.request({ key: prefixed, waitMs: 0, words: () => words, isGrant: isDone });
+      const committing = this.transport.send({ key: prefixed, isGrant: isDone }, words);
       return isDone(await this.cleanup.track(committing));
     } catch (error) {
       if (!(error instanceof NotReplicated)) throw error;

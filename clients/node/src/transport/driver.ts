@@ -1,6 +1,6 @@
 /** The little that the library needs of a Redis client. */
 
-import type { Word } from "./values.js";
+import type { Word } from "../values.js";
 
 /** One command on its way. */
 export interface Call {

@@ -3,8 +3,8 @@
 import type { Socket } from "node:net";
 import type { Cluster, Command, Redis, RedisOptions } from "ioredis";
 import { type Call, type Connection, type Driver, NO_NODE, ONLY_NODE, type Primary } from "./driver.js";
-import { keyOfEach, slotOf } from "./names.js";
-import { ignore } from "./timing.js";
+import { keyOfEach, slotOf } from "../names.js";
+import { ignore } from "../timing.js";
 
 const SINGLE_TRY: RedisOptions = {
   lazyConnect: true,

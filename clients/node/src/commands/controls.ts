@@ -1,10 +1,10 @@
 /** A method for each command that steers a limit or looks inside. */
 
-import type { Link } from "./link.js";
-import type { ScanOptions } from "./options.js";
+import type { Link } from "../transport/link.js";
+import type { ScanOptions } from "../options.js";
 import type { Refusals } from "./refusals.js";
 import { type Info, infoReply } from "./replies.js";
-import { count, type Duration, duration, flag, option, text, type Word } from "./values.js";
+import { count, type Duration, duration, flag, option, text, type Word } from "../values.js";
 
 /** The commands for operators. */
 export class Controls {
@@ -21,8 +21,8 @@ export class Controls {
   }
 
   /**
-   * `RL.BAN`: refuses every call on a limiter's key. Gives the ban's time left in ms.
-   * @param key The limiter's key.
+   * `RL.BAN`: refuses every call on a limiter's key, or every new holder of a lock. Gives the ban's time left in ms.
+   * @param key The key of a limiter or a lock.
    * @param span How long the ban lasts. A longer ban stays.
    */
   async ban(key: string, span: Duration): Promise<number> {
@@ -31,7 +31,7 @@ export class Controls {
 
   /**
    * `RL.UNBAN`. False if there was no ban.
-   * @param key The limiter's key.
+   * @param key The key of a limiter or a lock.
    */
   async unban(key: string): Promise<boolean> {
     this.refusals?.clear();
@@ -40,8 +40,8 @@ export class Controls {
 
   /**
    * `RL.OVERRIDE`: makes every call on a key use another limit.
-   * @param key The limiter's key.
-   * @param limit The limit in place of the callers' own.
+   * @param key The key of a limiter or a lock.
+   * @param limit The limit, or a lock's permits, in place of the callers' own.
    * @param span How long it stands.
    */
   async override(key: string, limit: number, span: Duration): Promise<void> {
@@ -51,7 +51,7 @@ export class Controls {
 
   /**
    * `RL.OVERRIDE key OFF`. False if there was no override.
-   * @param key The limiter's key.
+   * @param key The key of a limiter or a lock.
    */
   async removeOverride(key: string): Promise<boolean> {
     this.refusals?.clear();
@@ -67,6 +67,10 @@ export class Controls {
     return raw === null ? null : infoReply(raw);
   }
 
+  private pattern(match: string): string {
+    return this.link.driver.prefix.replace(/[\\*?[\]]/g, "\\$&") + text("match", match);
+  }
+
   /** The entries under the client's prefix, without it. */
   private *own(entries: unknown): Generator<[string, unknown]> {
     const { prefix } = this.link.driver;
@@ -80,9 +84,10 @@ export class Controls {
    * @param options What is listed.
    * @param options.count How many keys at most, up to 100. The default is 10.
    * @param options.shadow Lists what `shadow` rules would have refused instead.
+   * @param options.match A pattern for the keys, as in Redis's `SCAN`.
    */
   async top(
-    options: { count?: number; shadow?: boolean } = {},
+    options: { count?: number; shadow?: boolean; match?: string } = {},
   ): Promise<{ key: string; refusals: number }[]> {
     const most = count("count", options.count ?? 10);
     const words = [
@@ -90,6 +95,7 @@ export class Controls {
       "COUNT",
       this.link.driver.prefix ? "100" : most,
       ...flag("SHADOW", options.shadow),
+      ...option("MATCH", options.match, (_, match) => this.pattern(match)),
     ];
     const lists = await Promise.all((await this.link.eachPrimary()).map((send) => send(words)));
     const found = [...this.own(lists.flat())].map(([key, refusals]) => ({ key, refusals: Number(refusals) }));
@@ -101,7 +107,7 @@ export class Controls {
    * @param options Which keys to give.
    */
   async *scan(options: ScanOptions = {}): AsyncGenerator<{ key: string; info: Info }> {
-    const match = this.link.driver.prefix.replace(/[\\*?[\]]/g, "\\$&") + text("match", options.match ?? "*");
+    const match = this.pattern(options.match ?? "*");
     const filters = [...option("KIND", options.kind, text), ...option("STATUS", options.status, text)];
     for (const send of await this.link.eachPrimary()) {
       let cursor = "0";

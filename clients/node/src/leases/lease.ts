@@ -1,22 +1,17 @@
 /** A lease that is renewed in the background, and tells its holder of a loss. */
 
-import { isPassing, LeaseLost, messageOf } from "./errors.js";
-import { newCall } from "./link.js";
-import type { RL } from "./rl.js";
-import { later, now, pause } from "./timing.js";
-import { option, text } from "./values.js";
+import type { Commands } from "../commands/commands.js";
+import { isPassing, LeaseLost, messageOf } from "../errors.js";
+import { newCall } from "../transport/link.js";
+import { retryPauseMs } from "../transport/cleanup.js";
+import { later, now, pause } from "../timing.js";
+import { option, text } from "../values.js";
 
 const RENEWALS_PER_LEASE = 3;
-const RETRIES_PER_LEASE = 20;
-const LONGEST_PAUSE_MS = 250;
 
 interface Outcome {
   result?: string | Uint8Array;
   rows?: number;
-}
-
-export function retryPauseMs(leaseMs: number): number {
-  return Math.min(leaseMs / RETRIES_PER_LEASE, LONGEST_PAUSE_MS);
 }
 
 /** One owner's hold on one key. */
@@ -32,14 +27,14 @@ export class Lease {
   onLoss?: (loss: LeaseLost) => void;
 
   constructor(
-    private readonly rl: RL,
+    private readonly commands: Commands,
     readonly key: string,
     readonly owner: string,
     readonly leaseMs: number,
     readonly id?: string,
   ) {}
 
-  /** After a long wait the lease began at an unknown moment, and must be confirmed before the work. */
+  /** The lease began after `askedAt`. If that was long ago, it must be confirmed before the work. */
   begin(askedAt: number): Promise<void> | undefined {
     this.confirmedUntil = askedAt + this.leaseMs;
     const dueInMs = askedAt + this.leaseMs / RENEWALS_PER_LEASE - now();
@@ -64,13 +59,13 @@ export class Lease {
   private async renew(): Promise<void> {
     const [askedAt, key, thirdMs] = [
       now(),
-      this.rl.link.prefixed(this.key),
+      this.commands.link.prefixed(this.key),
       this.leaseMs / RENEWALS_PER_LEASE,
     ];
     let nextInMs = retryPauseMs(this.leaseMs);
     try {
       const words = ["RL.EXTEND", key, this.owner, `${this.leaseMs}ms`];
-      const leftMs = Number(await this.rl.link.renew(key, words, thirdMs));
+      const leftMs = Number(await this.commands.transport.renew(key, words, thirdMs));
       if (this.isOver) return;
       if (leftMs === 0) return this.lose();
       const isCutByWindow = leftMs < this.leaseMs && this.windowEndsAt < Infinity;
@@ -79,7 +74,7 @@ export class Lease {
     } catch {
       // No error ends the renewing. The watchdog reports a lease that has run out.
     }
-    if (this.isOver || (this.loss && this.rl.link.isClosed)) return;
+    if (this.isOver || (this.loss && this.commands.link.isClosed)) return;
     this.renewal = later(nextInMs, () => void this.renewWatched());
   }
 
@@ -108,38 +103,38 @@ export class Lease {
 
   async release(): Promise<void> {
     this.stop();
-    const [askedAt, key] = [now(), this.rl.link.prefixed(this.key)];
+    const [askedAt, key] = [now(), this.commands.link.prefixed(this.key)];
     const words = ["RL.RELEASE", key, this.owner, ...option("ID", this.id, text)];
     const call = newCall(key, words);
     try {
-      const reply = await this.rl.cleanup.track(this.rl.link.sendCall(call));
+      const reply = await this.commands.cleanup.track(this.commands.link.sendCall(call));
       this.judge(Number(reply) === 1, call.sends <= 1, askedAt);
     } catch (error) {
       this.judge(false, false, askedAt);
-      this.rl.warn(`${JSON.stringify(this.key)} is not released yet: ${messageOf(error)}`);
-      if (isPassing(error)) void this.rl.cleanup.retry(this.leaseMs, () => this.giveBack());
+      this.commands.warn(`${JSON.stringify(this.key)} is not released yet: ${messageOf(error)}`);
+      if (isPassing(error)) void this.commands.cleanup.retry(this.leaseMs, () => this.giveBack());
     }
   }
 
   private giveBack(): Promise<boolean> {
-    return this.rl.release(this.key, this.owner, this.id);
+    return this.commands.release(this.key, this.owner, this.id);
   }
 
   /** The work is done, so this outlasts a restart or a failover for as long as the lease. */
   commit(outcome: Outcome): Promise<boolean> {
     this.stop();
-    return this.rl.cleanup.track(this.keepCommitting(outcome));
+    return this.commands.cleanup.track(this.keepCommitting(outcome));
   }
 
   private async keepCommitting(outcome: Outcome): Promise<boolean> {
     const askedAt = now();
     for (let isResent = false; ; isResent = true) {
       try {
-        const wasHeld = await this.rl.commit(this.key, this.owner, outcome);
+        const wasHeld = await this.commands.commit(this.key, this.owner, outcome);
         this.judge(wasHeld, !isResent, askedAt);
         return wasHeld;
       } catch (error) {
-        if (!isPassing(error) || now() >= this.confirmedUntil || this.rl.cleanup.isStopped) throw error;
+        if (!isPassing(error) || now() >= this.confirmedUntil || this.commands.cleanup.isStopped) throw error;
         await pause(retryPauseMs(this.leaseMs));
       }
     }

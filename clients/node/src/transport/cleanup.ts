@@ -1,15 +1,22 @@
 /** The commits, settlements and releases that are under way, and their retries. */
 
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { isPassing } from "./errors.js";
-import { retryPauseMs } from "./lease.js";
-import { ignore, later, now, pause } from "./timing.js";
+import { isPassing } from "../errors.js";
+import { ignore, later, now, pause } from "../timing.js";
 
 // So that an outage under load does not start a loop for each call that failed. The rest lapse.
 const MOST_ABANDONED = 1_024;
 // A caller that has cancelled is kept no longer than this by a server that hangs.
 const PATIENCE_MS = 250;
 const LONGEST_CLOSING_MS = 30_000;
+// By then the server has closed an inbox that could not be read, and its calls have left.
+const CANCELLING_MS = 5_000;
+const RETRIES_PER_LEASE = 20;
+const LONGEST_PAUSE_MS = 250;
+
+export function retryPauseMs(leaseMs: number): number {
+  return Math.min(leaseMs / RETRIES_PER_LEASE, LONGEST_PAUSE_MS);
+}
 
 /** What a call may have been granted. */
 export interface Grant {
@@ -21,6 +28,7 @@ export interface Grant {
 
 export class Cleanup {
   private readonly abandoned = new Map<string, Grant>();
+  private retriedCancels = 0;
   private underWay = 0;
   private onIdle = ignore as () => void;
   isStopped = false;
@@ -35,13 +43,27 @@ export class Cleanup {
     }
   }
 
+  /** Ends a wait on the server, also across a short outage. It never fails. */
+  async cancel(send: () => Promise<unknown>): Promise<void> {
+    try {
+      await this.track(send());
+    } catch (error) {
+      if (!isPassing(error) || this.retriedCancels >= MOST_ABANDONED) return;
+      this.retriedCancels++;
+      await this.retry(CANCELLING_MS, send);
+      this.retriedCancels--;
+    }
+  }
+
   /** Gives back what a failed call may have been granted. Its caller waits for `patienceMs` at most. */
-  async abandon(grant: Grant, patienceMs = PATIENCE_MS): Promise<void> {
+  async abandon(grant: Grant, cancelling?: Promise<void>, patienceMs = PATIENCE_MS): Promise<void> {
     const mayRetry = this.abandoned.size < MOST_ABANDONED;
     this.abandoned.set(grant.name, grant);
     const isUnwanted = () => this.abandoned.get(grant.name) === grant;
     const forget = () => void (isUnwanted() && this.abandoned.delete(grant.name));
     const giveBack = async () => {
+      // A call that still waits could be granted after the release.
+      await cancelling;
       // Until the server sees a waiter's connection close it can still grant, so a 0 is asked again.
       if (isUnwanted() && !(await grant.giveBack()) && isUnwanted()) await grant.giveBack();
     };

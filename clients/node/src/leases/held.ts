@@ -1,12 +1,12 @@
 /** What a holder gets: a lock, a reservation, or the claim of a request or a page. */
 
-import { isPassing, messageOf } from "./errors.js";
+import { isPassing, messageOf } from "../errors.js";
 import type { Lease } from "./lease.js";
-import type { IdemReply, LimitReply, LockReply, PageReply } from "./replies.js";
-import type { RL } from "./rl.js";
-import type { Rules } from "./rules.js";
-import { now } from "./timing.js";
-import { count } from "./values.js";
+import type { IdemReply, LimitReply, LockReply, PageReply } from "../commands/replies.js";
+import type { Commands } from "../commands/commands.js";
+import type { Rules } from "../commands/rules.js";
+import { now } from "../timing.js";
+import { count } from "../values.js";
 
 /** Leases that are renewed while your code runs. */
 export class Held<Reply> {
@@ -71,7 +71,7 @@ export class Reservation extends Held<LimitReply> implements AsyncDisposable {
     reply: LimitReply,
     leases: Lease[],
     cancellation: AbortSignal | undefined,
-    private readonly rl: RL,
+    private readonly commands: Commands,
     private readonly rules: Rules,
     private readonly receiptEndsAt: number,
     /** The key of the receipt. */
@@ -87,10 +87,20 @@ export class Reservation extends Held<LimitReply> implements AsyncDisposable {
    */
   report(key: string, realCost: number): void {
     if (this.ending) throw new Error("the reservation has ended, so no cost can be reported");
-    if (!Object.hasOwn(this.rules, key) || this.rules[key]?.kind === "LOCK") {
+    if (!this.limitKeys().includes(key))
       throw new RangeError(`${JSON.stringify(key)} is not a limit of this reservation`);
-    }
+    this.amend(key, realCost);
+  }
+
+  /** @internal */
+  limitKeys(): string[] {
+    return Object.keys(this.rules).filter((key) => this.rules[key]?.kind !== "LOCK");
+  }
+
+  /** @internal A handler may go on after its client has left and its slots are free. Its costs then still count. */
+  amend(key: string, realCost: number): void {
     this.realCosts.set(key, Number(count("realCost", realCost)));
+    if (this.ending) this.ending = this.commands.cleanup.track(this.ending.then(() => this.settle()));
   }
 
   /** Settles the costs and gives the slots back. Throws `LeaseLost` if one was not held to the end. */
@@ -103,15 +113,16 @@ export class Reservation extends Held<LimitReply> implements AsyncDisposable {
 
   private async settle(): Promise<void> {
     if (this.realCosts.size === 0 || this.reply.unchecked) return;
-    const settle = () => this.rl.settle(this.receipt, Object.fromEntries(this.realCosts));
+    const settle = () => this.commands.settle(this.receipt, Object.fromEntries(this.realCosts));
     const name = JSON.stringify(this.receipt);
     try {
-      if (!(await settle())) this.rl.warn(`${name} ended before it was settled, so the reserved cost stands`);
+      if (!(await settle()))
+        this.commands.warn(`${name} ended before it was settled, so the reserved cost stands`);
     } catch (error) {
-      this.rl.warn(`${name} is not settled yet: ${messageOf(error)}`);
+      this.commands.warn(`${name} is not settled yet: ${messageOf(error)}`);
       if (!isPassing(error)) return;
-      void this.rl.cleanup.retry(this.receiptEndsAt - now(), settle).then((isAnswered) => {
-        if (!isAnswered) this.rl.warn(`${name} could not be settled, so the reserved cost stands`);
+      void this.commands.cleanup.retry(this.receiptEndsAt - now(), settle).then((isAnswered) => {
+        if (!isAnswered) this.commands.warn(`${name} could not be settled, so the reserved cost stands`);
       });
     }
   }
@@ -129,7 +140,7 @@ export class RequestClaim extends Held<IdemReply> {
   private isKept = false;
 
   /** @internal It never throws, since that would make a caller who has the result try again. */
-  async commit(rl: RL, result: string | Uint8Array | undefined): Promise<void> {
+  async commit(commands: Commands, result: string | Uint8Array | undefined): Promise<void> {
     const lease = this.leases[0] as Lease;
     const name = JSON.stringify(lease.key);
     let cause = "the claim was taken over, or its key is gone";
@@ -138,11 +149,11 @@ export class RequestClaim extends Held<IdemReply> {
     } catch (error) {
       cause = messageOf(error);
       if (result !== undefined && !isPassing(error)) {
-        rl.warn(`${name} is recorded without its result: ${cause}`);
-        return this.commit(rl, undefined);
+        commands.warn(`${name} is recorded without its result: ${cause}`);
+        return this.commit(commands, undefined);
       }
     }
-    if (!this.recorded) rl.warn(`${name} is done but not recorded: ${cause}`);
+    if (!this.recorded) commands.warn(`${name} is done but not recorded: ${cause}`);
   }
 
   /** @internal A claim that is kept lapses as a dead worker's does. */

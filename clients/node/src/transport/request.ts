@@ -1,0 +1,51 @@
+/** What the transport is asked to send, and what it tells of a wait. */
+
+import { now } from "../timing.js";
+import type { Word } from "../values.js";
+
+/** The server ends a wait by itself, and is given this long to say so. */
+export const GRACE_MS = 100;
+export const CLOSED = "the RL was closed during the wait";
+
+/** Where a command goes, and whether replicas must confirm it. */
+export interface Errand {
+  /** The command's first key, with the client's prefix. */
+  key: string;
+  signal?: AbortSignal;
+  /** Only a grant, a claim and a commit have this. It says whether the reply is one. */
+  isGrant?(reply: unknown): boolean;
+}
+
+/** A command that may wait on the server. */
+export interface Request extends Errand {
+  /** The longest of its waits, or 0. */
+  waitMs: number;
+  /** The command without any wait. */
+  words(): Word[];
+  /** The command with its waits. `inbox` is `INBOX name tag`, or nothing for a call that blocks. */
+  waitingWords(inbox: string[]): Word[];
+  /** Its caller has asked for options of a whole call, which an older module takes for a key. */
+  hasOptionsArgument?: boolean;
+  /** Whether this answer, to a call that was queued, can mean that its lease ended before it was collected. */
+  isLapsed?(reply: unknown): boolean;
+  progress?: Progress;
+}
+
+/** What has become of a wait. The transport fills it in. Times are on this machine's clock. */
+export interface Progress {
+  /** It is set when the call is first queued, and never moves. */
+  deadline?: number;
+  /** When the call was sent that collected the answer, and so renewed its leases. */
+  collectedAt?: number;
+  hasLapsed?: boolean;
+  /** Of a call that was given up. It ends when the server can no longer grant the call. */
+  cancelling?: Promise<void>;
+}
+
+export function hasTimeLeft({ deadline = 0 }: Progress): boolean {
+  return now() + GRACE_MS < deadline;
+}
+
+export function isGrant(reply: unknown): boolean {
+  return Number((reply as unknown[])[0]) === 1;
+}

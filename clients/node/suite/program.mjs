@@ -1,0 +1,117 @@
+// Takes steps as lines of JSON and reports what happened, as tests/shared/README.md describes.
+
+import { createInterface } from "node:readline";
+import { fixed, LeaseLost, Refused, RL, slot, Unavailable } from "redis-rl";
+import { CONNECTORS } from "./clients.mjs";
+
+class WorkFailed extends Error {}
+class OutcomeUnknown extends WorkFailed {}
+
+const running = new Map();
+let rl, redis;
+
+function report(id, event, fields = {}) {
+  console.log(JSON.stringify({ id, event, ...fields }));
+}
+
+/** The work of a block. It does nothing until its `end` comes, or until it is cancelled. */
+async function work(id, held, fields) {
+  const { cancelling, ending } = running.get(id);
+  report(id, "started", fields);
+  const reportLoss = () => held.signal.reason instanceof LeaseLost && report(id, "lost");
+  if (held.signal.aborted) reportLoss();
+  else held.signal.addEventListener("abort", reportLoss);
+  const { how, result, costs = {} } = await ending;
+  cancelling.signal.throwIfAborted();
+  for (const [key, cost] of Object.entries(costs)) held.report(key, cost);
+  if (how === "fail") throw new WorkFailed();
+  if (how === "unknown") throw new OutcomeUnknown();
+  if (how === "check") held.check();
+  return result;
+}
+
+const STEPS = {
+  async connect(step) {
+    redis = await CONNECTORS[process.argv[2]](step);
+    rl = new RL(redis.client, {
+      whenDown: step.when_down,
+      timeout: step.timeout_ms,
+      replicas: step.replicas,
+      replicaTimeout: step.replica_timeout_ms,
+      rememberRefusals: step.remember_refusals,
+    });
+    await redis.start();
+  },
+
+  async limit({ key, limit, window_ms, cost, wait_ms: wait, priority }, signal) {
+    const { allowed, remaining, unchecked } = await rl.fixed(key, limit, window_ms, {
+      cost,
+      wait,
+      priority,
+      signal,
+    });
+    return { allowed, remaining, unchecked };
+  },
+
+  async try_lock({ key, owner, lease_ms, wait_ms: wait }, signal) {
+    return { held: (await rl.tryLock(key, owner, lease_ms, { id: "1", wait, signal })).allowed };
+  },
+
+  lock({ id, key, lease_ms: lease, wait_ms: wait = 0, permits, cost, priority }, signal) {
+    const options = { lease, wait, permits, cost, priority, signal };
+    return rl.withLock(key, (lock) => work(id, lock, { fence: lock.fence }), options);
+  },
+
+  once({ id, key, lease_ms: lease, wait_ms: wait, takeover, note }, signal) {
+    const keepClaimOn = (error) => error instanceof OutcomeUnknown;
+    const options = { lease, wait, takeover, note, keepClaimOn, signal };
+    return rl.once(key, "1h", (claim) => work(id, claim, { status: claim.reply.status }), options);
+  },
+
+  page({ id, key, lease_ms: lease }, signal) {
+    return rl.page(key, 10, 0, "1h", (claim) => work(id, claim), { lease, maxLimit: 10, signal });
+  },
+
+  reserve({ id, rules, wait_ms: wait }, signal) {
+    const ruleOf = ({ limit, window_ms, cost, lease_ms }) =>
+      lease_ms ? slot(lease_ms, { wait }) : fixed(limit, window_ms, { cost, wait });
+    const byKey = Object.fromEntries(rules.map((rule) => [rule.key, ruleOf(rule)]));
+    return rl.withReservation(byKey, (reservation) => work(id, reservation), { ttl: "1h", signal });
+  },
+
+  async close() {
+    await rl.close();
+    await redis.close();
+  },
+};
+
+function kindOf(error) {
+  if (error instanceof Refused) return "refused";
+  if (error instanceof Unavailable) return "unavailable";
+  if (error instanceof LeaseLost) return "lost";
+  if (error instanceof WorkFailed) return "work";
+  return error.name === "AbortError" ? "cancelled" : "other";
+}
+
+async function run(step) {
+  const state = { cancelling: new AbortController() };
+  state.ending = new Promise((resolve) => (state.end = resolve));
+  running.set(step.id, state);
+  try {
+    report(step.id, "ended", { value: (await STEPS[step.do](step, state.cancelling.signal)) ?? null });
+  } catch (error) {
+    report(step.id, "ended", {
+      error: kindOf(error),
+      text: `${error.message} ${error.cause?.message ?? ""}`,
+    });
+  }
+  running.delete(step.id);
+}
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const step = JSON.parse(line);
+  if (step.do === "cancel") running.get(step.of)?.cancelling.abort();
+  if (step.do === "cancel" || step.do === "end") running.get(step.of)?.end(step);
+  else void run(step);
+}
+process.exit();
