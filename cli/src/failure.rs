@@ -26,6 +26,7 @@ impl From<Status> for ExitCode {
     }
 }
 
+#[derive(Clone)]
 pub struct Failure {
     pub status: Status,
     pub message: String,

@@ -1,4 +1,4 @@
-//! A connection that is made again after an error, and follows a key around a cluster.
+//! A connection that is made again after an error, and follows a key around a cluster or a Sentinel group.
 //!
 //! The `redis` crate's cluster client shares its connections and retries unseen. A lock needs
 //! to close the one on which it waits, and to know how long each try has taken.
@@ -11,6 +11,8 @@ use redis::aio::MultiplexedConnection;
 use redis::{Cmd, FromRedisValue, RedisResult, Value, cmd};
 
 use crate::failure::{Failure, Result};
+use crate::options::ServerOptions;
+use crate::sentinel::{self, Sentinels};
 use crate::server::Server;
 
 /// A server that takes longer than this to answer counts as down.
@@ -18,10 +20,11 @@ pub const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REDIRECTS: usize = 5;
 
 pub struct Link {
-    server: Server,
+    pub server: Server,
     connection: Option<MultiplexedConnection>,
     /// All nodes of the cluster, which are asked in turn when `server` fails.
     spares: VecDeque<Server>,
+    sentinels: Option<Sentinels>,
 }
 
 /// The nodes behind an address. A server that is not in a cluster is its own only primary.
@@ -34,7 +37,32 @@ pub struct Nodes {
 
 impl Link {
     pub fn new(server: Server) -> Self {
-        Self { server, connection: None, spares: VecDeque::new() }
+        Self { server, connection: None, spares: VecDeque::new(), sentinels: None }
+    }
+
+    /// Reads the user's URL. For a Sentinel group, it also asks who the primary is.
+    pub async fn open(options: &ServerOptions) -> Result<Self> {
+        let Some(group) = sentinel::Group::read(options)? else {
+            return Ok(Self::new(Server::new(&options.url, options)?));
+        };
+        let (sentinels, primary) = Sentinels::follow(group).await?;
+        Ok(Self { sentinels: Some(sentinels), ..Self::new(primary) })
+    }
+
+    pub fn follows_sentinels(&self) -> bool {
+        self.sentinels.is_some()
+    }
+
+    /// Returns once the Sentinels name another primary than this link's. Without Sentinels it never returns.
+    pub fn primary_changes(&self) -> impl Future<Output = ()> + use<> {
+        let sentinels = self.sentinels.clone();
+        let server = self.server.clone();
+        async move {
+            match sentinels {
+                Some(sentinels) => sentinels.name_another_than(&server).await,
+                None => std::future::pending().await,
+            }
+        }
     }
 
     /// Finds the primaries, and remembers all nodes in case this one fails.
@@ -50,7 +78,7 @@ impl Link {
             return Ok(Nodes {
                 primaries: vec![self.server.clone()],
                 is_cluster,
-                is_read_only: says("role", "replica"),
+                is_read_only: says("role", "replica") && !self.follows_sentinels(),
             });
         }
         let ranges: Vec<Value> = self.call(cmd("CLUSTER").arg("SLOTS"), REPLY_TIMEOUT).await?;
@@ -75,7 +103,19 @@ impl Link {
 
     /// Sends `command` once, apart from redirections. Dropping the future closes the connection.
     pub async fn call<T: FromRedisValue>(&mut self, command: &Cmd, timeout: Duration) -> Result<T> {
-        let reply = tokio::time::timeout(timeout, self.follow(command)).await;
+        if let Some(primary) = self.sentinels.as_ref().and_then(Sentinels::primary)
+            && primary != self.server
+        {
+            self.server = primary;
+            self.connection = None;
+        }
+        let primary_changes = self.primary_changes();
+        let reply = tokio::select! {
+            // An old primary can go on answering for seconds, and its replies must not count.
+            biased;
+            () = primary_changes => return Err(Failure::outage("the Sentinels have named a new primary")),
+            reply = tokio::time::timeout(timeout, self.follow(command)) => reply,
+        };
         reply.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into())).map_err(|error| {
             let failure = self.server.explain(&error);
             if failure.may_pass {
@@ -91,6 +131,7 @@ impl Link {
             server: self.server.clone(),
             connection: self.connection.take(),
             spares: self.spares.clone(),
+            sentinels: self.sentinels.clone(),
         };
         self.turn_to_spare();
         taken
@@ -134,6 +175,6 @@ impl Link {
 fn distinct<'a>(servers: impl Iterator<Item = &'a Server>) -> Vec<Server> {
     let mut servers: Vec<Server> = servers.cloned().collect();
     servers.sort_by_cached_key(Server::to_string);
-    servers.dedup_by_key(|server| server.to_string());
+    servers.dedup();
     servers
 }

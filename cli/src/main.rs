@@ -1,4 +1,4 @@
-//! The program `redis-rl`: it runs a command under a lock, and shows what the limits are doing.
+//! The program `redis-rl`: it runs a command under a lock or with a server of its own, and shows what the limits do.
 
 #![deny(
     clippy::arithmetic_side_effects,
@@ -17,10 +17,15 @@
 )]
 mod core;
 mod failure;
+mod job;
 mod link;
 mod lock;
+mod moment;
 mod options;
+mod sandbox;
+mod sentinel;
 mod server;
+mod show;
 mod text;
 mod top;
 
@@ -30,21 +35,25 @@ use clap::Parser;
 
 use failure::{Failure, Result};
 use options::{Action, Options};
-use server::Server;
 
 fn main() -> ExitCode {
     run(Options::parse()).unwrap_or_else(|failure| failure.report())
 }
 
 fn run(options: Options) -> Result<ExitCode> {
-    let server = || Server::new(&options.server);
+    let server = &options.server;
     match options.action {
-        Action::Lock(lock) => block_on(lock::run(server()?, lock)),
-        Action::Top(top) => block_on(top::run(server()?, top)),
+        Action::Lock(lock) => block_on(lock::run(server, lock)),
+        Action::Top(top) => block_on(top::run(server, top)),
+        Action::Show(show) => block_on(show::run(server, show)),
+        Action::Sandbox(sandbox) => block_on(sandbox::run(sandbox)),
         Action::Launch { wrapper_pid, program, arguments } => {
-            Err(lock::launch(wrapper_pid, &program, &arguments))
+            Err(job::launch(wrapper_pid, &program, &arguments))
         }
-        Action::Watch { mark } => Ok(lock::watch(mark)),
+        Action::Watch { mark, wrapper_pid, bystander_pids } => {
+            Ok(job::watch(mark, wrapper_pid, &bystander_pids))
+        }
+        Action::Keep { server, module } => sandbox::keep(&server, &module),
     }
 }
 

@@ -9,7 +9,7 @@ use clap::{Args, Parser, Subcommand, value_parser};
 use crate::core::time::Millis;
 use crate::core::words::duration;
 
-/// Run commands under the locks of redis-rl, and see what its limits are doing.
+/// Run commands under the locks of redis-rl, see what its limits are doing, and test against it.
 #[derive(Parser)]
 #[command(name = "redis-rl", version)]
 pub struct Options {
@@ -22,7 +22,8 @@ pub struct Options {
 #[derive(Args)]
 #[command(next_help_heading = "Server", next_display_order = 100)]
 pub struct ServerOptions {
-    /// A server or any node of a cluster: redis://[[user]:password@]host[:port][/db], or rediss:// for TLS
+    /// A server or any node of a cluster: redis://[[user]:password@]host[:port][/db]. A Sentinel group:
+    /// redis+sentinel://host:port[,host:port]/name. For TLS, write rediss in place of redis
     #[arg(
         long,
         global = true,
@@ -49,12 +50,21 @@ pub enum Action {
     Lock(LockOptions),
     /// Show calls, refusals and waiters as they happen
     Top(TopOptions),
-    /// `lock` starts its command through this.
+    /// Show the usage, bans, overrides, holders and waiters of the keys that match a pattern
+    #[command(after_help = "Example:\n  redis-rl show '{acme}:*'")]
+    Show(ShowOptions),
+    /// Run a command with a throw-away server that has the module, and REDIS_URL set
+    #[command(after_help = "Example:\n  redis-rl sandbox -- npm test")]
+    Sandbox(SandboxOptions),
+    /// A command or a server is started through this.
     #[command(hide = true)]
     Launch { wrapper_pid: i32, program: OsString, arguments: Vec<OsString> },
-    /// `lock` runs this beside its command.
+    /// This runs beside a command.
     #[command(hide = true)]
-    Watch { mark: String },
+    Watch { mark: String, wrapper_pid: i32, bystander_pids: Vec<i32> },
+    /// `sandbox` runs its server through this.
+    #[command(hide = true)]
+    Keep { server: PathBuf, module: PathBuf },
 }
 
 const LOCK_HELP: &str = "\
@@ -79,6 +89,15 @@ pub struct LockOptions {
     /// Let up to N commands hold the lock at once
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=4096))]
     pub permits: u16,
+    /// Take N of the permits
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=4096))]
+    pub cost: Option<u16>,
+    /// Go before waiters of a lower priority, from -100 to 100 [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = value_parser!(i8).range(-100..=100))]
+    pub priority: Option<i8>,
+    /// Release the lock when the command itself ends, and leave its background processes running
+    #[arg(long)]
+    pub leave_running: bool,
     /// Also pass a rate limit, such as: --limit mails "FIXED 100 1h". May be repeated
     #[arg(long, num_args = 2, value_names = ["KEY", "RULE"])]
     pub limit: Vec<OsString>,
@@ -104,6 +123,34 @@ pub struct TopOptions {
     /// List up to N keys
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u8).range(1..=100))]
     pub count: u8,
+}
+
+#[derive(Args)]
+pub struct ShowOptions {
+    /// The keys' names, with * and ? as in SCAN. Put it in quotes, so that the shell leaves it alone
+    pub pattern: OsString,
+    /// Only keys of this kind: fixed, slide, bucket, ban, override, lock, idem, page or receipt
+    #[arg(long)]
+    pub kind: Option<String>,
+    /// Only keys with this status: busy, done, unknown, overridden or waited
+    #[arg(long)]
+    pub status: Option<String>,
+    /// Print each key as one line of JSON, with the fields of RL.INFO
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct SandboxOptions {
+    /// The module's file [default: the one that came with this program]
+    #[arg(long, value_name = "FILE")]
+    pub module: Option<PathBuf>,
+    /// The server program [default: redis-server or valkey-server, from the PATH]
+    #[arg(long, value_name = "PROGRAM")]
+    pub server: Option<PathBuf>,
+    /// The program and its arguments. Without them, the URL is printed and the server runs until Ctrl-C
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<OsString>,
 }
 
 fn at_least<const LEAST_MS: u64>(word: &str) -> Result<Duration, String> {

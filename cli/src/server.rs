@@ -7,7 +7,7 @@ use std::time::Duration;
 use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, ErrorKind,
-    IntoConnectionInfo, RedisError, RedisResult, TlsCertificates, cmd,
+    IntoConnectionInfo, ProtocolVersion, RedisError, RedisResult, TlsCertificates, cmd,
 };
 
 use crate::failure::{Failure, Result, Status};
@@ -18,9 +18,9 @@ use crate::options::ServerOptions;
 pub struct Server(ConnectionInfo);
 
 impl Server {
-    pub fn new(options: &ServerOptions) -> Result<Self> {
+    pub fn new(url: &str, options: &ServerOptions) -> Result<Self> {
         // The URL is never repeated, because it may hold a password.
-        let info = options.url.as_str().into_connection_info().map_err(|error| {
+        let info = url.into_connection_info().map_err(|error| {
             let message = format!("the URL must look like redis://:password@host:6379 ({})", cause(&error));
             Failure::new(Status::Usage, message)
         })?;
@@ -30,7 +30,7 @@ impl Server {
         if !matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
             return Err(Failure::new(
                 Status::Usage,
-                "--cacert and --cert need a URL that starts with rediss://",
+                "--cacert and --cert need a URL that starts with rediss:// or rediss+sentinel://",
             ));
         }
         let client_tls = match options.cert.as_ref().zip(options.private_key.as_ref()) {
@@ -49,7 +49,24 @@ impl Server {
         }
     }
 
-    /// Another node of the same cluster. An empty `new_host` means this node's host.
+    pub fn with_login(self, user: Option<&str>, password: Option<&str>) -> Self {
+        let mut settings = self.0.redis_settings().clone();
+        if let Some(user) = user {
+            settings = settings.set_username(user);
+        }
+        if let Some(password) = password {
+            settings = settings.set_password(password);
+        }
+        Self(self.0.set_redis_settings(settings))
+    }
+
+    /// In RESP3, a reply says which of its parts are maps.
+    pub fn with_resp3(self) -> Self {
+        let settings = self.0.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+        Self(self.0.set_redis_settings(settings))
+    }
+
+    /// Another node of the same cluster or Sentinel group. An empty `new_host` means this node's host.
     pub fn sibling(&self, new_host: &str, new_port: u16) -> Self {
         let mut address = self.0.addr().clone();
         match &mut address {
@@ -86,7 +103,7 @@ impl Server {
     pub fn is_sentinel(&self) -> Failure {
         Failure::new(
             Status::Unavailable,
-            format_args!("{self} is a Sentinel; give the address of its primary"),
+            format_args!("{self} is a Sentinel; use a URL like redis+sentinel://{self}/NAME"),
         )
     }
 
@@ -134,6 +151,12 @@ impl Server {
         let advice = "add its loadmodule line to redis.conf";
         let message = format!("{self} does not have the redis-rl module, 0.2.0 or later; {advice}");
         Failure::new(Status::Unavailable, message)
+    }
+}
+
+impl PartialEq for Server {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
     }
 }
 

@@ -1,4 +1,11 @@
-//! Bytes from users and servers, as text that cannot control a terminal.
+//! Bytes and durations from users and servers, as text that cannot control a terminal.
+
+/// Rounds up to whole seconds, and gives a text such as `2d 3h 5s`.
+pub fn span(ms: u64) -> String {
+    let seconds = jiff::Span::new().try_seconds(ms.div_ceil(1_000).cast_signed()).unwrap_or_default();
+    let in_days = jiff::SpanRound::new().largest(jiff::Unit::Day).days_are_24_hours();
+    format!("{:#}", seconds.round(in_days).unwrap_or(seconds))
+}
 
 /// Escapes what is not printable, and bytes that are not UTF-8. Its own output passes through unchanged.
 pub fn printable(bytes: &[u8]) -> String {

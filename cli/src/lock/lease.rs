@@ -6,10 +6,10 @@ use std::time::Duration;
 use redis::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::later;
 use super::request::{Answer, Request};
 use crate::failure::{Failure, Result, Status, warn};
 use crate::link::{Link, REPLY_TIMEOUT};
+use crate::moment::later;
 
 pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// After the wait has ended, a call that got no answer is still sent again for this long.
@@ -62,6 +62,7 @@ impl Lease {
 
     async fn try_taking(&mut self, deadline: Instant) -> Result<(i64, Schedule)> {
         // Nobody knows when in a long wait the lease began. The second sending renews it, and so tells.
+        let mut has_new_owner = false;
         for _ in 0..2 {
             let schedule = Schedule::new(Instant::now(), self.request.lease);
             let reply = self.await_turn(deadline).await?;
@@ -70,9 +71,12 @@ impl Lease {
                     return Ok((fence, schedule));
                 }
                 Answer::Granted { .. } => {}
-                Answer::Lapsed => {
+                // A new owner has had no grant that could lapse.
+                Answer::LapsedOrTooLarge if has_new_owner => return Err(self.request.too_large()),
+                Answer::LapsedOrTooLarge => {
                     self.refund().await?;
                     self.request.choose_new_owner();
+                    has_new_owner = true;
                 }
             }
         }
@@ -131,7 +135,11 @@ impl Lease {
     /// Renews for as long as that works, and then says why it stopped.
     pub async fn keep(&mut self, schedule: &Cell<Schedule>, on_renewal: impl Fn(Schedule)) -> Failure {
         loop {
-            sleep_until(schedule.get().renew_at).await;
+            tokio::select! {
+                () = sleep_until(schedule.get().renew_at) => {}
+                // The new primary may not have the lock, and may give it to another at any moment.
+                () = self.link.primary_changes() => {}
+            }
             match self.renew(schedule.get().give_up_at).await {
                 Ok(renewed) => schedule.set(renewed),
                 Err(failure) => return failure,

@@ -1,48 +1,31 @@
 //! `redis-rl lock`: runs a command for as long as a lock is held.
-//!
-//! Three processes take part. This one, the wrapper, renews the lease. The command runs in a
-//! process group of its own. The watchdog kills the command and its descendants if the wrapper dies or freezes.
 
-mod family;
-mod job;
-mod launcher;
 mod lease;
 mod request;
-mod signals;
-mod terminal;
-mod watchdog;
 
 use std::cell::Cell;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::rc::Rc;
-use std::time::Duration;
 
-use nix::sys::signal::Signal;
 use tokio::time::Instant;
 
 use crate::failure::{Failure, Result, Status, warn};
+use crate::job::{Ending, Job, Signals, Until, Watchdog};
 use crate::link::{Link, Nodes};
-use crate::options::LockOptions;
-use crate::server::Server;
-use family::Family;
-use job::{Ending, Job};
-pub use launcher::launch;
+use crate::moment::later;
+use crate::options::{LockOptions, ServerOptions};
 use lease::{Lease, RETRY_PAUSE, Schedule};
 use request::{Limit, Request};
-use signals::Signals;
-use watchdog::Watchdog;
-pub use watchdog::watch;
 
-pub async fn run(server: Server, options: LockOptions) -> Result<ExitCode> {
+pub async fn run(server: &ServerOptions, options: LockOptions) -> Result<ExitCode> {
     let limits = Limit::read_all(&options.limit)?;
     let deadline = later(Instant::now(), options.wait);
-    let mut link = Link::new(server.clone());
+    let mut link = Link::open(server).await?;
     let nodes = discover(&mut link, deadline).await?;
     if nodes.is_read_only {
         return Err(Failure::new(
             Status::Unavailable,
-            format_args!("{server} is a replica; a lock needs its primary"),
+            format_args!("{} is a replica; a lock needs its primary", link.server),
         ));
     }
     let mut lease = Lease { link, request: Request::new(&options, limits, nodes.is_cluster) };
@@ -57,9 +40,7 @@ pub async fn run(server: Server, options: LockOptions) -> Result<ExitCode> {
         }
     };
     let started = grant.and_then(|(fence, schedule)| {
-        let family = Family::new();
-        let watchdog = Watchdog::start(&family)?;
-        let job = Job::start(&options.command, fence, family.without(watchdog.pid))?;
+        let (job, watchdog) = Job::start(&options.command, ("RL_FENCE", &fence.to_string()))?;
         Ok((job, watchdog, schedule))
     });
     let (job, watchdog, schedule) = match started {
@@ -69,12 +50,13 @@ pub async fn run(server: Server, options: LockOptions) -> Result<ExitCode> {
         }
         Err(failure) if failure.status == Status::Refused => return Err(failure),
         Err(failure) => {
-            let status = failure.report();
+            let status = lease.request.explain(failure).report();
             lease.give_back().await;
             return Ok(status);
         }
     };
-    let ending = supervise(&mut lease, schedule, job, watchdog, &mut signals).await;
+    let until = if options.leave_running { Until::ItsOwnEnd } else { Until::ItsLastProcessEnds };
+    let ending = supervise(&mut lease, schedule, job, until, watchdog, &mut signals).await;
     let ending = match ending {
         Ok(ending) => ending,
         Err(loss) => {
@@ -96,11 +78,15 @@ pub async fn run(server: Server, options: LockOptions) -> Result<ExitCode> {
     }
 }
 
-/// A server that says that it is busy is waited for. An address that gives no answer may be wrong, so it is not.
+/// A server that says that it is busy is waited for, and so is one that Sentinel has named. Any other address that
+/// gives no answer may be wrong, so it is not.
 async fn discover(link: &mut Link, deadline: Instant) -> Result<Nodes> {
+    let is_named = link.follows_sentinels();
     loop {
         match link.discover().await {
-            Err(failure) if failure.may_pass && failure.is_reply && Instant::now() < deadline => {
+            Err(failure)
+                if failure.may_pass && (failure.is_reply || is_named) && Instant::now() < deadline =>
+            {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
             nodes => return nodes,
@@ -113,18 +99,19 @@ async fn supervise(
     lease: &mut Lease,
     schedule: Schedule,
     mut job: Job,
+    until: Until,
     watchdog: Watchdog,
     signals: &mut Signals,
 ) -> Result<Ending> {
     let group = Rc::clone(&job.group);
-    let arm = |schedule: Schedule| watchdog.arm(group.get(), schedule.kill_at);
+    let arm = |schedule: Schedule| watchdog.arm(group.get(), Some(schedule.kill_at));
     arm(schedule);
     let schedule = Cell::new(schedule);
     let outcome = tokio::select! {
         // After a freeze both are ready, and the lost lease is the reason why the command ended.
         biased;
         loss = lease.keep(&schedule, arm) => Err(loss),
-        ending = job.run(signals) => Ok(ending),
+        ending = job.run(until, signals) => Ok(ending),
     };
     // The caller reports a loss only after this, since printing can block.
     let outcome = match outcome {
@@ -136,28 +123,4 @@ async fn supervise(
     };
     watchdog.dismiss();
     outcome
-}
-
-/// Durations are at most ten years, so the sum always fits.
-fn later(moment: Instant, span: Duration) -> Instant {
-    moment.checked_add(span).unwrap_or(moment)
-}
-
-/// Prepares to run this program again, in a new process group.
-fn own_program(subcommand: &str) -> Result<Command> {
-    // Linux's link still works when an upgrade has replaced the file during a long wait.
-    let path = match std::path::Path::new("/proc/self/exe") {
-        link if link.exists() => link.into(),
-        _ => std::env::current_exe().map_err(Failure::system("find this program's file"))?,
-    };
-    let mut command = Command::new(path);
-    command.arg0("redis-rl").arg(subcommand).process_group(0);
-    Ok(command)
-}
-
-/// A group that has already gone needs no signal.
-fn signal_group(group: Option<nix::unistd::Pid>, signal: Signal) {
-    if let Some(group) = group {
-        let _ = nix::sys::signal::killpg(group, signal);
-    }
 }

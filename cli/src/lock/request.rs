@@ -9,7 +9,7 @@ use redis::{Cmd, FromRedisValue, Value, cmd};
 use crate::core::words::MAX_NAME_BYTES;
 use crate::failure::{Failure, Result, Status};
 use crate::options::LockOptions;
-use crate::text::key_name;
+use crate::text::{key_name, span};
 
 /// A receipt makes a resent call free, so it must outlast any reconnection.
 const RECEIPT_TTL: Duration = Duration::from_secs(600);
@@ -22,6 +22,9 @@ pub struct Request {
     owner: Vec<u8>,
     pub lease: Duration,
     permits: u16,
+    // These two are sent only when given, since a module before 0.3.0 refuses them.
+    cost: Option<u16>,
+    priority: Option<i8>,
     limits: Vec<Limit>,
     is_cluster: bool,
 }
@@ -30,8 +33,9 @@ pub enum Answer {
     Granted {
         fence: i64,
     },
-    /// An earlier sending was granted, and its lease has ended since. Its limits are still charged.
-    Lapsed,
+    /// Either an earlier sending was granted, and its lease has ended since: its limits are then still charged.
+    /// Or the lock has too few permits.
+    LapsedOrTooLarge,
 }
 
 pub struct Limit {
@@ -71,6 +75,8 @@ impl Request {
             owner: Vec::new(),
             lease: options.lease,
             permits: options.permits,
+            cost: options.cost,
+            priority: options.priority,
             limits,
             is_cluster,
         };
@@ -95,14 +101,9 @@ impl Request {
         let wait = ms(wait);
         if self.limits.is_empty() {
             let mut lock = cmd("RL.LOCK");
-            lock.arg(&self.key).arg(&self.owner).arg(lease).arg((
-                "ID",
-                1,
-                "PERMITS",
-                self.permits,
-                "WAIT",
-                wait,
-            ));
+            lock.arg(&self.key).arg(&self.owner).arg(lease).arg(("ID", 1, "PERMITS", self.permits));
+            lock.arg(self.cost.map(|cost| ("COST", cost))).arg(("WAIT", wait));
+            lock.arg(self.priority.map(|priority| ("PRIORITY", priority)));
             return lock;
         }
         let mut reserve = cmd("RL.RESERVE");
@@ -116,7 +117,9 @@ impl Request {
                 limit.rule.clone()
             });
         }
-        reserve.arg(&self.key).arg(format!("LOCK {lease} PERMITS {} WAIT {wait}", self.permits));
+        let cost = self.cost.map(|cost| format!(" COST {cost}")).unwrap_or_default();
+        reserve.arg(&self.key).arg(format!("LOCK {lease} PERMITS {}{cost} WAIT {wait}", self.permits));
+        reserve.arg(self.priority.map(|priority| format!("PRIORITY {priority}")));
         reserve
     }
 
@@ -150,12 +153,28 @@ impl Request {
             ([Value::Int(1), ..], Some([.., fence])) | ([Value::Int(1), Value::Int(fence), ..], None) => {
                 Ok(Answer::Granted { fence: *fence })
             }
-            ([Value::Int(0), ..], Some([0, _, _, -1, ..])) => Ok(Answer::Lapsed),
+            ([Value::Int(0), ..], Some([0, _, _, -1, ..])) => Ok(Answer::LapsedOrTooLarge),
+            ([Value::Int(0), _, _, Value::Int(-1)], None) => Err(self.too_large()),
             ([Value::Int(0), ..], _) => Err(Failure::new(Status::Refused, self.refusal(&rules))),
             _ => {
                 Err(Failure::new(Status::Unavailable, "the server's reply is neither a grant nor a refusal"))
             }
         }
+    }
+
+    pub fn too_large(&self) -> Failure {
+        let cost = self.cost.unwrap_or(1);
+        let message =
+            format!("{} has too few permits for a cost of {cost}; waiting cannot help", self.name());
+        Failure::new(Status::Refused, message)
+    }
+
+    /// An older module takes the new options for a mistake, or for a key.
+    pub fn explain(&self, mut failure: Failure) -> Failure {
+        if failure.is_reply && !failure.may_pass && (self.cost.is_some() || self.priority.is_some()) {
+            failure.message.push_str(" (--cost and --priority need the module 0.3.0 or later)");
+        }
+        failure
     }
 
     fn refusal(&self, rules: &[Vec<i64>]) -> String {
@@ -167,18 +186,16 @@ impl Request {
         });
         match refusals.max_by_key(|(retry_after_ms, _)| retry_after_ms.unwrap_or(u64::MAX)) {
             Some((Some(retry_after_ms), key)) => {
-                let seconds =
-                    jiff::SignedDuration::try_from(Duration::from_secs(retry_after_ms.div_ceil(1_000)));
-                format!("the limit '{key}' refused; try again in {:#}", seconds.unwrap_or_default())
+                format!("the limit '{key}' refused; try again in {}", span(retry_after_ms))
             }
             Some((None, key)) => format!("the limit '{key}' refused, and waiting cannot help"),
-            None => format!("{} is held by another", self.name()),
+            None => format!("{} is held by another, or banned", self.name()),
         }
     }
 }
 
-fn ms(span: Duration) -> String {
-    format!("{}ms", span.as_millis())
+fn ms(duration: Duration) -> String {
+    format!("{}ms", duration.as_millis())
 }
 
 /// A receipt starts like the lock's key, so that it has the same slot and fits the same ACL patterns.

@@ -13,13 +13,12 @@ use terminal_size::{Height, terminal_size_of};
 
 use crate::failure::{Failure, Result, Status};
 use crate::link::Link;
-use crate::options::TopOptions;
-use crate::server::Server;
+use crate::options::{ServerOptions, TopOptions};
 use sample::Sample;
 use view::{Samples, View};
 
-pub async fn run(server: Server, options: TopOptions) -> Result<ExitCode> {
-    let mut primaries = Primaries { guide: Link::new(server), links: BTreeMap::new() };
+pub async fn run(server: &ServerOptions, options: TopOptions) -> Result<ExitCode> {
+    let mut primaries = Primaries { guide: Link::open(server).await?, links: BTreeMap::new() };
     primaries.refresh().await?;
     let (mut earlier, failures) = primaries.sample(options.count).await;
     if earlier.is_empty()

@@ -1,4 +1,4 @@
-//! Both subcommands on a cluster.
+//! `lock` and `top` on a cluster.
 
 use serde_json::json;
 

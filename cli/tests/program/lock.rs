@@ -92,7 +92,7 @@ fn limits_and_the_lock_are_taken_together_or_not_at_all() {
     client.expect("RL.RELEASE job ann", "1");
     let before_us = client.now_ms() * 1_000;
     assert!(start(&server, line).exits(0).trim().parse::<i64>().unwrap() >= before_us);
-    start(&server, line).fails(75, "the limit 'day' refused; try again in 2");
+    start(&server, line).fails(75, "the limit 'day' refused; try again in 1d");
     client.script("GET hour => 1\nEXISTS job => 0");
     start(&server, "lock job --limit none 'FIXED 0 1h' -- true").fails(75, "waiting cannot help");
     start(&server, &format!("lock {} --limit hour 'FIXED 9 1h' -- true", "k".repeat(300))).exits(0);

@@ -1,8 +1,10 @@
 //! `lock` when the lock, the server or the wrapper itself goes away.
 
+use std::process::Command;
+
 use nix::sys::signal::Signal;
 
-use crate::run::{HOLD, is_alive, signal, start};
+use crate::run::{HOLD, PROGRAM, Run, is_alive, signal, start, url};
 use crate::support::{self, eventually};
 
 /// It prints the id of a grandchild that only KILL ends, and says when it gets TERM.
@@ -109,6 +111,41 @@ fn the_command_of_a_frozen_wrapper_is_dead_before_the_next_holder_starts() {
     assert!(!is_alive(grandchild));
     signal(run.pid(), Signal::SIGCONT);
     run.fails(76, "the lock 'job'");
+}
+
+/// The shell stands for the system's first process, which adopts the watchdog of a wrapper that has died.
+#[test]
+fn a_watchdog_that_starts_after_its_wrappers_death_leaves_its_new_parents_children_alone() {
+    let script = "sleep 60 & echo $!; true & dead=$!; wait $dead; $0 watch RL_JOB_x $dead </dev/null; true";
+    let mut run = Run::spawn(Command::new("sh").args(["-c", script, PROGRAM]));
+    let bystander = run.printed_pid();
+    run.exits(0);
+    assert!(is_alive(bystander));
+    signal(bystander, Signal::SIGKILL);
+}
+
+#[test]
+fn what_a_script_started_before_its_exec_is_neither_waited_for_nor_killed() {
+    let (server, mut client) = support::start();
+    for fault in ["none", "loss", "freeze"] {
+        let script = format!("sleep 600 & echo $!; exec $0 --url $1 lock {fault} --lease 3s -- {HOLD}");
+        let mut run = Run::spawn(Command::new("sh").args(["-c", &script, PROGRAM, &url(&server)]));
+        let bystander = run.printed_pid();
+        eventually("the command starts", || run.out().lines().count() == 2);
+        if fault == "none" {
+            run.finish().exits(0);
+        } else if fault == "loss" {
+            client.expect("DEL loss", "1");
+            run.fails(76, "stopped the command");
+        } else {
+            client.expect("CONFIG RESETSTAT", "OK");
+            eventually("the wrapper has renewed", || client.info("cmdstat_rl.extend").starts_with("calls"));
+            signal(run.pid(), Signal::SIGSTOP);
+            client.expect("RL.LOCK freeze ann 1h WAIT 1m", "1 ...");
+        }
+        assert!(is_alive(bystander), "{fault}");
+        signal(bystander, Signal::SIGKILL);
+    }
 }
 
 /// Each prints the id of a process that has left the command's group.

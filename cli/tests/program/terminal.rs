@@ -5,7 +5,7 @@ use std::process::Command;
 use rexpect::session::{PtySession, spawn_command};
 
 use crate::run::{PROGRAM, url};
-use crate::support::{self, Server, patience};
+use crate::support::{self, Client, Server, module_path, patience, server_program};
 
 /// In `script`, `$0` is the program.
 fn in_terminal(server: &Server, script: &str) -> PtySession {
@@ -52,4 +52,22 @@ fn top_redraws_the_screen_until_ctrl_c() {
     assert!(terminal.exp_string("1  api:eve").unwrap().contains("\x1b[H"));
     terminal.send_control('c').unwrap();
     terminal.exp_eof().unwrap();
+}
+
+#[test]
+fn a_sandbox_shares_the_terminal_and_ends_on_ctrl_c() {
+    let (server, _) = support::start();
+    let sandbox = format!("$0 sandbox --module {} --server {}", module_path(), server_program());
+    let mut terminal = in_terminal(&server, &format!("exec {sandbox} -- $0 lock job -- sed s/^/got-/"));
+    terminal.send_line("one").unwrap();
+    terminal.exp_string("got-one").unwrap();
+    terminal.send_control('c').unwrap();
+    terminal.exp_eof().unwrap();
+
+    let mut terminal = in_terminal(&server, &format!("exec {sandbox}"));
+    terminal.exp_string("redis://127.0.0.1:").unwrap();
+    let port = terminal.read_line().unwrap().trim().parse().unwrap();
+    terminal.send_control('c').unwrap();
+    terminal.exp_eof().unwrap();
+    assert!(Client::connect(port).is_err());
 }

@@ -6,10 +6,8 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgrp, getpid, getsid};
-
-use super::signal_group;
 
 /// Other systems do not show a process's descendants, so there only the process group is known.
 pub const IS_VISIBLE: bool = cfg!(target_os = "linux");
@@ -23,7 +21,8 @@ pub struct Family {
     wrapper: Option<Pid>,
     /// Reading every process's variables is slow, so only the watchdog does it.
     searches_for_mark: bool,
-    watchdog: Option<Pid>,
+    /// These descend from the wrapper too, but are no part of the command.
+    pub bystanders: Vec<Pid>,
 }
 
 pub struct Member {
@@ -31,7 +30,7 @@ pub struct Member {
     pub group: Pid,
     /// It has left the session, or descends from one that has. That is how a daemon asks not to be waited for.
     pub is_daemon: bool,
-    /// It runs under another `redis-rl lock` inside this one, which passes signals on to it.
+    /// It runs under another wrapper inside this one, which passes signals on to it.
     pub has_inner_wrapper: bool,
 }
 
@@ -46,18 +45,22 @@ struct Process {
 
 impl Family {
     /// Gives the family of the command that this process is about to start.
+    ///
+    /// Children that it has already are bystanders: a sandbox's server, or what a script started before its `exec`.
     pub fn new() -> Self {
         let mark = format!("{MARK_PREFIX}{}", uuid::Uuid::new_v4().simple());
-        Self { mark, wrapper: Some(getpid()), searches_for_mark: false, watchdog: None }
+        let family = Self { mark, wrapper: Some(getpid()), searches_for_mark: false, bystanders: Vec::new() };
+        let earlier = family.members();
+        family.without(earlier.iter().map(|member| member.pid))
     }
 
     pub fn seen_from_outside(mark: String, wrapper: Option<Pid>) -> Self {
-        Self { mark, wrapper, searches_for_mark: true, watchdog: None }
+        Self { mark, wrapper, searches_for_mark: true, bystanders: Vec::new() }
     }
 
-    /// The watchdog is the wrapper's child too, but no part of the command.
-    pub fn without(self, watchdog: Pid) -> Self {
-        Self { watchdog: Some(watchdog), ..self }
+    pub fn without(mut self, bystanders: impl IntoIterator<Item = Pid>) -> Self {
+        self.bystanders.extend(bystanders);
+        self
     }
 
     pub fn mark(&self, command: &mut Command) {
@@ -68,7 +71,7 @@ impl Family {
     pub fn members(&self) -> Vec<Member> {
         let own_session = getsid(None).ok();
         let mut strangers = self.processes();
-        strangers.retain(|process| Some(process.pid) != self.watchdog);
+        strangers.retain(|process| !self.bystanders.contains(&process.pid));
         let is_root = |process: &mut Process| Some(process.parent) == self.wrapper || process.has_mark;
         let mut found: Vec<_> = strangers.extract_if(.., is_root).map(|root| (root, false, false)).collect();
         let mut members = Vec::new();
@@ -131,4 +134,11 @@ impl Family {
 pub fn outer_wrapper_groups() -> Vec<Pid> {
     let marks = std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with(MARK_PREFIX));
     marks.filter_map(|(_, group)| group.to_str()?.parse().ok()).map(Pid::from_raw).collect()
+}
+
+/// A group that has already gone needs no signal.
+pub fn signal_group(group: Option<Pid>, signal: Signal) {
+    if let Some(group) = group {
+        let _ = killpg(group, signal);
+    }
 }

@@ -1,11 +1,30 @@
-//! The first moments of the command's process, before it becomes the command.
+//! Starting a child through this program, which ties it to its parent's life and then becomes it.
 
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::failure::{Failure, Status};
+use crate::failure::{Failure, Result, Status};
+
+/// Prepares to run this program again, in a new process group.
+pub fn own_program(subcommand: &str) -> Result<Command> {
+    // Linux's link still works when an upgrade has replaced the file during a long wait.
+    let path = match std::path::Path::new("/proc/self/exe") {
+        link if link.exists() => link.into(),
+        _ => std::env::current_exe().map_err(Failure::system("find this program's file"))?,
+    };
+    let mut command = Command::new(path);
+    command.arg0("redis-rl").arg(subcommand).process_group(0);
+    Ok(command)
+}
+
+/// Prepares to run `words` through `launch`.
+pub fn tied_to_this_process(words: &[OsString]) -> Result<Command> {
+    let mut launcher = own_program("launch")?;
+    launcher.arg("--").arg(std::process::id().to_string()).args(words);
+    Ok(launcher)
+}
 
 /// Returns only if the program cannot be run.
 pub fn launch(wrapper_pid: i32, program: &OsStr, arguments: &[OsString]) -> Failure {

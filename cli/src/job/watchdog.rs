@@ -12,7 +12,7 @@ use nix::unistd::{Pid, getpid, getppid};
 use tokio::time::Instant;
 
 use super::family::Family;
-use super::own_program;
+use super::launcher::own_program;
 use crate::failure::{Failure, Result};
 
 const DISMISSAL: &str = "done";
@@ -24,18 +24,25 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    pub fn start(family: &Family) -> Result<Self> {
+    pub(super) fn start(family: &Family) -> Result<Self> {
         let failure = || Failure::system("start the watchdog");
         let mut command = own_program("watch")?;
-        command.arg(&family.mark).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        command.arg(&family.mark).arg(getpid().to_string());
+        command.args(family.bystanders.iter().map(Pid::to_string));
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         let mut child = command.spawn().map_err(failure())?;
         let input = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe.into()).map_err(failure())?;
         Ok(Self { pid: Pid::from_raw(child.id().cast_signed()), input })
     }
 
-    pub fn arm(&self, group: Option<Pid>, kill_at: Instant) {
+    /// Without `kill_at`, only the wrapper's death kills the command.
+    pub fn arm(&self, group: Option<Pid>, kill_at: Option<Instant>) {
         let group = group.map_or(0, Pid::as_raw);
-        self.tell(&format!("{group} {}", kill_at.saturating_duration_since(Instant::now()).as_millis()));
+        let patience_ms = match kill_at {
+            Some(kill_at) => kill_at.saturating_duration_since(Instant::now()).as_millis(),
+            None => u64::MAX.into(),
+        };
+        self.tell(&format!("{group} {patience_ms}"));
     }
 
     pub fn dismiss(self) {
@@ -49,8 +56,10 @@ impl Watchdog {
 }
 
 /// The watchdog's own main function.
-pub fn watch(mark: String) -> ExitCode {
-    let wrapper = getppid();
+///
+/// It must be told its wrapper. If that has died already, its parent is now the ancestor of the whole system.
+pub fn watch(mark: String, wrapper_pid: i32, bystander_pids: &[i32]) -> ExitCode {
+    let wrapper = Pid::from_raw(wrapper_pid);
     // A service manager sends TERM to every process, and the command may take long to obey.
     let _ = SigSet::all().thread_block();
     let (sender, lines) = mpsc::channel();
@@ -74,6 +83,7 @@ pub fn watch(mark: String) -> ExitCode {
     }
     // A dead wrapper's id may be another process's by now.
     let living_wrapper = (getppid() == wrapper).then_some(wrapper);
-    Family::seen_from_outside(mark, living_wrapper).without(getpid()).kill(group);
+    let bystanders = bystander_pids.iter().copied().map(Pid::from_raw);
+    Family::seen_from_outside(mark, living_wrapper).without(bystanders).without([getpid()]).kill(group);
     ExitCode::FAILURE
 }

@@ -1,4 +1,13 @@
-//! The command, from its start to the end of its last process.
+//! A user's command, from its start to the end of its last process.
+//!
+//! Three processes take part. This one is the wrapper. The command runs in a process group of its own.
+//! The watchdog kills the command and its descendants if the wrapper dies or freezes.
+
+mod family;
+mod launcher;
+mod signals;
+mod terminal;
+mod watchdog;
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -8,15 +17,17 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::{Pid, getpid};
+use nix::unistd::Pid;
 use rustix::process::{WaitOptions, wait};
 use tokio::time::{Instant, sleep};
 
-use super::family::{self, Family};
-use super::signals::Signals;
-use super::terminal::Terminal;
-use super::{later, own_program, signal_group};
 use crate::failure::{Failure, Result};
+use crate::moment::later;
+use family::{Family, signal_group};
+pub use launcher::{launch, own_program, tied_to_this_process};
+pub use signals::Signals;
+use terminal::Terminal;
+pub use watchdog::{Watchdog, watch};
 
 /// No event tells that a process group has emptied, or that the terminal has come to the foreground.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -69,6 +80,14 @@ impl Stopped {
     }
 }
 
+/// When a command counts as ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    ItsOwnEnd,
+    /// Daemons do not count.
+    ItsLastProcessEnds,
+}
+
 pub struct Job {
     /// This is the command's own process, which has given its id to the group.
     leader: Pid,
@@ -81,29 +100,31 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn start(command: &[OsString], fence: i64, family: Family) -> Result<Self> {
+    pub fn start(command: &[OsString], (variable, value): (&str, &str)) -> Result<(Self, Watchdog)> {
+        let family = Family::new();
+        let watchdog = Watchdog::start(&family)?;
+        let family = family.without([watchdog.pid]);
         // Orphans stay our descendants. A container's first process might also never reap them.
         #[cfg(target_os = "linux")]
         let _ = nix::sys::prctl::set_child_subreaper(true);
-        let mut launcher = own_program("launch")?;
-        launcher.arg("--").arg(getpid().to_string()).args(command).env("RL_FENCE", fence.to_string());
+        let mut launcher = tied_to_this_process(command)?;
+        launcher.env(variable, value);
         family.mark(&mut launcher);
         let child = launcher.spawn().map_err(Failure::system("start the command"))?;
         let leader = Pid::from_raw(child.id().cast_signed());
         let group = Rc::new(Cell::new(Some(leader)));
         let terminal = Terminal::open(leader);
         let awaits_terminal = terminal.as_ref().is_some_and(Terminal::is_used_by_hand);
-        Ok(Self { leader, group, family, ending: None, terminal, awaits_terminal })
+        Ok((Self { leader, group, family, ending: None, terminal, awaits_terminal }, watchdog))
     }
 
-    /// Passes on signals until the command has ended, with all that it started except daemons.
-    pub async fn run(&mut self, signals: &mut Signals) -> Ending {
+    /// Passes on signals until the command has ended.
+    pub async fn run(&mut self, until: Until, signals: &mut Signals) -> Ending {
         loop {
             self.reap();
             self.lend_terminal();
             if let Some(ending) = self.ending
-                && self.group.get().is_none()
-                && self.family.members().iter().all(|member| member.is_daemon)
+                && (until == Until::ItsOwnEnd || self.has_only_daemons())
             {
                 return ending;
             }
@@ -112,6 +133,10 @@ impl Job {
                 Ok(signal) => self.send(signal, Daemons::LeftAlone),
             }
         }
+    }
+
+    fn has_only_daemons(&self) -> bool {
+        self.group.get().is_none() && self.family.members().iter().all(|member| member.is_daemon)
     }
 
     /// Sends TERM, and KILL at `kill_at` or sooner. Daemons get both too, since they may be doing the work.
