@@ -1,73 +1,76 @@
 """Makes decisions through the Python library or a rival, and prints the seconds that they took."""
 
+import asyncio
 import itertools
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import partial
+from typing import Any
 
+import limits
 import redis
+import redis.asyncio
+
+from redis_rl import RL, AsyncRL
 
 IN_FLIGHT = 16
+LOCK_RIVALS = 32
 KEYS = 500
 # No key of the job "fixed" reaches this in an hour's window.
 ROOMY_LIMIT = 1_000_000
 LEASE_S = 30
+LONGEST_WAIT_S = 600
 
 # It says whether a call on the key was allowed.
 Decide = Callable[[str], bool]
+# It takes a key, and whether to wait for it.
+MakeLock = Callable[[str, bool], AbstractContextManager[Any]]
 
 
-# Each contender imports its own library, since a run starts many processes.
-def our_limit(limit: int, remembers: bool, url: str) -> Decide:
-    from redis_rl import RL
-
-    rl = RL(redis.Redis.from_url(url), when_down="refuse", remember_refusals=remembers)
+def our_limit(limit: int, remembers: bool, client: redis.Redis) -> Decide:
+    rl = RL(client, when_down="refuse", remember_refusals=remembers)
     return lambda key: rl.fixed(key, limit, 3_600).allowed
 
 
-def their_limit(limit: int, url: str) -> Decide:
-    import limits
-
-    limiter = limits.strategies.FixedWindowRateLimiter(limits.storage.RedisStorage(url))
-    return partial(limiter.hit, limits.RateLimitItemPerHour(limit))
+def their_limit(limit: int, client: redis.Redis) -> Decide:
+    storage = limits.storage.RedisStorage(os.environ["REDIS_URL"], connection_pool=client.connection_pool)
+    return partial(limits.strategies.FixedWindowRateLimiter(storage).hit, limits.RateLimitItemPerHour(limit))
 
 
-def our_lock(url: str) -> Decide:
-    from redis_rl import RL
+def our_lock(client: redis.Redis) -> MakeLock:
+    rl = RL(client, when_down="refuse")
+    return lambda key, waits: rl.lock(key, lease=LEASE_S, wait=LONGEST_WAIT_S if waits else 0)
 
-    rl = RL(redis.Redis.from_url(url), when_down="refuse")
+
+def their_lock(client: redis.Redis) -> MakeLock:
+    return lambda key, waits: client.lock(key, timeout=LEASE_S, blocking=waits)
+
+
+def uncontended(make_locks: Callable[[redis.Redis], MakeLock], client: redis.Redis) -> Decide:
+    make_lock = make_locks(client)
 
     def take_and_release(key: str) -> bool:
-        with rl.lock(key, lease=LEASE_S, wait=0):
+        with make_lock(key, False):
             return True
 
     return take_and_release
 
 
-def their_lock(url: str) -> Decide:
-    client = redis.Redis.from_url(url)
-
-    def take_and_release(key: str) -> bool:
-        with client.lock(key, timeout=LEASE_S, blocking=False):
-            return True
-
-    return take_and_release
+def seconds_of(work: Callable[[int], object], workers: int) -> float:
+    start_s = time.perf_counter()
+    with ThreadPoolExecutor(workers) as pool:
+        list(pool.map(work, range(workers)))
+    return time.perf_counter() - start_s
 
 
-CONTENDERS: dict[tuple[str, ...], Callable[[str], Decide]] = {
-    ("fixed", "redis-rl"): partial(our_limit, ROOMY_LIMIT, False),
-    ("fixed", "limits"): partial(their_limit, ROOMY_LIMIT),
-    ("lock", "redis-rl"): our_lock,
-    ("lock", "redis-py Lock"): their_lock,
-    ("flood", "redis-rl"): partial(our_limit, 1, True),
-    ("flood", "limits"): partial(their_limit, 1),
-}
+def decisions(job: str, make: Callable[[redis.Redis], Decide], client: redis.Redis, count: int) -> str:
+    decide = make(client)
 
-
-def seconds_for(job: str, decide: Decide, count: int) -> float:
     def work(worker: int) -> None:
         # Each worker has keys of its own, so that no lock is contended.
         keys = ["flood"] if job == "flood" else [f"{job}:{index}" for index in range(worker, KEYS, IN_FLIGHT)]
@@ -77,19 +80,65 @@ def seconds_for(job: str, decide: Decide, count: int) -> float:
 
     # This loads the scripts, and exhausts the key of a flood.
     decide("flood")
-    start_s = time.perf_counter()
-    with ThreadPoolExecutor(IN_FLIGHT) as pool:
-        list(pool.map(work, range(IN_FLIGHT)))
-    return time.perf_counter() - start_s
+    return str(seconds_of(work, IN_FLIGHT))
+
+
+def handovers(make_locks: Callable[[redis.Redis], MakeLock], client: redis.Redis, count: int) -> str:
+    """Gives the seconds, and the fewest turns of a worker divided by the most."""
+    make_lock = make_locks(client)
+    turns = [0] * LOCK_RIVALS
+    all_are_ready = threading.Barrier(LOCK_RIVALS)
+
+    def work(worker: int) -> None:
+        all_are_ready.wait()
+        while sum(turns) < count:
+            with make_lock("contended", True):
+                if sum(turns) < count:
+                    turns[worker] += 1
+
+    seconds = seconds_of(work, LOCK_RIVALS)
+    return f"{seconds} {min(turns) / max(turns)}"
+
+
+def backlog(_blocking_client: redis.Redis, count: int) -> str:
+    async def wait_for_all() -> float:
+        async with redis.asyncio.Redis.from_url(os.environ["REDIS_URL"]) as client:
+            rl = AsyncRL(client, when_down="refuse")
+            start_s = time.perf_counter()
+            replies = await asyncio.gather(*(rl.fixed("backlog", count, "1h", wait="2h") for _ in range(count)))
+            seconds = time.perf_counter() - start_s
+            await rl.aclose()
+        if not all(replies):
+            raise AssertionError("a wait was refused")
+        return seconds
+
+    return str(asyncio.run(wait_for_all()))
+
+
+CONTENDERS: dict[tuple[str, str], Callable[[redis.Redis, int], str]] = {
+    ("fixed", "redis-rl"): partial(decisions, "fixed", partial(our_limit, ROOMY_LIMIT, False)),
+    ("fixed", "limits"): partial(decisions, "fixed", partial(their_limit, ROOMY_LIMIT)),
+    ("lock", "redis-rl"): partial(decisions, "lock", partial(uncontended, our_lock)),
+    ("lock", "redis-py Lock"): partial(decisions, "lock", partial(uncontended, their_lock)),
+    ("flood", "redis-rl"): partial(decisions, "flood", partial(our_limit, 1, True)),
+    ("flood", "limits"): partial(decisions, "flood", partial(their_limit, 1)),
+    ("contended", "redis-rl"): partial(handovers, our_lock),
+    ("contended", "redis-py Lock"): partial(handovers, their_lock),
+    ("backlog", "redis-rl"): backlog,
+}
 
 
 def main(words: list[str]) -> None:
     if words == ["list"]:
         print("\n".join("\t".join(contender) for contender in CONTENDERS))
-    elif make := CONTENDERS.get(tuple(words[:-1])):
-        print(seconds_for(words[0], make(os.environ["REDIS_URL"]), int(words[-1])))
-    else:
-        sys.exit("usage: run.sh list, or run.sh JOB NAME COUNT with a line of that list")
+        return
+    if words:
+        sys.exit("usage: run.sh list, or run.sh with lines of JOB, NAME and COUNT between tabs as input")
+    for line in sys.stdin:
+        job, name, count = line.rstrip("\n").split("\t")
+        with redis.Redis.from_url(os.environ["REDIS_URL"]) as client:
+            figures = CONTENDERS[job, name](client, int(count))
+        print(figures, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: run.sh list, or run.sh JOB NAME COUNT. PYTHON names another interpreter.
+# Usage: run.sh list, or run.sh with lines of JOB, NAME and COUNT as input. PYTHON names another interpreter.
 set -euo pipefail
 cd "$(dirname "$0")/../../.."
 
