@@ -58,8 +58,8 @@ func TestTheManualsUsersCanMakeEveryCall(t *testing.T) {
 			clientOn(t, server, redisrl.Options{Logger: log.logger(), Replicas: 1, ReplicaTimeout: patience}),
 			clientOn(t, cluster, redisrl.Options{Logger: log.logger()}),
 		} {
-			makeEveryCall(t, rl, fmt.Sprint("api:{a}", index))
-			makeEveryCall(t, rl, fmt.Sprint("api:{b}", index))
+			makeEveryCall(t, rl, "", fmt.Sprint("api:{a}", index))
+			makeEveryCall(t, rl, "", fmt.Sprint("api:{b}", index))
 		}
 		equal(t, log.has("redisrl"), false)
 	}
@@ -69,7 +69,7 @@ func TestTheManualsUsersCanMakeEveryCall(t *testing.T) {
 	isMistake(t, errorOf(clientOn(t, denied, allow).Limit(ctx, ample)), "NOPERM")
 }
 
-func makeEveryCall(t *testing.T, rl *redisrl.Client, prefix string) {
+func makeEveryCall(t *testing.T, rl *redisrl.Client, clientsPrefix, prefix string) {
 	ctx := t.Context()
 	rules := []redisrl.Rule{redisrl.Fixed(prefix+"f", 9, hour), redisrl.Slide(prefix+"s", 9, hour), redisrl.Bucket(prefix+"b", 9, hour).Wait(hour)}
 	for _, rule := range rules {
@@ -77,7 +77,7 @@ func makeEveryCall(t *testing.T, rl *redisrl.Client, prefix string) {
 	}
 	equal(t, must(rl.All(ctx, rules...)).Allowed, true)
 	noError(t, rl.Reserve(ctx, hour, append(rules, redisrl.Slots(prefix+"slot", 1, hour)), func(ctx context.Context, r *redisrl.Reservation) error {
-		equal(t, must(rl.Extend(ctx, prefix+"slot", r.Receipt, 2*hour)), 2*hour)
+		equal(t, must(rl.Extend(ctx, prefix+"slot", clientsPrefix+r.Receipt, 2*hour)), 2*hour)
 		return r.Report(prefix+"f", 0)
 	}))
 	noError(t, rl.Lock(ctx, prefix+"lock", redisrl.LockOptions{Wait: hour}, nothing))

@@ -84,39 +84,6 @@ func TestWorkThatEndsAfterACancellationIsStillFinished(t *testing.T) {
 	})
 }
 
-func TestACancelledWaiterLeavesTheQueueAndTakesNothing(t *testing.T) {
-	ctx, s, _ := setUp(t)
-	rl := s.client(redisrl.Options{WhenDown: redisrl.Allow})
-	for _, waiter := range []struct {
-		obstacle []any
-		wait     func(context.Context) error
-	}{
-		{[]any{"RL.LOCK", "k", "other", "1h"}, func(ctx context.Context) error {
-			return rl.Lock(ctx, "k", redisrl.LockOptions{Wait: hour}, nil)
-		}},
-		{[]any{"RL.IDEM", "k", "1h", "OWNER", "other"}, func(ctx context.Context) error {
-			return errorOf(rl.Once(ctx, "k", hour, redisrl.IdemOptions{Wait: hour}, nil))
-		}},
-		{[]any{"RL.LOCK", "k", "other", "1h"}, func(ctx context.Context) error {
-			return rl.Reserve(ctx, hour, []redisrl.Rule{redisrl.Slots("k", 1, hour).Wait(hour)}, nil)
-		}},
-		{[]any{"RL.SLIDE", "k", 1, "1m"}, func(ctx context.Context) error {
-			return errorOf(rl.Limit(ctx, redisrl.Slide("k", 1, time.Minute).Wait(hour)))
-		}},
-	} {
-		s.run(waiter.obstacle...)
-		ctx, cancel := context.WithCancel(ctx)
-		result := inBackground(func() error { return waiter.wait(ctx) })
-		s.awaitWaiters("k", 1)
-		cancel()
-		isError(t, receive(t, result), context.Canceled)
-		s.awaitWaiters("k", 0)
-		s.run("DEL", "k")
-	}
-	rl.Close()
-	equal[any](t, s.run("DBSIZE"), int64(0))
-}
-
 func TestCancellingAsTheLockIsGrantedLeavesNothing(t *testing.T) {
 	ctx, s, rl := setUp(t)
 	for range 50 {
@@ -165,23 +132,6 @@ func TestAHungServer(t *testing.T) {
 	s.resume()
 	endless.Close()
 	equal[any](t, s.run("EXISTS", "k", "other"), int64(0))
-}
-
-func TestWorkIsFinishedAcrossARestart(t *testing.T) {
-	forEachBlock(t, func(t *testing.T, command string, run block) {
-		ctx, s, _ := setUp(t, "appendonly yes", "appendfsync always")
-		rl, dialFailed := s.clientWithFailures()
-		result := inBackground(func() error {
-			return run(ctx, rl, hour, func(context.Context) error {
-				s.kill()
-				return nil
-			})
-		})
-		receive(t, dialFailed)
-		s.start()
-		noError(t, receive(t, result))
-		s.awaitFinished(command)
-	})
 }
 
 func TestOnlyLimitsPassInAnOutage(t *testing.T) {

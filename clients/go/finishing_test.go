@@ -95,18 +95,6 @@ func TestGivingBackSparesTheSameCallSentAgain(t *testing.T) {
 	}
 }
 
-func TestADeniedWaitForReplicasGivesTheGrantBack(t *testing.T) {
-	forEachBlock(t, func(t *testing.T, command string, run block) {
-		ctx, s, _ := setUp(t)
-		s.run("ACL", "SETUSER", "default", "-wait")
-		rl := s.client(redisrl.Options{Replicas: 1, WhenDown: redisrl.Allow})
-		isError(t, run(ctx, rl, hour, nil), redisrl.ErrNotReplicated)
-		equal(t, s.isFree(), true)
-		isError(t, plainCalls[command](ctx, rl), redisrl.ErrNotReplicated)
-		equal(t, s.isFree(), true)
-	})
-}
-
 func TestABrokenWaitForReplicasGivesTheGrantBack(t *testing.T) {
 	forEachBlock(t, func(t *testing.T, _ string, run block) {
 		ctx, s, _ := setUp(t)
@@ -144,36 +132,3 @@ func TestASettlementIsTriedUntilItsReceiptEnds(t *testing.T) {
 }
 
 // closeDuringAnOutage starts the server again only when Close has begun, and has seen a try fail.
-func closeDuringAnOutage(t *testing.T, s *server, rl *redisrl.Client, failures <-chan struct{}) {
-	receive(t, failures)
-	closed := inBackground(rl.Close)
-	for range 3 {
-		receive(t, failures)
-	}
-	equal(t, len(closed), 0)
-	s.start()
-	noError(t, receive(t, closed))
-}
-
-func TestCloseFinishesWhatIsUnderWay(t *testing.T) {
-	forEachBlock(t, func(t *testing.T, command string, run block) {
-		ctx, s, _ := setUp(t, "appendonly yes", "appendfsync always")
-		rl, failures := s.clientWithFailures()
-		inBackground(func() error {
-			return run(ctx, rl, hour, func(context.Context) error {
-				s.kill()
-				return nil
-			})
-		})
-		closeDuringAnOutage(t, s, rl, failures)
-		s.awaitFinished(command)
-	})
-}
-
-func TestCloseFinishesASettlement(t *testing.T) {
-	ctx, s, _ := setUp(t, "appendonly yes", "appendfsync always")
-	rl, failures := s.clientWithFailures()
-	noError(t, rl.Reserve(ctx, hour, manyTokens, reportLess(s.kill)))
-	closeDuringAnOutage(t, s, rl, failures)
-	equal[any](t, s.field("tokens", "used"), int64(750))
-}

@@ -12,7 +12,6 @@ import (
 	"os"
 	"reflect"
 	"runtime"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -255,23 +254,6 @@ func (h hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		return h(cmd, func() error { return next(ctx, cmd) })
 	}
-}
-
-// clientWithFailures also gives a channel that hears when a call fails.
-func (s *server) clientWithFailures() (*redisrl.Client, <-chan struct{}) {
-	failures := make(chan struct{}, 1)
-	rdb := redis.NewClient(&redis.Options{Addr: s.address, DialerRetries: 1})
-	rdb.AddHook(hook(func(cmd redis.Cmder, send func() error) error {
-		err := send()
-		if err != nil && strings.HasPrefix(cmd.Name(), "rl.") {
-			select {
-			case failures <- struct{}{}:
-			default:
-			}
-		}
-		return err
-	}))
-	return clientOn(s.t, rdb, redisrl.Options{}), failures
 }
 
 // logbook is a logger's output.

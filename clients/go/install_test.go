@@ -68,13 +68,13 @@ func TestInstalling(t *testing.T) {
 	})
 	t.Run("from a module zip", func(t *testing.T) {
 		proxy := t.TempDir()
-		publish(t, filepath.Join(proxy, modulePath, "@v"), "v0.2.0")
+		publish(t, filepath.Join(proxy, modulePath, "@v"), "v0.3.0")
 		downloads := strings.TrimSpace(string(must(exec.Command("go", "env", "GOMODCACHE").Output()))) + "/cache/download"
 		// A cache of its own keeps this build of the version away from the user's. The dependencies
 		// stay where they are, since in another place they would be compiled again.
 		const form = `{{with .Module}}{{if not .Main}}go mod edit -replace '{{.Path}}={{.Dir}}'{{end}}{{end}}`
 		replacements := string(must(exec.Command("go", "list", "-deps", "-f", form, ".").Output()))
-		runManual(t, replacements+"go get "+modulePath+"@v0.2.0", "GOMODCACHE="+t.TempDir(), "GOFLAGS=-modcacherw",
+		runManual(t, replacements+"go get "+modulePath+"@v0.3.0", "GOMODCACHE="+t.TempDir(), "GOFLAGS=-modcacherw",
 			"GOSUMDB=off", "GOPROXY=file://"+proxy+",file://"+downloads)
 	})
 }

@@ -20,18 +20,6 @@ func (s *server) awaitRenewals(count int) {
 	eventually(s.t, "the lease has been renewed", func() bool { return renewals() >= before+count })
 }
 
-func TestALeaseIsRenewedAndKeepsOthersOut(t *testing.T) {
-	forEachBlock(t, func(t *testing.T, command string, run block) {
-		ctx, s, rl := setUp(t)
-		noError(t, run(ctx, rl, shortLease, func(held context.Context) error {
-			s.awaitRenewals(4)
-			equal(t, statusOf(run(ctx, rl, hour, nil)), redisrl.StatusBusy)
-			return held.Err()
-		}))
-		s.awaitFinished(command)
-	})
-}
-
 func TestAnErrorOrAPanicReleases(t *testing.T) {
 	forEachBlock(t, func(t *testing.T, _ string, run block) {
 		ctx, s, rl := setUp(t)

@@ -80,7 +80,7 @@ func (c *Client) reach(ctx context.Context, key string) (node, error) {
 		return node{}, err
 	}
 	// The call itself is no good as a probe, since it may block on a node that is back.
-	return n, n.admit(func() { n.probe(ctx) })
+	return n, n.admitBriefly(func() { n.probe(context.WithoutCancel(ctx)) })
 }
 
 func (n node) probe(ctx context.Context) {
@@ -93,7 +93,7 @@ func (n node) probe(ctx context.Context) {
 	switch {
 	case errors.Is(err, errClosed):
 		n.forget()
-	case errors.Is(err, errNoReply) && !hasEnded(ctx) && !n.hasRepliedSince(start):
+	case errors.Is(err, errNoReply) && !n.hasRepliedSince(start):
 		n.remember(err)
 	}
 }

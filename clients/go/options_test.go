@@ -55,7 +55,7 @@ func TestAPrefixStartsEveryKey(t *testing.T) {
 		node.run("ACL", "SETUSER", "default", "resetkeys", `~app\[1]:*`, "~app1:*")
 	}
 	rl, neighbour := clientOn(t, rdb, redisrl.Options{Prefix: prefix}), clientOn(t, rdb, redisrl.Options{Prefix: "app1:"})
-	makeEveryCall(t, rl, "{a}")
+	makeEveryCall(t, rl, prefix, "{a}")
 	for _, key := range []string{"plain", "", "a}b", strings.Repeat("x", 200)} {
 		noError(t, rl.Reserve(ctx, hour, []redisrl.Rule{redisrl.Slots(key, 1, hour)}, func(ctx context.Context, r *redisrl.Reservation) error {
 			equal(t, must(rl.Extend(ctx, key, prefix+r.Receipt, 2*hour)), 2*hour)

@@ -6,8 +6,11 @@ import (
 	"time"
 )
 
-// An older failure is no evidence. A burst of calls would pass on it, long after the node was back.
-const failureLifetime = 5 * time.Second
+const (
+	// An older failure is no evidence. A burst of calls would pass on it, long after the node was back.
+	failureLifetime = 5 * time.Second
+	probePatience   = 200 * time.Millisecond
+)
 
 // reachability remembers that something cannot be reached, so that only one call at a time waits for it.
 type reachability struct {
@@ -44,4 +47,24 @@ func (r *reachability) admit(probe func()) error {
 	defer r.isProbing.Store(false)
 	probe()
 	return r.outage()
+}
+
+// admitBriefly is as admit, but a node that hangs keeps the call only for probePatience. Otherwise each
+// call of a lone worker would be the probe, and take a whole timeout. The probe goes on meanwhile.
+func (r *reachability) admitBriefly(probe func()) error {
+	outage := r.outage()
+	if outage == nil || r.isProbing.Load() {
+		return outage
+	}
+	if !isTimeout(outage) {
+		return r.admit(probe)
+	}
+	verdict := make(chan error, 1)
+	go func() { verdict <- r.admit(probe) }()
+	select {
+	case outage = <-verdict:
+		return outage
+	case <-time.After(probePatience):
+		return r.outage()
+	}
 }
