@@ -1,141 +1,76 @@
-// Makes decisions through the Go library or a rival, and prints the seconds that they took.
+// Runs jobs through the Go library or a rival, and prints the seconds that they took.
 package main
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"log"
 	"os"
 	"slices"
 	"strconv"
-	"sync"
-	"sync/atomic"
-	"time"
+	"strings"
 
-	"github.com/go-redis/redis_rate/v10"
-	"github.com/go-redsync/redsync/v4"
-	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
 	"github.com/redis/go-redis/v9"
-	"redis-rl.invalid/redisrl"
 )
-
-const (
-	inFlight = 16
-	keys     = 500
-	// No key of the job "fixed" reaches this in an hour's window.
-	roomyLimit = 1_000_000
-	lease      = 30 * time.Second
-)
-
-// decide says whether a call on the key was allowed.
-type decide func(ctx context.Context, key string) (bool, error)
 
 type contender struct {
 	job, name string
-	make      func(*redis.Client) decide
+	run       job
 }
 
 var contenders = []contender{
-	{"fixed", "redis-rl", ourLimit(roomyLimit, false)},
-	{"fixed", "redis_rate", theirLimit(roomyLimit)},
-	{"lock", "redis-rl", ourLock},
-	{"lock", "redsync", theirLock},
-	{"flood", "redis-rl", ourLimit(1, true)},
-	{"flood", "redis_rate", theirLimit(1)},
+	{"fixed", "redis-rl", decisions("fixed", ourLimit(roomyLimit, false))},
+	{"fixed", "redis_rate", decisions("fixed", theirLimit(roomyLimit))},
+	{"lock", "redis-rl", decisions("lock", uncontended(ourLock))},
+	{"lock", "redsync", decisions("lock", uncontended(theirLock))},
+	{"flood", "redis-rl", decisions("flood", ourLimit(1, true))},
+	{"flood", "redis_rate", decisions("flood", theirLimit(1))},
+	{"contended", "redis-rl", handovers(ourLock)},
+	{"contended", "redsync", handovers(theirLock)},
+	{"backlog", "redis-rl", backlog},
 }
 
 func must[T any](value T, err error) T {
-	if err != nil {
-		log.Fatal(err)
-	}
+	check(err)
 	return value
 }
 
-func ourLimit(limit int64, remembers bool) func(*redis.Client) decide {
-	return func(rdb *redis.Client) decide {
-		rl := must(redisrl.New(rdb, redisrl.Options{WhenDown: redisrl.Refuse, RememberRefusals: remembers}))
-		return func(ctx context.Context, key string) (bool, error) {
-			reply, err := rl.Limit(ctx, redisrl.Fixed(key, limit, time.Hour))
-			return reply.Allowed, err
-		}
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
 	}
 }
 
-func theirLimit(limit int) func(*redis.Client) decide {
-	return func(rdb *redis.Client) decide {
-		limiter := redis_rate.NewLimiter(rdb)
-		return func(ctx context.Context, key string) (bool, error) {
-			result, err := limiter.Allow(ctx, key, redis_rate.PerHour(limit))
-			return err == nil && result.Allowed > 0, err
-		}
-	}
-}
-
-func ourLock(rdb *redis.Client) decide {
-	rl := must(redisrl.New(rdb, redisrl.Options{WhenDown: redisrl.Refuse}))
-	return func(ctx context.Context, key string) (bool, error) {
-		return true, rl.Lock(ctx, key, redisrl.LockOptions{Lease: lease}, func(context.Context, int64) error { return nil })
-	}
-}
-
-func theirLock(rdb *redis.Client) decide {
-	locks := redsync.New(goredis.NewPool(rdb))
-	return func(ctx context.Context, key string) (bool, error) {
-		mutex := locks.NewMutex(key, redsync.WithExpiry(lease))
-		if err := mutex.TryLockContext(ctx); err != nil {
-			return false, err
-		}
-		return mutex.UnlockContext(ctx)
-	}
-}
-
-// run gives each worker keys of its own, so that no lock is contended.
-func run(ctx context.Context, job string, decide decide, count int64) {
-	var workers sync.WaitGroup
-	var started atomic.Int64
-	for worker := range inFlight {
-		workers.Go(func() {
-			for index := worker; started.Add(1) <= count; index += inFlight {
-				if index >= keys {
-					index = worker
-				}
-				key := "flood"
-				if job != "flood" {
-					key = job + ":" + strconv.Itoa(index)
-				}
-				if must(decide(ctx, key)) == (job == "flood") {
-					log.Fatalf("%s got the wrong decision", key)
-				}
-			}
-		})
-	}
-	workers.Wait()
-}
-
-func main() {
-	if slices.Equal(os.Args[1:], []string{"list"}) {
-		for _, c := range contenders {
-			fmt.Printf("%s\t%s\n", c.job, c.name)
-		}
-		return
-	}
+func runLine(line string) string {
+	words := strings.Split(line, "\t")
 	index := slices.IndexFunc(contenders, func(c contender) bool {
-		return len(os.Args) == 4 && c.job == os.Args[1] && c.name == os.Args[2]
+		return len(words) == 3 && c.job == words[0] && c.name == words[1]
 	})
 	if index < 0 {
-		log.Fatal("usage: run.sh list, or run.sh JOB NAME COUNT with a line of that list")
+		log.Fatalf("%q is not a line of the list, a tab and a count", line)
 	}
 	options := must(redis.ParseURL(os.Getenv("REDIS_URL")))
 	options.PoolSize = 2 * inFlight
-	chosen, count := contenders[index], must(strconv.ParseInt(os.Args[3], 10, 64))
-	decide := chosen.make(redis.NewClient(options))
-
-	// A request's context can be cancelled, and honouring that has a cost.
+	rdb := redis.NewClient(options)
+	defer rdb.Close()
+	// A request's context can be cancelled, and honouring that has a cost. Its end also closes our client.
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	// This loads the scripts, and exhausts the key of a flood.
-	must(decide(ctx, "flood"))
-	start := time.Now()
-	run(ctx, chosen.job, decide, count)
-	fmt.Println(time.Since(start).Seconds())
+	return contenders[index].run(ctx, rdb, must(strconv.ParseInt(words[2], 10, 64)))
+}
+
+func main() {
+	switch {
+	case len(os.Args) == 1:
+		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+			fmt.Println(runLine(lines.Text()))
+		}
+	case slices.Equal(os.Args[1:], []string{"list"}):
+		for _, c := range contenders {
+			fmt.Printf("%s\t%s\n", c.job, c.name)
+		}
+	default:
+		log.Fatal("usage: run.sh list, or run.sh with lines of JOB, NAME and COUNT between tabs as input")
+	}
 }

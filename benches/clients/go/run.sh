@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: run.sh list, which also builds, or run.sh JOB NAME COUNT.
+# Usage: run.sh list, which also builds, or run.sh with lines of JOB, NAME and COUNT between tabs as input.
 set -euo pipefail
 cd "$(dirname "$0")/../../.."
 
