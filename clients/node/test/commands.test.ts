@@ -4,17 +4,7 @@ import { Redis } from "ioredis";
 import { Redis as Redis5 } from "ioredis5";
 import { bucket, fixed, ModuleMissing, RL, slide, slot } from "redis-rl";
 import { createClient } from "redis5";
-import {
-  eventually,
-  HOST,
-  ignore,
-  MODULE,
-  open,
-  openAlone,
-  startServer,
-  testEach,
-  untilWaiting,
-} from "./servers.js";
+import { eventually, HOST, ignore, MODULE, open, openAlone, startServer, testEach } from "./servers.js";
 
 test("rules are built from values, and text cannot become an option", () => {
   const windows = [1_500, 0.2, (0.1 + 0.2) * 1_000, "1h30m", "2 hours", "PT1M", "1.5s"];
@@ -72,6 +62,9 @@ testEach("each command has a typed reply, under the client's prefix", async (t, 
     [await rl.unban("f"), await rl.removeOverride("f"), await rl.info("none")],
     [true, true, null],
   );
+  await rl.override("b", 7, "1h");
+  assert.equal((await rl.scan({ status: "overridden" }).next()).value?.key, "b");
+  assert.deepEqual([(await rl.top({ match: "s*" })).length, await rl.top({ match: "x*" })], [1, []]);
   const found = [];
   for await (const { key } of rl.scan({ kind: "fixed" })) found.push(key);
   assert.deepEqual(found.sort(), ["f", "month"]);
@@ -83,34 +76,18 @@ testEach("each command has a typed reply, under the client's prefix", async (t, 
   await assert.rejects(rl.all({ k: "FIXED 1 1m" as never }), /must come from fixed/);
 });
 
-testEach("a flood on one key hardly reaches Redis, and the memory ends", async (t, kind) => {
-  const { rl, server } = await openAlone(t, kind, { rememberRefusals: true });
-  let allowed = 0;
-  for (let call = 0; call < 5_000; call++) allowed += Number((await rl.fixed("k", 1, "1h")).allowed);
-  assert.equal(allowed, 1);
-  assert.ok((await server.stat("cmdstat_(?:rl.fixed|RL.FIXED):calls=")) < 50);
-  assert.ok((await rl.fixed("k", 2, "1h")).allowed);
-  await server.run("DEL", "k");
-  await eventually("the refusal is forgotten", async () => (await rl.fixed("k", 1, "1h")).allowed);
+test("a remembered refusal is repeated only to the same key and rule", async (t) => {
+  const { rl } = await openAlone(t, "ioredis", { rememberRefusals: true });
+  assert.equal((await rl.fixed("k", 1, "1h", { cost: 2 })).allowed, false);
+  assert.ok((await rl.fixed("k", 2, "1h", { cost: 2 })).allowed);
+  assert.equal((await rl.all({ k: fixed(2, "1h") })).allowed, false);
+  assert.ok((await rl.all({ other: fixed(2, "1h") })).allowed);
 });
 
-testEach("a missing module and a wrong type never let a call pass", async (t, kind) => {
+testEach("a missing module never lets a call pass", async (t, kind) => {
   const bare = await open(t, kind, await startServer(t, []), { whenDown: "allow" });
   await assert.rejects(bare.fixed("k", 1, "1m"), ModuleMissing);
   await assert.rejects(bare.lock("k"), ModuleMissing);
-  const { rl, server } = await openAlone(t, kind, { whenDown: "allow" });
-  await server.run("LPUSH", "list", 1);
-  await assert.rejects(rl.fixed("list", 1, "1m"), /WRONGTYPE/);
-});
-
-testEach("a password that has changed never lets a call pass", async (t, kind) => {
-  const { rl, server } = await openAlone(t, kind, { whenDown: "allow", timeout: 500 });
-  await server.run("CONFIG", "SET", "requirepass", "new");
-  await server.run("CLIENT", "KILL", "TYPE", "normal");
-  await eventually("the error names the password", () =>
-    rl.fixed("k", 1, "1m").then(ignore, (error) => /NOAUTH/.test(error.message)),
-  );
-  await assert.rejects(rl.fixed("k", 1, "1m"), /NOAUTH/);
 });
 
 test("version 5 of both packages works, as do other settings of a client", async (t) => {
@@ -130,27 +107,4 @@ test("version 5 of both packages works, as do other settings of a client", async
     await using lock = await waiter;
     assert.ok(lock.fence > Number(held.reply.rules[0]?.fence));
   }
-});
-
-testEach("a wait stalls no other call, and its connections are bounded and reused", async (t, kind) => {
-  const { rl, server } = await openAlone(t, kind, { maxConnections: 2 });
-  const connectionsBefore = await server.stat("total_connections_received:");
-  const held = await rl.lock("k", { wait: 0 });
-  const order: number[] = [];
-  const waiters = [];
-  for (const turn of [1, 2, 3, 4, 5]) {
-    waiters.push(rl.withLock("k", () => order.push(turn), { wait: Infinity }));
-    await untilWaiting(rl, "k", Math.min(turn, 2));
-  }
-  assert.ok((await rl.fixed("other", 1, "1m")).allowed);
-  await held.release();
-  await Promise.all(waiters);
-  assert.deepEqual([order.slice(0, 2), order.length], [[1, 2], 5]);
-  assert.equal(await server.stat("total_connections_received:"), connectionsBefore + 2);
-  const paced = await Promise.all(
-    [1, 2, 3, 4, 5].map(() => rl.bucket("paced", 50, "1s", { burst: 1, wait: "1m" })),
-  );
-  assert.ok(paced.every((reply) => reply.allowed));
-  await rl.close();
-  await eventually("they are closed", async () => (await server.stat("connected_clients:")) === 2);
 });

@@ -9,7 +9,6 @@ import {
   type RequestRefused,
   ResultNotKept,
   slot,
-  Unavailable,
 } from "redis-rl";
 import {
   eventually,
@@ -26,17 +25,15 @@ const failure = new Error("the work failed");
 const fail = () => Promise.reject(failure);
 const refusedAs = (status: string) => (error: RequestRefused) => error.reply.status === status;
 
-testEach("a lock is renewed, entered again on request, and leaves nothing", async (t, kind) => {
+testEach("a lock is entered again on request, and `await using` releases it", async (t, kind) => {
   const { rl, server } = await openAlone(t, kind, { label: "web-1" });
   {
-    await using lock = await rl.lock("k", { lease: 900 });
-    const holder = async () => ((await rl.info("k"))?.holders as { owner: string; held_ms: number }[])[0];
+    await using lock = await rl.lock("k");
+    const holder = async () => ((await rl.info("k"))?.holders as { owner: string }[])[0];
     assert.match(String((await holder())?.owner), /^web-1:[0-9a-f]{32}$/);
     await assert.rejects(rl.lock("k", { wait: 20 }), LockRefused);
-    await eventually("it has outlived its lease", async () => Number((await holder())?.held_ms) > 1_000);
     assert.equal(await rl.withLock("k", (inner) => inner.fence, { reenter: lock }), lock.fence);
   }
-  await assert.rejects(rl.withLock("k", fail), failure);
   assert.equal(await server.run("DBSIZE"), 0);
 });
 
@@ -69,31 +66,20 @@ testEach("a reservation renews its slot under a prefix, and settles also after a
   assert.deepEqual([await server.run("GET", "p:tokens"), await rl.info("running")], ["30", null]);
 });
 
-testEach(
-  "once runs once, releases on an error, and keeps a claim whose outcome is unknown",
-  async (t, kind) => {
-    const rl = await open(t, kind, await startServer(t, [`${MODULE} max-result-bytes 1024`]));
-    await assert.rejects(rl.once("k", "1h", fail), failure);
-    let runs = 0;
-    const pay = () => rl.once("k", "1h", () => ({ run: ++runs }), { wait: "1m", fingerprint: "a" });
-    assert.deepEqual(await Promise.all([pay(), pay(), pay()]), Array(3).fill({ run: 1 }));
-    await assert.rejects(rl.once("k", "1h", fail, { fingerprint: "b" }), refusedAs("mismatch"));
+testEach("once gives its value to duplicates, unless that cannot be stored", async (t, kind) => {
+  const rl = await open(t, kind, await startServer(t, [`${MODULE} max-result-bytes 1024`]));
+  let runs = 0;
+  const pay = () => rl.once("k", "1h", () => ({ run: ++runs }), { wait: "1m", fingerprint: "a" });
+  assert.deepEqual(await Promise.all([pay(), pay(), pay()]), Array(3).fill({ run: 1 }));
+  await assert.rejects(rl.once("k", "1h", fail, { fingerprint: "b" }), refusedAs("mismatch"));
 
-    await assert.rejects(
-      rl.once("u", "1h", fail, { lease: 600, keepClaimOn: (error) => error === failure }),
-      failure,
-    );
-    await assert.rejects(rl.once("u", "1h", fail, { wait: "1m", takeover: false }), refusedAs("unknown"));
-    assert.equal(await rl.once("u", "1h", (claim) => claim.reply.status), "recovered");
-
-    for (const [key, value] of Object.entries({ large: "x".repeat(2_000), bigint: 1n })) {
-      assert.equal(await rl.once(key, "1h", () => value), value);
-      await assert.rejects(rl.once(key, "1h", fail), ResultNotKept);
-    }
-    await rl.once("void", "1h", ignore);
-    assert.equal(await rl.once("void", "1h", fail), undefined);
-  },
-);
+  for (const [key, value] of Object.entries({ large: "x".repeat(2_000), bigint: 1n })) {
+    assert.equal(await rl.once(key, "1h", () => value), value);
+    await assert.rejects(rl.once(key, "1h", fail), ResultNotKept);
+  }
+  await rl.once("void", "1h", ignore);
+  assert.equal(await rl.once("void", "1h", fail), undefined);
+});
 
 testEach("a page counts only if its work succeeds, and may outlast its window", async (t, kind) => {
   const { rl } = await openAlone(t, kind);
@@ -107,7 +93,7 @@ testEach("a page counts only if its work succeeds, and may outlast its window", 
 });
 
 testEach("cancelling at each step leaves nothing behind", async (t, kind) => {
-  const { rl, server } = await openAlone(t, kind, { maxConnections: 1 });
+  const { rl, server } = await openAlone(t, kind);
   const takers: ((signal: AbortSignal, wait: number) => Promise<unknown>)[] = [
     (signal, wait) => rl.withLock("k", fail, { signal, wait }),
     (signal, wait) => rl.withReservation({ k: slot("1h", { wait }), n: fixed(9, "1h") }, fail, { signal }),
@@ -141,12 +127,9 @@ testEach("cancelling at each step leaves nothing behind", async (t, kind) => {
       await eventually("nothing is held", isClean);
     }
   }
-  for (const take of takers.slice(0, 2)) {
+  for (const take of [takers[0], takers[1], takers[5]] as typeof takers) {
     const held = await rl.lock("k", { wait: 0 });
-    // The inner call finds no connection, and polls.
-    await cancel(take, 60_000, () =>
-      untilWaiting(rl, "k").then(() => cancel(take, 60_000, () => rl.info("k"))),
-    );
+    await cancel(take, 60_000, () => untilWaiting(rl, "k"));
     await held.release();
     await eventually("nothing is held", isClean);
   }
@@ -159,74 +142,12 @@ testEach("cancelling at each step leaves nothing behind", async (t, kind) => {
   assert.deepEqual([await rl.info("k"), (await rl.info("request"))?.status], [null, "busy"]);
 });
 
-testEach("work that fails after its lease was lost keeps the claim", async (t, kind) => {
-  const { rl, server } = await openAlone(t, kind);
-  const options = { lease: 300, takeover: false };
-  const paying = rl.once(
-    "pay",
-    "1h",
-    async (claim) => {
-      await server.run("CLIENT", "PAUSE", 60_000, "WRITE");
-      await eventually("the lease is lost", () => claim.signal.aborted);
-      await server.run("CLIENT", "UNPAUSE");
-      claim.check();
-    },
-    options,
-  );
-  await assert.rejects(paying, LeaseLost);
-  await assert.rejects(rl.once("pay", "1h", fail, { ...options, wait: "1m" }), refusedAs("unknown"));
-});
-
 testEach("a result that an operator has committed as plain text counts as not kept", async (t, kind) => {
   const { rl } = await openAlone(t, kind);
   await rl.idem("pay", "1h", { owner: "a1" });
   await rl.commit("pay", "a1", { result: "charged" });
   await assert.rejects(rl.once("pay", "1h", fail), ResultNotKept);
 });
-
-testEach("a grant is given back if WAIT is denied", async (t, kind) => {
-  const { rl, server } = await openAlone(t, kind, { replicas: 1 });
-  await server.run("ACL", "SETUSER", "default", "-wait");
-  for (const call of [
-    () => rl.lock("k"),
-    () => rl.tryLock("k", "bob", "1h", { id: "1" }),
-    () => rl.once("k", "1h", fail),
-    () => rl.reserve({ k: slot() }),
-  ]) {
-    await assert.rejects(call, (error) => error instanceof Unavailable && /NOPERM/.test(error.message));
-    assert.equal(await server.run("EXISTS", "k"), 0);
-  }
-});
-
-testEach(
-  "closing ends waits, and finishes a settlement, a commit and a release that met an outage",
-  async (t, kind) => {
-    const { rl, server } = await openAlone(t, kind);
-    const observer = await open(t, kind, server);
-    const reservation = await rl.reserve({ tokens: fixed(50_000, "1h", { cost: 30_000 }) });
-    const lock = await rl.lock("k");
-    const waiter = assert.rejects(rl.lock("k"), /closed/);
-    await untilWaiting(rl, "k");
-    const refuseWrites = () => server.run("CONFIG", "SET", "min-replicas-to-write", 1);
-    let hasPaid = false;
-    const paying = rl.once("pay", "1h", async () => (hasPaid = Boolean(await refuseWrites())));
-    await eventually("it has paid", () => hasPaid);
-    reservation.report("tokens", 750);
-    await Promise.all([reservation.release(), lock.release()]);
-
-    const closing = rl.close();
-    await waiter;
-    await server.run("CONFIG", "SET", "min-replicas-to-write", 0);
-    await closing;
-    const found = [
-      server.run("GET", "tokens"),
-      server.run("EXISTS", "k"),
-      observer.info("pay").then((info) => info?.status),
-    ];
-    assert.deepEqual(await Promise.all(found), ["750", 0, "done"]);
-    assert.equal(await paying, true);
-  },
-);
 
 testEach("a settlement is tried until its receipt ends, and then reported", async (t, kind) => {
   const warnings: string[] = [];

@@ -83,6 +83,8 @@ export async function startServer(t: TestContext, config = [MODULE], ...flags: s
   const server = {
     port,
     run: (name: string, ...words: (string | number)[]) => admin.call(name, ...words),
+    runTogether: (...commands: (string | number)[][]) =>
+      admin.pipeline(commands.map((words) => ["call", ...words])).exec(),
     stat: async (pattern: string) =>
       Number(new RegExp(`${pattern}(\\d+)`).exec(await admin.info("everything"))?.[1] ?? 0),
     signal: (name: NodeJS.Signals) => child.kill(name),

@@ -12,6 +12,7 @@ export interface Sent {
   path: string;
   headers?: Record<string, string>;
   body?: string | Buffer;
+  signal?: AbortSignal;
 }
 
 export interface Received {
@@ -27,9 +28,8 @@ export const JSON_TYPE = { "content-type": "application/json" };
 function clientOf(t: TestContext, server: Server): Post {
   t.after(() => server.close().closeAllConnections());
   const { port } = server.address() as AddressInfo;
-  return async ({ path, body, headers: given }, token) => {
+  return async ({ path, body, headers: given, signal = AbortSignal.timeout(PATIENCE_MS) }, token) => {
     const headers = { ...given, ...(token && { "idempotency-key": token }) };
-    const signal = AbortSignal.timeout(PATIENCE_MS);
     const asking = request({ host: HOST, port, method: "POST", path, headers, signal }).end(body);
     const [response] = (await once(asking, "response")) as [IncomingMessage];
     return {
