@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# `run.sh list` names the contenders. `run.sh JOB NAME COUNT` times one on REDIS_URL, and prints the seconds.
+# `run.sh list` names the contenders. `run.sh` reads lines of JOB, NAME and COUNT, and times each on REDIS_URL.
 set -euo pipefail
 
 cd "$(dirname "$0")"
