@@ -22,7 +22,7 @@ FUZZ_SECONDS ?= 120
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 .PHONY: help build program install dist server run demo orders test test-all test-module test-program test-python \
-	test-node test-go test-shared test-servers test-arm64 lint bench simulate mutants faults fuzz valgrind
+	test-node test-go test-java test-shared test-servers test-arm64 lint bench simulate mutants faults fuzz valgrind
 
 help: ## This list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -76,15 +76,15 @@ $(VENV)/ready: requirements-dev.txt
 run: server build ## Start a server with the module; PORT= chooses the port
 	@PORT='$(PORT)' scripts/run.sh
 
-demo: server build ## Tour the commands on a throw-away server
-	@scripts/demo.sh
+demo: server build program ## Tour the commands on a throw-away server
+	@$(PROGRAM) sandbox $${RL_SERVER:+--server "$$RL_SERVER"} -- scripts/demo.sh
 
-orders: server build $(if $(filter node go,$(CLIENT)),,$(VENV)/ready) ## Serve the example API; CLIENT=python|node|go, PORT=, REDIS_URL=
+orders: server build program $(if $(filter node go java,$(CLIENT)),,$(VENV)/ready) ## Serve the example API; CLIENT=python|node|go|java, PORT=, REDIS_URL=
 	@CLIENT='$(CLIENT)' PORT='$(PORT)' examples/orders/serve.sh
 
 test: test-module test-program ## Test the module and the program
 
-test-all: lint test test-python test-node test-go test-shared test-servers test-arm64 ## Also the libraries, packages and other servers
+test-all: lint test test-python test-node test-go test-java test-shared test-servers test-arm64 ## Also the libraries, packages and other servers
 
 test-module: server build ## Test the module alone
 	cargo test --locked
@@ -94,7 +94,7 @@ test-program: server build ## Test the program redis-rl
 	@# These tests mostly wait for leases to pass, so more of them can run than there are cores.
 	cargo test --locked --package redis-rl-cli -- --test-threads 6
 
-test-python: server build $(VENV)/ready ## Test the Python library, the examples and the packages
+test-python: server build program $(VENV)/ready ## Test the Python library, the examples and the packages
 	@scripts/setup.sh node go java curl
 	npm install --prefix examples/node --no-package-lock --no-audit --no-fund
 	$(BIN)/pytest
@@ -110,8 +110,11 @@ test-node: server build ## Test the Node library
 test-go: server build ## Test the Go library
 	clients/go/check.sh test
 
+test-java: server build ## Test the Java library
+	clients/java/check.sh test
+
 test-shared: server build program $(VENV)/ready ## Hold all libraries and the program to the same scenarios
-	@scripts/setup.sh node go
+	@scripts/setup.sh node go java
 	$(BIN)/pytest tests/shared
 
 test-servers: server build $(VENV)/ready ## Test on other versions of Redis, and on Valkey
@@ -143,12 +146,14 @@ lint: $(VENV)/ready ## Check formatting, lints and types
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	$(BIN)/hadolint packaging/Dockerfile
 	clients/node/check.sh lint
 	clients/go/check.sh lint
+	clients/java/check.sh lint
 	examples/java/check.sh lint
 
 bench: server build $(VENV)/ready ## Measure on Redis and Valkey; BENCH=--help lists the options
-	@scripts/setup.sh valgrind node go
+	@scripts/setup.sh valgrind node go java
 	npm install --prefix benches --no-package-lock --no-audit --no-fund
 	PYTHONPATH=tests/support $(BIN)/python benches/run.py $(BENCH) \
 	  redis-server $$(for package in $(NEWER_SERVERS); do scripts/conda-server.sh $$package; done)

@@ -1,9 +1,8 @@
 #!/usr/bin/env bash
-# A tour of the five commands, on a server that lives only as long as this script.
+# A tour of the five commands. `make demo` runs it in a sandbox.
 set -euo pipefail
 
-source scripts/scratch-server.sh
-cli() { redis-cli -s "$socket" --json "$@"; }
+cli() { redis-cli -u "$REDIS_URL" --json "$@"; }
 
 section() { printf '\n%s\n  %s\n\n' "$1" "$2"; }
 show() {

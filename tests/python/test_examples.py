@@ -45,5 +45,5 @@ def test_the_python_manuals_examples_run(server):
     output = subprocess.check_output(
         [sys.executable, "-c", program], cwd=ROOT / "clients/python/src", text=True
     )
-    assert re.fullmatch(r"97 left\nfence \d+\nb'charged'\nTrue\n", output) and len(blocks) == 7
+    assert re.fullmatch(r"97 left\nfence \d+\nb'charged'\nTrue\n", output) and len(blocks) == 8
     assert server.run("RL.INFO", "export:ann")[b"next_offset"] == 42

@@ -19,9 +19,8 @@ import pytest
 import servers
 from servers import ROOT, eventually
 
-LANGUAGES = ["python", *(name for name in ("node", "go") if (ROOT / "examples/orders" / name).is_dir())]
-# With one language, the pair is two processes of it.
-PAIRS = list(itertools.permutations(LANGUAGES, 2)) or [("python", "python")]
+LANGUAGES = ["python", "node", "go", "java"]
+PAIRS = list(itertools.permutations(LANGUAGES, 2))
 ORDER = b'{"cents": 999}'
 RUNNING, TOKENS = "{chat:ann}:running", "{chat:ann}:tokens"
 TOO_MANY = {"detail": "Too many requests."}
@@ -59,11 +58,11 @@ def site_of(shared_server):
     sites = {}
     with ExitStack() as stack:
 
-        def site_of(language, copy=0):
-            if (language, copy) not in sites:
+        def site_of(language):
+            if language not in sites:
                 port = stack.enter_context(serving(language, shared_server.url))
-                sites[language, copy] = stack.enter_context(client_of(port))
-            return sites[language, copy]
+                sites[language] = stack.enter_context(client_of(port))
+            return sites[language]
 
         yield site_of
 
@@ -76,7 +75,7 @@ def api(request, server, site_of):
 @pytest.fixture(params=PAIRS, ids="-".join)
 def pair(request, server, site_of):
     first, second = request.param
-    return site_of(first), site_of(second, copy=int(first == second))
+    return site_of(first), site_of(second)
 
 
 def pay(api, token=b"t1", body=ORDER, url="/orders", **headers):

@@ -1,7 +1,7 @@
 """Installs what a user would get, outside the checkout. The git URL gives what is committed."""
 
 import filecmp
-import functools
+import json
 import platform
 import re
 import shutil
@@ -11,11 +11,10 @@ from pathlib import Path
 
 import pytest
 import servers
+from packages import NATIVE, VERSION, dist, run, unpack_tarball
 from servers import ROOT
 
 GIT_URL = ROOT.as_uri()
-VERSION = re.search(r'^version = "(.*)"', (ROOT / "Cargo.toml").read_text(), re.MULTILINE)[1]
-NATIVE = platform.machine().replace("arm64", "aarch64")
 DEB_ARCH = {"x86_64": "amd64", "aarch64": "arm64"}
 BINARIES = ["lib/redis-rl/libredis_rl.so", "bin/redis-rl"]
 FIVE_COMMANDS = [
@@ -27,16 +26,6 @@ FIVE_COMMANDS = [
 ]
 
 needs_dpkg = pytest.mark.skipif(not shutil.which("dpkg"), reason="this system has no dpkg")
-
-
-def run(*command, cwd):
-    return subprocess.check_output(command, cwd=cwd, text=True)
-
-
-@functools.cache
-def dist(arch):
-    run("make", "dist", *([] if arch == NATIVE else [f"ARCH={arch}"]), cwd=ROOT)
-    return ROOT / "target/dist"
 
 
 def check_installation(directory, prefix):
@@ -66,18 +55,22 @@ def check_program(*program):
         assert '"waiters":0' in run(*program, "--url", server.url, "top", "--once", "--json", cwd=ROOT)
 
 
-def unpack_tarball(arch, directory):
-    tarball = dist(arch) / f"redis-rl-{VERSION}-{platform.system().lower()}-{arch}.tar.gz"
-    assert run("shasum", "--check", f"{tarball.name}.sha256", cwd=tarball.parent) == f"{tarball.name}: OK\n"
-    run("tar", "-xzf", tarball, "--strip-components=1", cwd=directory)
-
-
 def test_the_tarball(server, tmp_path):
     unpack_tarball(NATIVE, tmp_path)
     check_installation(tmp_path, "/usr/local")
     check_program(tmp_path / "bin/redis-rl")
     lock = ["bin/redis-rl", "--url", server.url, "lock", "job", "--"]
     assert int(run(*lock, "printenv", "RL_FENCE", cwd=tmp_path)) > 0
+
+
+def test_the_dockerfiles_lines_give_a_server_with_the_module_and_the_program(tmp_path):
+    text = (ROOT / "packaging/Dockerfile").read_text()
+    build, arguments = (re.search(rf"^{word} (.*)", text, re.MULTILINE)[1] for word in ["RUN", "CMD"])
+    run(*build.replace("=/out", f"={tmp_path}").split(), cwd=ROOT)
+    option, module = json.loads(arguments)
+    with servers.server(f"{option.removeprefix('--')} {tmp_path}{module}", module=None) as server:
+        assert [server.run(*command.split())[0] for command in FIVE_COMMANDS] == [1] * 5
+    check_program(tmp_path / "usr/local/bin/redis-rl")
 
 
 @needs_dpkg
@@ -88,6 +81,8 @@ def test_the_deb(tmp_path):
     run("dpkg", f"--root={tmp_path}", f"--log={tmp_path}/log", forces, "--install", deb, cwd=tmp_path)
     check_installation(tmp_path / "usr", "/usr")
     check_program(tmp_path / "usr/bin/redis-rl")
+    fields = run("dpkg-deb", "--field", deb, "Maintainer", "Recommends", "Suggests", cwd=tmp_path)
+    assert re.fullmatch(r"Maintainer: .+ <\S+@\S+>\nSuggests: redis-server .*\n", fields)
 
 
 @needs_dpkg

@@ -13,7 +13,14 @@ from servers import ROOT, eventually
 
 # RL_CLIENTS names another folder of libraries, such as that of a release.
 CLIENTS = Path(os.environ.get("RL_CLIENTS", ROOT / "clients"))
-LIBRARIES = ["python-threads", "python-asyncio", "node-ioredis", "node-node-redis", "go-go-redis"]
+LIBRARIES = [
+    "python-threads",
+    "python-asyncio",
+    "node-ioredis",
+    "node-node-redis",
+    "go-go-redis",
+    "java-lettuce",
+]
 PROGRAM = "program"
 
 
@@ -105,7 +112,8 @@ class LockProgram:
     def send(self, do, **fields):
         step = Step(self, next(self.numbers))
         if do == "connect":
-            self.url = f"redis://127.0.0.1:{fields['port']}"
+            form = "redis+sentinel://{}/main" if fields["topology"] == "sentinel" else "redis://{}"
+            self.url = form.format(f"127.0.0.1:{fields['port']}")
             step.events["ended"] = {}
         elif do == "lock":
             threading.Thread(target=self.lock, args=[step], kwargs=fields, daemon=True).start()

@@ -15,11 +15,11 @@ TOPOLOGIES = ["server", "sentinel", "cluster"]
 
 
 def scenario(*, everywhere=False, cancels=False, with_program=False):
-    """Runs a test for each library on a server, or `everywhere`. `redis-rl lock` does not know Sentinel."""
+    """Runs a test for each library on a server, or `everywhere`."""
     players = [name for name in LIBRARIES if not (cancels and name == "python-threads")]
     players += [PROGRAM] if with_program else []
     pairs = [(player, topology) for topology in TOPOLOGIES[: 3 if everywhere else 1] for player in players]
-    return pytest.mark.parametrize(("player", "topology"), [p for p in pairs if p != (PROGRAM, "sentinel")])
+    return pytest.mark.parametrize(("player", "topology"), pairs)
 
 
 class Stage:
