@@ -1,12 +1,11 @@
 """How waiting scales: what a large backlog takes, and for how long it can stall the server."""
 
 import itertools
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from crowd import crowd_of, waiting
+from crowd import blocked, waiting
 from driver import Call, Driver, cpu_us, native, words
 from plan import Plan
 from table import Table
@@ -15,6 +14,9 @@ from table import Table
 TIME_TO_ARRIVE_S = 6
 # Either limit is full when the other has room, so the whole backlog keeps moving between them.
 BUSY_LIMITS = "a 'BUCKET 1 3ms BURST 1' b 'FIXED 2 7ms'"
+
+# These are the results of one situation, by what was measured.
+Figures = dict[str, str]
 
 
 def longest_stall_ms(driver: Driver, start: Call) -> float:
@@ -47,24 +49,19 @@ def at_own_keys(driver: Driver, count: int) -> Iterator[float]:
         yield ends_at_s
 
 
-def windows_end(driver: Driver, count: int) -> str:
+def windows_end(driver: Driver, count: int) -> Figures:
     with at_own_keys(driver, count) as ends_at_s:
+        share = core_share(driver, count / 10_000)
         time.sleep(max(0, ends_at_s - time.time() - 0.1))
-        return f"{longest_stall_ms(driver, ['PING']):.1f} ms"
+        stall_ms = longest_stall_ms(driver, ["PING"])
+    return {"Share of a core while idle": f"{share:.1%}", "Stall when all windows end": f"{stall_ms:.1f} ms"}
 
 
-def pause(driver: Driver, count: int) -> str:
-    with at_own_keys(driver, count) as ends_at_s:
-        driver.run("CLIENT", "PAUSE", "60000", "WRITE")
-        time.sleep(max(0, ends_at_s - time.time()) + 0.1)
-        share = core_share(driver, count / 5_000)
-        return f"{share:.1%}; {longest_stall_ms(driver, ['CLIENT', 'UNPAUSE']):.1f} ms"
-
-
-def commit(driver: Driver, count: int) -> str:
+def commit(driver: Driver, count: int) -> Figures:
     driver.run("RL.IDEM", "k", "1h", "OWNER", "first", "LEASE", "1h")
     with waiting(driver, [words("RL.IDEM k 1h OWNER {n} WAIT 1h", n=n) for n in range(count)]):
-        return f"{longest_stall_ms(driver, ['RL.COMMIT', 'k', 'first', 'RESULT', 'paid']):.1f} ms"
+        stall_ms = longest_stall_ms(driver, ["RL.COMMIT", "k", "first", "RESULT", "paid"])
+    return {"Stall at the commit": f"{stall_ms:.1f} ms"}
 
 
 class Backlog:
@@ -109,82 +106,58 @@ def grant_us(backlog: Backlog, count: int, seconds: float) -> float:
     return (meter() - start_us) / (driver.info("rl", "rl_wait_grants") - granted)
 
 
-def grant_cost(template: str) -> Callable[[Driver, int], str]:
-    def measure(driver: Driver, count: int) -> str:
+def grant_cost(template: str) -> Callable[[Driver, int], Figures]:
+    def measure(driver: Driver, count: int) -> Figures:
         backlog = Backlog(driver, template)
         few_us, many_us = (grant_us(backlog, size, count / 50_000) for size in (100, count))
-        return f"{many_us / few_us:.2f}"
+        return {"A grant": f"{many_us:.0f} µs", "A grant with only 100 waiters": f"{few_us:.0f} µs"}
 
     return measure
 
 
-def beside_a_moving_backlog(driver: Driver, count: int) -> str:
-    call = f"RL.ALL user:{{n}} 'FIXED 9 1h' {BUSY_LIMITS} 'WAIT {{wait}} INBOX web {{n}}'"
-    backlog = Backlog(driver, call)
-    backlog.add(count)
-    late_ms, info_ms = [], []
-    for _ in range(5):
-        backlog.renew()
-        start_s = time.monotonic()
-        driver.run(*words(f"RL.ALL {BUSY_LIMITS} 'WAIT 200ms'"))
-        late_ms.append((time.monotonic() - start_s) * 1_000 - 200)
-        driver.run("CONFIG", "RESETSTAT")
-        driver.send([["RL.INFO", key] for key in "ab"])
-        info_ms.append(
-            int(driver.run("INFO", "commandstats").split(b"rl.info:calls=2,usec=")[1].split(b",")[0]) / 1_000
-        )
-    return f"{max(late_ms):.0f} ms; {statistics.median(info_ms):.2f} ms"
-
-
-def idle_backlog(template: str) -> Callable[[Driver, int], str]:
-    def measure(driver: Driver, count: int) -> str:
+def idle_backlog(template: str) -> Callable[[Driver, int], Figures]:
+    def measure(driver: Driver, count: int) -> Figures:
         driver.send([words("RL.FIXED k 1 1h"), words("RL.LOCK lock holder 1h")])
         before = driver.info("memory", "used_memory")
         backlog = Backlog(driver, template)
         backlog.add(count)
         size = (driver.info("memory", "used_memory") - before) / count
-        with crowd_of(driver, 1) as reader:
-            reader.send(0, ["RL.INBOX", "k", backlog.inbox, "0", "5s"])
+        with blocked(driver, [["RL.INBOX", "k", backlog.inbox, "0", "5s"]]):
             share = core_share(driver, count / 50_000)
             stall_ms = longest_stall_ms(driver, ["CLIENT", "KILL", "TYPE", "normal"])
-        return f"{size:,.0f} B; {share:.1%}; {stall_ms:.1f} ms"
+        return {
+            "Memory for each": f"{size:,.0f} bytes",
+            "Share of a core while idle": f"{share:.1%}",
+            "Stall when their process dies": f"{stall_ms:.1f} ms",
+        }
 
     return measure
 
 
 INBOX = "WAIT {wait} INBOX web-1:0123456789abcdef {n}"
-# Each row has its number of waiters, and its measurement.
-ROWS: dict[str, tuple[int, Callable[[Driver, int], str]]] = {
-    "blocked: longest stall when their windows end together": (10_000, windows_end),
-    "blocked: share of a core during a pause; longest stall after it": (10_000, pause),
-    "blocked: longest stall at a commit that answers them all": (10_000, commit),
-    "queued at two busy limits: lateness of a time-out; `RL.INFO` on both": (10_000, beside_a_moving_backlog),
-    "queued at a limiter: a grant, against 100 queued": (
-        100_000,
-        grant_cost(f"RL.BUCKET k 1 3ms BURST 1 {INBOX}"),
-    ),
-    "queued, each with its own key and two busy limits: the same": (
-        100_000,
-        grant_cost(f"RL.ALL user:{{n}} 'FIXED 9 1h' {BUSY_LIMITS} '{INBOX}'"),
-    ),
-    "queued at a limiter: memory of each; idle share of a core; longest stall as the inbox closes": (
-        100_000,
-        idle_backlog(f"RL.FIXED k 1 1h {INBOX}"),
-    ),
-    "queued reservations with a lock and two limits: the same": (
+# Each situation has its number of waiters, and its measurement.
+SITUATIONS: dict[str, tuple[int, Callable[[Driver, int], Figures]]] = {
+    "queued at a full limiter": (100_000, idle_backlog(f"RL.FIXED k 1 1h {INBOX}")),
+    "queued reservations, with a lock and two limits": (
         100_000,
         idle_backlog(f"RL.RESERVE r:{{n}} 1h lock 'LOCK 1m' k 'FIXED 1 1h' b 'SLIDE 9 1m' '{INBOX}'"),
     ),
+    "queued at a busy limiter": (100_000, grant_cost(f"RL.BUCKET k 1 3ms BURST 1 {INBOX}")),
+    "queued, each with its own key and two busy limits": (
+        100_000,
+        grant_cost(f"RL.ALL user:{{n}} 'FIXED 9 1h' {BUSY_LIMITS} '{INBOX}'"),
+    ),
+    "blocked, each at its own key": (10_000, windows_end),
+    "blocked duplicates of one request": (10_000, commit),
 }
 
 
 def backlog_table(plan: Plan) -> Table:
-    table = Table(["Waiters", *plan.programs])
-    for name, (full_count, measure) in ROWS.items():
+    table = Table(["Waiters", "Measured", "Result"], text_columns=2)
+    for name, (full_count, measure) in SITUATIONS.items():
         count = full_count // 50 if plan.is_quick else full_count
-        row = [f"{count:,} {name}"]
-        for program in plan.programs.values():
-            with native(program, "hz 10") as driver:
-                row.append(measure(driver, count))
-        table.rows.append(row)
+        with native(plan.first_program, "hz 10") as driver:
+            figures = measure(driver, count)
+        for index, figure in enumerate(figures.items()):
+            table.rows.append([f"{count:,} {name}" if index == 0 else "", *figure])
     return table

@@ -40,7 +40,7 @@ EVAL = {name: evalsha(script) for name, script in SCRIPTS.items()}
 
 
 def key_name(number: int) -> str:
-    """As redis-benchmark names its keys."""
+    """A name has 16 bytes."""
     return f"key:{number:012}"
 
 
@@ -66,10 +66,6 @@ class Case:
     fill: tuple[str, ...] = ()
     before: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
-
-    @property
-    def is_ours(self) -> bool:
-        return self.call.startswith(("RL.", "CL."))
 
     def runs_on(self, driver: Driver) -> bool:
         return any(driver.run("COMMAND", "INFO", self.call.split()[0]))
@@ -166,7 +162,6 @@ SET = Case("`SET key x PX n`", "SET {key} x PX 3600000", b"OK")
 INCREX = Case("`INCREX` with `UBOUND`, `ENX`", "INCREX {key} UBOUND 10000 EX 3600 ENX", None)
 FIXED = Case("`RL.FIXED`", "RL.FIXED {key} 10000 1h")
 BUCKET = Case("`RL.BUCKET`", "RL.BUCKET {key} 1000 1d")
-SLIDE = Case("`RL.SLIDE`", "RL.SLIDE {key} 10000 1h")
 COUNTER_SCRIPT = Case("Lua: `GET`, `INCR`, `EXPIRE`", f"{EVAL['counter']} {{key}} 10000 3600")
 MOVING_SCRIPT = Case(
     "Lua: `limits` moving window",

@@ -6,7 +6,6 @@ import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import redis
@@ -90,17 +89,15 @@ class Callgrind:
 
 
 @contextmanager
-def under_callgrind(
-    program: str, *config: str, module: Path = servers.MODULE, counts_timers: bool = True
-) -> Iterator[Callgrind]:
+def under_callgrind(program: str, *config: str) -> Iterator[Callgrind]:
     # Periodic work grows with the time that a measurement takes, and not with its calls.
-    uncounted = ["serverCron", "clientsTimeProc", *([] if counts_timers else ["moduleTimerHandler"])]
+    uncounted = ["serverCron", "clientsTimeProc"]
     wrapper = [
         *("valgrind", "--quiet", "--tool=callgrind", "--dump-before=echoCommand"),
         *(f"--toggle-collect={function}" for function in uncounted),
         *("--collect-atstart=yes", "--callgrind-out-file=dump"),
     ]
-    with servers.server(*CONFIG, *config, module=module, program=program, wrapper=wrapper) as server:
+    with servers.server(*CONFIG, *config, program=program, wrapper=wrapper) as server:
         driver = Driver(server)
         # Otherwise the count depends on how long the connection has been idle.
         driver.run("DEBUG", "REPLYBUFFER", "RESIZING", "0")

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from cases import EVAL, Case, copy_first_key, key_name, reset
 from driver import Driver, Meter, native, replicated_bytes, under_callgrind, words
 from plan import Plan
-from table import Table, marked
+from table import Table
 
 LIMIT = 1_000_000
 HOUR_MS = 3_600_000
 GRAINS = 60
-MOST_BYTES = 1_000
 # An hour cannot be waited for, so the burst has a shorter window with as many grains.
 BURST_LIMIT = 1_000
 BURST_WINDOW_MS = 3_000
@@ -96,12 +95,6 @@ def grain_table(plan: Plan) -> Table:
                 most_in_a_window(driver, window, 1_000 if plan.is_quick else BURST_WINDOW_MS) / BURST_LIMIT
             )
             table.rows.append(
-                [
-                    window.name,
-                    f"{spent[0]:,.0f}",
-                    marked(f"{size:,}", window is GRAINED and size >= MOST_BYTES),
-                    f"{spent[1]:,.0f}",
-                    marked(f"{share:.1%}", case.is_ours and share > 1),
-                ]
+                [window.name, f"{spent[0]:,.0f}", f"{size:,}", f"{spent[1]:,.0f}", f"{share:.1%}"]
             )
     return table

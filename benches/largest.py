@@ -3,21 +3,17 @@
 import itertools
 import statistics
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 
 from crowd import waiting
 from driver import Call, Driver, cpu_us, native, words
 from plan import Plan
-from table import Table, marked
+from table import Table
 
 HOUR_MS = 3_600_000
 # Between two parts of a scenario: wait until the hits of the first have left.
 PAUSE: Call = []
 BRIEF_MS = 300
-MOST_US = 1_000
-# This is the figure of 0.1.0, as a multiple of a SET of the same size.
-MOST_COMMIT_RATIO = 2.04
 
 
 def scenarios(shrink: int) -> Iterator[tuple[str, list[Call]]]:
@@ -135,16 +131,10 @@ def large_writes_us(driver: Driver, plan: Plan) -> list[float]:
 
 
 def largest_table(plan: Plan) -> Table:
-    cells: defaultdict[str, list[str]] = defaultdict(list)
-    for program in plan.programs.values():
-        with native(program, "slowlog-log-slower-than 0", "slowlog-max-len 10000") as driver:
-            for name, us in slowest_calls_us(driver, plan).items():
-                cells[name].append(marked(f"{us:,.0f}", us > MOST_US))
-        with native(program) as driver:
-            set_us, commit_us = large_writes_us(driver, plan)
-        cells["`SET` of 8 MiB"].append(f"{set_us:,.0f}")
-        cells["`RL.COMMIT` of 8 MiB"].append(
-            marked(f"{commit_us:,.0f}", commit_us > MOST_COMMIT_RATIO * set_us)
-        )
-    header = ["State", *(f"{name}, µs" for name in plan.programs)]
-    return Table(header, [[name, *row] for name, row in cells.items()])
+    with native(plan.first_program, "slowlog-log-slower-than 0", "slowlog-max-len 10000") as driver:
+        spent_us = slowest_calls_us(driver, plan)
+    with native(plan.first_program) as driver:
+        spent_us["`SET` of 8 MiB"], spent_us["`RL.COMMIT` of 8 MiB"] = large_writes_us(driver, plan)
+    return Table(
+        ["State", "Slowest call, ms"], [[name, f"{us / 1_000:.2f}"] for name, us in spent_us.items()]
+    )

@@ -1,116 +1,119 @@
 """Each library beside its rivals, from the application's side, in interleaved rounds."""
 
-import os
 import random
 import statistics
-import subprocess
-import sys
-from dataclasses import dataclass, field
-from pathlib import Path
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-import servers
-from driver import Driver, cpu_us, native
+from contenders import LANGUAGES, Contender, contest
+from crowd import await_waiters
+from driver import Driver, cpu_us
 from plan import Plan
-from table import Table, marked
+from table import Table
 
-OURS = "redis-rl"
-JOBS = {"fixed": "fixed window", "lock": "lock and release", "flood": "flood on one key"}
-ROUNDS = 3
+JOBS = {
+    "fixed": "limit",
+    "fixed-alone": "limit, 1 thread",
+    "fixed-crowd": "limit, 32 threads on one key",
+    "lock": "lock",
+    "lock-alone": "lock, 1 thread",
+    "flood": "flood",
+}
+# These show how many operations fit into a round, and let compilers warm up.
+TRIAL_ROUNDS = 3
+FIRST_COUNT = 320
+ROUNDS = 5
 ROUND_S = 0.5
-# This many decisions show how many fit into a round.
-TRIAL_COUNT = 1_000
-# A remembered refusal is so cheap that a short flood would mostly measure its first calls.
-LEAST_FLOOD_COUNT = 20_000
-MOST_FLOOD_SHARE = 0.01
+BACKLOG = 20_000
+IDLE_S = 3
 
 
 @dataclass
 class Round:
     per_second: float
     cpu_us: float
-    calls: float
-
-
-@dataclass
-class Contender:
-    script: Path
-    job: str
-    name: str
-    rounds: list[Round] = field(default_factory=list)
-
-    @property
-    def least_count(self) -> int:
-        return LEAST_FLOOD_COUNT if (self.job, self.name) == ("flood", OURS) else TRIAL_COUNT
-
-    def median(self, figure: str) -> float:
-        return float(statistics.median(getattr(each, figure) for each in self.rounds))
-
-
-def output_of(script: Path, *words: str, redis_url: str = "") -> str:
-    settings = os.environ | {"REDIS_URL": redis_url, "PYTHON": sys.executable}
-    return subprocess.check_output([script, *words], cwd=servers.ROOT, env=settings, text=True, timeout=600)
-
-
-def calls_so_far(driver: Driver) -> int:
-    """The commands that can decide. What scripts call, and what sets up a connection, is left out."""
-    deciding = ("cmdstat_rl.", "cmdstat_eval", "cmdstat_exec:")
-    stats = driver.server.run("INFO", "commandstats")
-    return sum(stat["calls"] for name, stat in stats.items() if f"{name.lower()}:".startswith(deciding))
+    # This is the fewest turns of a worker, divided by the most.
+    evenness: float = 0
 
 
 def measure(driver: Driver, contender: Contender, count: int) -> Round:
     driver.run("FLUSHALL")
     spent_us = cpu_us(driver.server)
-    calls_before, before_us = calls_so_far(driver), spent_us()
-    seconds = output_of(
-        contender.script, contender.job, contender.name, str(count), redis_url=driver.server.url
-    )
-    used_us = spent_us() - before_us
-    return Round(count / float(seconds), used_us / count, (calls_so_far(driver) - calls_before) / count)
+    before_us = spent_us()
+    contender.start(count)
+    seconds, *evenness = contender.figures()
+    return Round(count / seconds, (spent_us() - before_us) / count, *evenness)
 
 
-def row(contender: Contender, rivals: list[Contender]) -> list[str]:
-    rate, spent_us, calls = (contender.median(figure) for figure in ("per_second", "cpu_us", "calls"))
-    rates = [each.per_second for each in contender.rounds]
-    is_ours = contender.name == OURS
-    is_slower = is_ours and any(rate < rival.median("per_second") for rival in rivals)
-    is_dearer = is_ours and any(spent_us > rival.median("cpu_us") for rival in rivals)
+def races(plan: Plan, jobs: set[str]) -> Iterator[tuple[Contender, list[Round]]]:
+    for language in LANGUAGES:
+        with contest(plan, language, jobs) as (driver, contenders):
+            rounds = {each: [measure(driver, each, FIRST_COUNT)] for each in contenders}
+            for _ in range(0 if plan.is_quick else TRIAL_ROUNDS + ROUNDS):
+                for each in random.sample(contenders, len(contenders)):
+                    count = max(int(rounds[each][-1].per_second * ROUND_S), FIRST_COUNT)
+                    rounds[each].append(measure(driver, each, count))
+        for each in contenders:
+            yield each, rounds[each][-ROUNDS:]
+
+
+def speed(rounds: list[Round]) -> list[str]:
+    rates = [each.per_second for each in rounds]
     return [
-        f"{contender.script.parent.name.capitalize()}, {JOBS[contender.job]}",
-        contender.name,
-        marked(f"{rate:,.0f}", is_slower),
+        f"{statistics.median(rates):,.0f}",
         f"{min(rates):,.0f} to {max(rates):,.0f}",
-        marked(f"{spent_us:.2f}", is_dearer),
-        marked(f"{calls:.3%}", is_ours and calls >= MOST_FLOOD_SHARE) if contender.job == "flood" else "",
+        f"{statistics.median(each.cpu_us for each in rounds):.1f}",
     ]
 
 
-def all_contenders() -> list[Contender]:
-    return [
-        Contender(script, job, name)
-        for script in sorted((servers.ROOT / "benches/clients").glob("*/run.sh"))
-        for job, name in (line.split("\t") for line in output_of(script, "list").splitlines())
-    ]
+def decision_table(plan: Plan) -> Table:
+    table = Table(["Job", "Library", "Decisions a second", "Range", "Server CPU, µs each"], text_columns=2)
+    for contender, rounds in races(plan, set(JOBS)):
+        table.rows.append([f"{contender.language}, {JOBS[contender.job]}", contender.name, *speed(rounds)])
+    return table
 
 
-def library_table(plan: Plan) -> Table:
-    contenders = all_contenders()
-    with native(plan.first_program) as driver:
-        for contender in contenders:
-            contender.rounds = [measure(driver, contender, contender.least_count)]
-        if not plan.is_quick:
-            for _ in range(ROUNDS):
-                for contender in random.sample(contenders, len(contenders)):
-                    count = max(int(contender.rounds[-1].per_second * ROUND_S), contender.least_count)
-                    contender.rounds.append(measure(driver, contender, count))
-            # The trial was too short to count.
+def handover_table(plan: Plan) -> Table:
+    header = ["Language", "Library", "Handovers a second", "Range", "Server CPU, µs each", "Fewest turns"]
+    table = Table(header, text_columns=2)
+    for contender, rounds in races(plan, {"contended"}):
+        evenness = statistics.median(each.evenness for each in rounds)
+        table.rows.append([contender.language, contender.name, *speed(rounds), f"{evenness:.0%}"])
+    return table
+
+
+def module_calls(driver: Driver) -> int:
+    stats = driver.server.run("INFO", "commandstats")
+    return sum(stat["calls"] for name, stat in stats.items() if name.lower().startswith("cmdstat_rl."))
+
+
+def backlog_figures(driver: Driver, contender: Contender, count: int, idle_s: float) -> list[str]:
+    driver.run("FLUSHALL")
+    driver.run("RL.FIXED", "backlog", str(count), "1h", "COST", str(count))
+    calls_before = module_calls(driver)
+    contender.start(count)
+    await_waiters(driver, count)
+    queued_calls = module_calls(driver)
+    time.sleep(idle_s)
+    # The driver's own connection does not count.
+    connections = driver.info("clients", "connected_clients") - 1
+    idle_calls = module_calls(driver) - queued_calls
+    start_s = time.monotonic()
+    driver.run("DEL", "backlog")
+    contender.figures()
+    serving_s = time.monotonic() - start_s
+    calls = module_calls(driver) - calls_before
+    return [f"{connections:.0f}", f"{calls / count:.2f}", f"{idle_calls / idle_s:.1f}", f"{serving_s:.2f}"]
+
+
+def wait_table(plan: Plan) -> Table:
+    count, idle_s = (200, 0.1) if plan.is_quick else (BACKLOG, IDLE_S)
+    columns = ["Connections", "Commands a wait", "Commands a second while idle", "Seconds to serve all"]
+    table = Table([f"{count:,} waits", *columns])
+    for language in LANGUAGES:
+        with contest(plan, language, {"backlog"}) as (driver, contenders):
             for contender in contenders:
-                del contender.rounds[0]
-    header = ["Job", "Library", "Decisions a second", "Range", "Server CPU, µs each", "Sent to Redis"]
-    return Table(
-        header,
-        [
-            row(each, [other for other in contenders if (other.script, other.job) == (each.script, each.job)])
-            for each in contenders
-        ],
-    )
+                name = contender.name.replace("redis-rl", language)
+                table.rows.append([name, *backlog_figures(driver, contender, count, idle_s)])
+    return table

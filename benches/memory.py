@@ -20,6 +20,9 @@ HISTORIES = {
         f"RL.COMMIT {{key}} {OWNER} RESULT {'r' * 1_000}",
     ],
     "`RL.PAGE`": ["RL.PAGE {key} 100 0 1h"],
+    "The receipt of `RL.RESERVE` with two rules": [
+        "RL.RESERVE {key} 10m {key}:minute 'SLIDE 100 1m' {key}:tokens 'BUCKET 90000 1h COST 500'"
+    ],
 }
 
 

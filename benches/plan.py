@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 Job = TypeVar("Job")
@@ -15,8 +14,6 @@ class Plan:
     # These are the name of each server and its program, oldest first.
     programs: dict[str, str]
     is_quick: bool
-    # This is the module of the release to compare with.
-    baseline: Path | None
 
     @property
     def first_program(self) -> str:

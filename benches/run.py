@@ -5,18 +5,16 @@ import re
 import resource
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import backlog
 import chart
+import cpu_time
 import grain
 import largest
 import libraries
 import locks
 import memory
 import per_call
-import queues
-import rivals
 import semaphores
 import servers
 import workers
@@ -24,9 +22,9 @@ from driver import native
 from plan import Plan
 from table import Table
 
-PAGE = servers.ROOT / "docs/benchmarks.md"
-# Two crowds of 6,000 can be connected at once. The servers inherit this limit.
-MOST_FILES = 13_000
+DOCS = servers.ROOT / "docs"
+# A crowd has 10,000 connections. The servers inherit this limit.
+MOST_FILES = 12_000
 
 
 def server_name(program: str) -> str:
@@ -37,12 +35,12 @@ def server_name(program: str) -> str:
 
 
 def publish(name: str, table: Table) -> None:
-    """Replaces the table after its comment."""
+    """Replaces the table after its comment, in the page that has the comment."""
     marker = f"<!-- {name} -->\n"
-    text, found = re.subn(re.escape(marker) + r"(\|.*\n)*", lambda _: f"{marker}{table}\n", PAGE.read_text())
-    if found != 1:
-        raise LookupError(f"{PAGE} has no place for {name}")
-    PAGE.write_text(text)
+    [page] = [page for page in DOCS.glob("*.md") if marker in page.read_text()]
+    page.write_text(
+        re.sub(re.escape(marker) + r"(\|.*\n)*", lambda _: f"{marker}{table}\n", page.read_text())
+    )
 
 
 def allow_many_connections() -> None:
@@ -56,44 +54,33 @@ def main() -> None:
         chart.draw(costs, servers.ROOT / ("docs" if options.publish else "target") / "benchmarks.svg")
         return per_call.instruction_table(costs)
 
-    parts: dict[str, Callable[[Plan], Table | None]] = {
+    parts: dict[str, Callable[[Plan], Table]] = {
+        "time": cpu_time.time_table,
         "instructions": instructions,
-        "baseline": per_call.baseline_table,
-        "rivals": rivals.rival_table,
-        "clients": libraries.library_table,
         "memory": memory.memory_table,
         "grain": grain.grain_table,
         "workers": workers.worker_table,
-        "grants": queues.grant_table,
         "backlog": backlog.backlog_table,
-        "beside-queues": per_call.beside_queues_table,
-        "idle": queues.idle_table,
         "fairness": locks.fairness_table,
         "semaphores": semaphores.semaphore_table,
-        "readers": semaphores.reader_table,
+        "decisions": libraries.decision_table,
+        "handovers": libraries.handover_table,
+        "waits": libraries.wait_table,
         "largest": largest.largest_table,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", nargs="+", help="the servers to measure, oldest first")
     parser.add_argument("--only", action="append", choices=parts, help="a table to make; all by default")
-    parser.add_argument("--baseline", type=Path, help="the module of 0.1.0, for the table of that name")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--quick", action="store_true", help="only show that it runs; the figures mean little")
     mode.add_argument("--publish", action="store_true", help="write the tables and the chart into docs/")
     options = parser.parse_args()
 
-    baseline = options.baseline and options.baseline.resolve()
-    if baseline and not baseline.is_file():
-        parser.error(f"--baseline: {baseline} is not a file")
-
     allow_many_connections()
-    plan = Plan({server_name(program): program for program in options.programs}, options.quick, baseline)
+    plan = Plan({server_name(program): program for program in options.programs}, options.quick)
     for name in options.only or parts:
         start_s = time.monotonic()
         table = parts[name](plan)
-        if table is None:
-            print(f"\n{name} is left as it is, since it needs --baseline", flush=True)
-            continue
         print(f"\n{name}, in {time.monotonic() - start_s:.0f} s\n\n{table}", flush=True)
         if options.publish:
             publish(name, table)

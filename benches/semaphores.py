@@ -6,12 +6,11 @@ import time
 from dataclasses import dataclass
 
 from cases import evalsha
-from driver import Call, Driver, cpu_us, native, replicated_bytes, under_callgrind, words
+from driver import Call, Driver, native, under_callgrind, words
 from plan import Plan, side_by_side
-from table import Table, marked
+from table import Table
 
-HOLDERS = [10, 100, 1_000, 4_096]
-MOST_BYTES = 800
+HOLDERS = [10, 100, 4_096]
 LEASE_MS = 3_600_000
 CALLS_PER_ROUND = 128
 # A round replaces this part of a large semaphore's holders, so that it stays nearly full.
@@ -113,41 +112,17 @@ def churn(program: str, templates: dict[str, str], holders: int, is_quick: bool)
 
 
 def semaphore_table(plan: Plan) -> Table:
-    programs = dict([*plan.programs.items()][:1]) if plan.is_quick else plan.programs
-    table = Table(
-        ["Ours / the script's", *(f"{name}, instructions" for name in programs), "Bytes replicated"]
-    )
+    table = Table(["Call", "Instructions", "The script's", "Bytes replicated", "The script's"])
     sizes = HOLDERS[1:2] if plan.is_quick else HOLDERS
-    jobs = list(itertools.product(sizes, programs.values()))
     results = side_by_side(
-        lambda job: [churn(job[1], templates, job[0], plan.is_quick) for templates in (OURS, SCRIPTED)], jobs
+        lambda holders: [
+            churn(plan.first_program, side, holders, plan.is_quick) for side in (OURS, SCRIPTED)
+        ],
+        sizes,
     )
-    costs = dict(zip(jobs, results, strict=True))
-    for holders, name in itertools.product(sizes, ["acquire", "extend", "release"]):
-        pairs = [[cost[name] for cost in costs[holders, program]] for program in programs.values()]
-        row = [f"{holders:,} holders, {name}"]
-        for ours, script in pairs:
-            judged = marked(f"{ours.instructions:,.0f}", ours.instructions > script.instructions)
-            row.append(f"{judged} / {script.instructions:,.0f}")
-        our_bytes, script_bytes = (max(pair[side].replicated_bytes for pair in pairs) for side in (0, 1))
-        table.rows.append(
-            [*row, f"{marked(f'{our_bytes:,.0f}', our_bytes > MOST_BYTES)} / {script_bytes:,.0f}"]
-        )
-    return table
-
-
-def reader_table(plan: Plan) -> Table:
-    readers = list(range(100 if plan.is_quick else HOLDERS[-1]))
-    table = Table([f"{len(readers):,} readers", "Server CPU, ms", "MB replicated", "Bytes a call"])
-    with native(plan.first_program) as driver:
-        sent_bytes, spent_us = replicated_bytes(driver, plan.first_program), cpu_us(driver.server)
-        for name, templates in [("`RL.LOCK`", OURS), ("The scripts", SCRIPTED)]:
-            reset(driver)
-            start_bytes, start_us = sent_bytes(), spent_us()
-            for call in ("acquire", "release"):
-                succeed(driver, templates[call], 1, readers, HOLDERS[-1])
-            cpu_ms, sent = (spent_us() - start_us) / 1_000, sent_bytes() - start_bytes
-            each = sent / (2 * len(readers))
-            judged = marked(f"{each:,.0f}", templates is OURS and each > MOST_BYTES)
-            table.rows.append([name, f"{cpu_ms:,.0f}", f"{sent / 1e6:,.1f}", judged])
+    for holders, (ours, scripts) in zip(sizes, results, strict=True):
+        for name in ["acquire", "extend", "release"]:
+            our, their = ours[name], scripts[name]
+            figures = [our.instructions, their.instructions, our.replicated_bytes, their.replicated_bytes]
+            table.rows.append([f"{holders:,} holders, {name}", *(f"{figure:,.0f}" for figure in figures)])
     return table

@@ -7,12 +7,9 @@ from dataclasses import dataclass, field
 class Table:
     header: list[str]
     rows: list[list[str]] = field(default_factory=list)
+    # The columns after these have numbers, and are aligned to the right.
+    text_columns: int = 1
 
     def __str__(self) -> str:
-        rule = ["---"] + ["--:"] * (len(self.header) - 1)
+        rule = ["---"] * self.text_columns + ["--:"] * (len(self.header) - self.text_columns)
         return "\n".join(f"| {' | '.join(row)} |" for row in [self.header, rule, *self.rows])
-
-
-def marked(text: str, is_miss: bool) -> str:
-    """A figure that misses its target is bold."""
-    return f"**{text}**" if is_miss else text

@@ -15,7 +15,7 @@ import redis
 from driver import native
 from plan import Plan
 from pyrate_limiter import Limiter, Rate, RedisBucket
-from table import Table, marked
+from table import Table
 
 WORKERS = 20
 WORK_MS = 5
@@ -24,11 +24,6 @@ LIMITS = [(10, 100), (480, 5_000)]
 RUN_MS = 15_000
 # The short window is a tenth of the usual second, so this is a tenth of PyrateLimiter's default.
 PYRATE_BUFFER_MS = 5
-
-MOST_CALLS_PER_REQUEST = 1
-MOST_SPREAD = 0.02
-LEAST_USE = 0.98
-MOST_LATE_MS = 5
 
 # It returns when the worker may send its request.
 Acquire = Callable[[], None]
@@ -100,9 +95,8 @@ def in_bottleneck(port: int, run_ms: int) -> Grants:
     return grants
 
 
-WAITING = "`RL.ALL` with `WAIT`"
 WAYS: dict[str, Callable[[int, int], Grants]] = {
-    WAITING: partial(in_threads, by_waiting),
+    "`RL.ALL` with `WAIT`": partial(in_threads, by_waiting),
     "Polling `RL.ALL`": partial(in_threads, by_polling),
     "PyrateLimiter": partial(in_threads, by_pyrate),
     "Bottleneck": in_bottleneck,
@@ -121,26 +115,24 @@ def most_grants(run_ms: int) -> int:
     return len(ideal_ms)
 
 
-def figures(grants: Grants, calls: int, run_ms: int, has_targets: bool) -> list[str]:
+def figures(grants: Grants, calls: int, run_ms: int) -> list[str]:
     calls_per_request = calls / sum(map(len, grants))
     in_time = [[ms for ms in worker if ms < run_ms] for worker in grants]
     turns = [len(worker) for worker in in_time]
-    spread, use = 1 - min(turns) / max(turns), sum(turns) / most_grants(run_ms)
     all_ms = sorted(ms for worker in in_time for ms in worker)
     late_ms = [max(all_ms[at] - fits_at_ms(all_ms[:at]), 0) for at in range(LIMITS[0][0], len(all_ms))]
     p99_ms = statistics.quantiles(late_ms, n=100, method="inclusive")[-1]
-    judged = [
-        (f"{calls_per_request:.2f}", calls_per_request > MOST_CALLS_PER_REQUEST),
-        (f"{min(turns)} to {max(turns)} ({spread:.1%})", spread > MOST_SPREAD),
-        (f"{use:.1%}", use < LEAST_USE),
-        (f"{statistics.median(late_ms):.1f}", statistics.median(late_ms) > MOST_LATE_MS),
-        (f"{p99_ms:.1f}", p99_ms > MOST_LATE_MS),
+    return [
+        f"{calls_per_request:.2f}",
+        f"{min(turns)} to {max(turns)}",
+        f"{sum(turns) / most_grants(run_ms):.1%}",
+        f"{statistics.median(late_ms):.1f}",
+        f"{p99_ms:.1f}",
     ]
-    return [marked(text, has_targets and is_miss) for text, is_miss in judged]
 
 
 def worker_table(plan: Plan) -> Table:
-    columns = ["Calls a request", "Turns (spread)", "Limit used", "Late, median ms", "Late, p99 ms"]
+    columns = ["Calls a request", "Turns", "Limit used", "Late, median ms", "Late, p99 ms"]
     table = Table([f"{WORKERS} workers", *columns])
     run_ms = 500 if plan.is_quick else RUN_MS
     for name, way in WAYS.items():
@@ -148,5 +140,5 @@ def worker_table(plan: Plan) -> Table:
             grants = way(driver.server.port, run_ms)
             counts = [driver.server.info(f"cmdstat_{command}") for command in ("rl.all", "eval", "evalsha")]
         calls = sum(count["calls"] for count in counts if count)
-        table.rows.append([name, *figures(grants, calls, run_ms, has_targets=name == WAITING)])
+        table.rows.append([name, *figures(grants, calls, run_ms)])
     return table
