@@ -110,7 +110,7 @@ test-node: server build ## Test the Node library
 test-go: server build ## Test the Go library
 	clients/go/check.sh test
 
-test-java: server build ## Test the Java library
+test-java: server build program ## Test the Java library
 	clients/java/check.sh test
 
 test-shared: server build program $(VENV)/ready ## Hold all libraries and the program to the same scenarios

@@ -47,3 +47,30 @@ def test_the_python_manuals_examples_run(server):
     )
     assert re.fullmatch(r"97 left\nfence \d+\nb'charged'\nTrue\n", output) and len(blocks) == 8
     assert server.run("RL.INFO", "export:ann")[b"next_offset"] == 42
+
+
+JAVA_PROJECT = """<project><modelVersion>4.0.0</modelVersion>
+<groupId>shop</groupId><artifactId>shop</artifactId><version>1</version>
+<dependencies>{dependency}</dependencies></project>"""
+JAVA_PROGRAM = """import redisrl.*; import io.lettuce.core.RedisClient;
+import java.time.Duration; import java.util.List;
+public class Shop {{ public static void main(String[] arguments) {{
+{statements}
+}} }}"""
+
+
+def test_the_java_manuals_examples_run_in_a_project_outside_the_checkout(server, tmp_path):
+    page = (ROOT / "docs/java.md").read_text().split("## Spring Boot")[0]
+    [install], [dependency], blocks = (
+        re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL) for language in ["sh", "xml", "java"]
+    )
+    subprocess.run([*install.split(), "--batch-mode", "--quiet"], cwd=ROOT, check=True)
+    (tmp_path / "pom.xml").write_text(JAVA_PROJECT.format(dependency=dependency))
+    statements = "".join(blocks).replace(":6379", f":{server.port}")
+    (tmp_path / "Shop.java").write_text(JAVA_PROGRAM.format(statements=statements))
+    list_jars = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:build-classpath"
+    subprocess.run(["mvn", "-B", "-q", list_jars, "-Dmdep.outputFile=jars"], cwd=tmp_path, check=True)
+    command = ["java", "--class-path", (tmp_path / "jars").read_text(), "Shop.java"]
+    output = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert output == "true 99\nfalse\nfence true\ncharged\n"
+    assert server.run("RL.INFO", "export:ann")[b"next_offset"] == 100

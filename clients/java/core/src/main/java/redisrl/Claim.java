@@ -1,0 +1,139 @@
+package redisrl;
+
+import io.lettuce.core.RedisCommandExecutionException;
+import java.lang.System.Logger.Level;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.CancellationException;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The claim on a request. The first of {@link #commit}, {@link #release}, {@link #fail} and {@link
+ * #close} ends it, from any thread.
+ */
+public final class Claim extends Held implements AutoCloseable {
+  private final IdemReply reply;
+  private final Lease lease;
+  private final List<Class<? extends Throwable>> keepClaimOn;
+
+  private Claim(Core core, IdemReply reply, Lease lease, RequestOptions options) {
+    super(core, reply.allowed() ? List.of(lease) : List.of());
+    this.reply = reply;
+    this.lease = lease;
+    keepClaimOn = options.keepClaimOn;
+  }
+
+  static Claim take(Core core, String key, Duration ttl, RequestOptions options) {
+    Ask.Answer answer =
+        core.asker()
+            .ask(left -> options.ask(key, ttl, core.names().newOwner(), left, true), options.wait);
+    IdemReply reply = IdemReply.of(answer.reply());
+    if (!reply.allowed() && reply.status() != Status.DONE) {
+      throw new RefusedException(
+          RefusedException.Kind.REQUEST, key, reply.status(), reply.retryAfter());
+    }
+    Lease lease = new Lease(core, key, answer.owner(), options.lease);
+    Claim claim = new Claim(core, reply, lease, options);
+    if (reply.allowed()) {
+      claim.start(answer.askedAtNs(), () -> lease.giveBack(null));
+    } else {
+      claim.end();
+    }
+    return claim;
+  }
+
+  /**
+   * Gives {@code NEW}, {@code RECOVERED} or {@code DONE}. With {@code RECOVERED} an earlier attempt
+   * may have done the work, so look before you repeat it.
+   */
+  public Status status() {
+    return reply.status();
+  }
+
+  /** Gives the number of this attempt, from 1. */
+  public long attempt() {
+    return reply.attempt();
+  }
+
+  /** Gives what was stored for a request that is {@code DONE}, or null. */
+  public byte @Nullable [] result() {
+    return reply.result();
+  }
+
+  /**
+   * Marks the request as done. A result above {@code rl.max-result-bytes} is left out. A failure is
+   * only logged and gives false, since an exception would make the caller try again.
+   */
+  public boolean commit(byte @Nullable [] result) {
+    if (!end()) {
+      return false;
+    }
+    String key = Names.quoted(lease.key);
+    try {
+      if (store(result)) {
+        return true;
+      }
+      Background.LOG.log(Level.ERROR, key + " is done but not recorded, since its lease was lost");
+    } catch (RuntimeException failure) {
+      Background.LOG.log(Level.ERROR, key + " is done but not recorded", failure);
+    }
+    return false;
+  }
+
+  private boolean store(byte @Nullable [] result) {
+    try {
+      return lease
+              .commit(Lease.commitOf(lease.key, lease.owner).option("RESULT", result))
+              .reply()
+              .number()
+          == 1;
+    } catch (RedisCommandExecutionException failure) {
+      if (result == null || !String.valueOf(failure.getMessage()).contains("rl.max-result-bytes")) {
+        throw failure;
+      }
+      Background.LOG.log(
+          Level.WARNING, Names.quoted(lease.key) + " is recorded without its result", failure);
+      return store(null);
+    }
+  }
+
+  /** Lets a retry run, since nothing has happened. If the lease was lost, the claim is kept. */
+  public void release() {
+    if (end() && lease.stop()) {
+      lease.giveBack(null);
+    }
+  }
+
+  /** Releases the claim, unless the work may have happened in spite of this failure. */
+  public void fail(Throwable failure) {
+    // Work that was interrupted can fail in any way, which then proves nothing.
+    if (Thread.currentThread().isInterrupted()
+        || Failures.hasCause(failure, this::leavesOutcomeOpen)) {
+      close();
+    } else {
+      release();
+    }
+  }
+
+  private boolean leavesOutcomeOpen(Throwable cause) {
+    // Each HTTP and database client has classes of its own for these, with nothing in common but
+    // the name.
+    String name = cause.getClass().getSimpleName();
+    return name.contains("Timeout")
+        || name.contains("Interrupt")
+        || cause instanceof CancellationException
+        || cause instanceof OutcomeUnknownException
+        || cause instanceof LeaseLostException
+        || keepClaimOn.stream().anyMatch(type -> type.isInstance(cause));
+  }
+
+  /**
+   * Keeps a claim that has not been ended, as an unknown outcome. It lapses when its lease ends.
+   */
+  @Override
+  public void close() {
+    if (end()) {
+      lease.stop();
+    }
+  }
+}

@@ -1,0 +1,55 @@
+package redisrl;
+
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
+
+/** What your code holds under a lease. The library renews it until the work ends. */
+public abstract sealed class Held permits HeldLock, Claim, Page, Reservation {
+  final Core core;
+  final List<Lease> leases;
+  private final AtomicBoolean hasEnded = new AtomicBoolean();
+
+  Held(Core core, List<Lease> leases) {
+    this.core = core;
+    this.leases = leases;
+  }
+
+  /** Says whether the lease has ended early, so that another owner may be at work. Stop then. */
+  public final boolean isLost() {
+    return leases.stream().anyMatch(Lease::isLost);
+  }
+
+  /**
+   * Throws {@link LeaseLostException} if the lease is lost. Call it between the steps of long work.
+   */
+  public final void check() {
+    for (Lease lease : leases) {
+      if (lease.isLost()) {
+        throw new LeaseLostException(lease.key);
+      }
+    }
+  }
+
+  /** Runs an action once if the lease is lost, on a thread of the library. */
+  public final void onLost(Runnable action) {
+    CompletableFuture<?>[] losses =
+        leases.stream().map(lease -> lease.lost).toArray(CompletableFuture<?>[]::new);
+    CompletableFuture.anyOf(losses).thenRun(() -> core.background().run(action));
+  }
+
+  /** Is true only for its first caller. */
+  final boolean end() {
+    return !hasEnded.getAndSet(true);
+  }
+
+  /** If the leases cannot be confirmed, everything is given back, since no work has begun. */
+  final void start(long askedAtNs, Runnable giveBack) {
+    try {
+      leases.forEach(lease -> lease.start(askedAtNs));
+    } catch (RuntimeException failure) {
+      giveBack.run();
+      throw failure;
+    }
+  }
+}

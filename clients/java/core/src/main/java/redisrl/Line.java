@@ -1,0 +1,143 @@
+package redisrl;
+
+import io.lettuce.core.RedisChannelHandler;
+import io.lettuce.core.RedisCommandExecutionException;
+import io.lettuce.core.RedisConnectionStateListener;
+import io.lettuce.core.RedisURI;
+import io.lettuce.core.api.StatefulRedisConnection;
+import io.lettuce.core.protocol.AsyncCommand;
+import io.netty.util.Timeout;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicReference;
+import org.jspecify.annotations.Nullable;
+import redisrl.UnavailableException.Reason;
+
+/**
+ * One connection, which is closed for good when it breaks. Lettuce would reconnect and resend in
+ * silence. That can charge twice, confirms a lone WAIT falsely, and hides a denied login behind a
+ * timeout.
+ */
+final class Line {
+  /** After this process has stalled, replies that are pending get so long to be read. */
+  private static final Duration READING_GRACE = Duration.ofMillis(100);
+
+  private final StatefulRedisConnection<byte[], byte[]> connection;
+  private final Node node;
+  private final Background background;
+  private final Duration timeout;
+  private final AtomicReference<@Nullable UnavailableException> closedBecause =
+      new AtomicReference<>();
+  private volatile long repliedAtNs = System.nanoTime();
+
+  Line(StatefulRedisConnection<byte[], byte[]> connection, Node node, Background background) {
+    this.connection = connection;
+    this.node = node;
+    this.background = background;
+    timeout =
+        connection.getTimeout().isZero()
+            ? RedisURI.DEFAULT_TIMEOUT_DURATION
+            : connection.getTimeout();
+    // Lettuce would end a call that blocks on purpose, and cannot tell slow from silent.
+    connection.setTimeout(Duration.ZERO);
+  }
+
+  void closeWhenBroken() {
+    connection.addListener(
+        new RedisConnectionStateListener() {
+          @Override
+          public void onRedisDisconnected(RedisChannelHandler<?, ?> handler) {
+            close(broken(null));
+          }
+        });
+    if (!connection.isOpen()) {
+      close(broken(null));
+    }
+  }
+
+  boolean isOpen() {
+    return closedBecause.get() == null;
+  }
+
+  /** The calls that are under way fail with this reason. */
+  void close(UnavailableException reason) {
+    if (closedBecause.compareAndSet(null, reason)) {
+      node.forget(this);
+      connection.closeAsync();
+    }
+  }
+
+  CompletableFuture<Reply> send(Call call) {
+    CompletableFuture<Reply> reply = new CompletableFuture<>();
+    AsyncCommand<byte[], byte[], Reply> command = new AsyncCommand<>(call.toCommand());
+    long dueAtNs = Durations.deadlineNs(call.blocksFor);
+    Runnable judge = () -> giveUp(reply, dueAtNs, call.patience.compareTo(timeout) >= 0);
+    Timeout overdue =
+        background.after(
+            call.blocksFor.plus(Durations.min(timeout, call.patience)),
+            () -> background.after(READING_GRACE, judge));
+    command.whenComplete(
+        (value, failure) -> {
+          overdue.cancel();
+          if (failure == null) {
+            noteReply();
+            reply.complete(value);
+          } else {
+            reply.completeExceptionally(explained(failure));
+          }
+        });
+    connection.dispatch(command);
+    return reply;
+  }
+
+  private void noteReply() {
+    repliedAtNs = System.nanoTime();
+    node.noteReply(repliedAtNs);
+  }
+
+  private RuntimeException explained(Throwable failure) {
+    if (failure instanceof RedisCommandExecutionException error) {
+      noteReply();
+      RuntimeException sorted = Failures.ofReply(error);
+      if (sorted instanceof UnavailableException demoted
+          && String.valueOf(error.getMessage()).startsWith("READONLY")) {
+        // Only a new connection follows Sentinel, or a name in DNS, to the new primary.
+        close(broken(demoted));
+      }
+      return sorted;
+    }
+    UnavailableException reason = closedBecause.get();
+    if (reason != null) {
+      return reason;
+    }
+    if (failure instanceof IOException || !connection.isOpen()) {
+      return broken(failure);
+    }
+    // Lettuce has turned the call away or ended it, as when its queue is full.
+    return new UnavailableException(Reason.SLOW, failure.getMessage(), failure);
+  }
+
+  private static UnavailableException broken(@Nullable Throwable cause) {
+    return new UnavailableException(Reason.NO_REPLY, "the connection to Redis broke", cause);
+  }
+
+  /** A node is silent only if it has answered nothing for the client's whole timeout. */
+  private void giveUp(CompletableFuture<Reply> reply, long dueAtNs, boolean hasHadWholeTimeout) {
+    if (reply.isDone()) {
+      return;
+    }
+    UnavailableException verdict;
+    if (hasHadWholeTimeout && !node.hasRepliedSince(dueAtNs)) {
+      verdict = new UnavailableException(Reason.NO_REPLY, "Redis did not answer in time", null);
+      node.noteSilence(verdict);
+      node.closeLines(verdict);
+    } else {
+      verdict = new UnavailableException(Reason.SLOW, "the call timed out", null);
+      if (repliedAtNs - dueAtNs < 0) {
+        close(verdict);
+      }
+    }
+    reply.completeExceptionally(verdict);
+  }
+}

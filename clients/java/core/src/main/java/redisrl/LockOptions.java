@@ -1,0 +1,66 @@
+package redisrl;
+
+import java.time.Duration;
+import org.jspecify.annotations.Nullable;
+
+/** The settings of a lock. */
+public final class LockOptions {
+  Duration lease = Durations.DEFAULT_LEASE;
+  @Nullable Duration wait;
+  private boolean isShared;
+  private @Nullable Integer permits;
+  private @Nullable Integer cost;
+  private @Nullable Integer priority;
+
+  /** Starts as an exclusive lock. */
+  public LockOptions() {}
+
+  /** Sets how long the lock outlives a dead holder. The default is 30 s. */
+  public LockOptions lease(Duration lease) {
+    this.lease = lease;
+    return this;
+  }
+
+  /**
+   * Sets how long to wait for it. The default is 30 s for {@code lock}, and 0 for {@code tryLock}.
+   */
+  public LockOptions waitUpTo(Duration longest) {
+    wait = Durations.asWait(longest);
+    return this;
+  }
+
+  /** Takes it as a reader. */
+  public LockOptions shared() {
+    isShared = true;
+    return this;
+  }
+
+  /** Lets so many owners hold it at once. */
+  public LockOptions permits(int permits) {
+    this.permits = permits;
+    return this;
+  }
+
+  /** Takes so many of the permits. The default is 1. */
+  public LockOptions cost(int cost) {
+    this.cost = cost;
+    return this;
+  }
+
+  /** Is from -100 to 100. The call passes waiters of a lower priority, also if it does not wait. */
+  public LockOptions priority(int priority) {
+    this.priority = priority == 0 ? null : priority;
+    return this;
+  }
+
+  Ask ask(String key, String owner, String id, Duration timeLeft, boolean isBlock) {
+    Call call =
+        new Call("RL.LOCK", key, owner, Durations.word(lease), "ID", id).flag("SHARED", isShared);
+    call.option("PERMITS", permits)
+        .option("COST", cost)
+        .option("PRIORITY", priority)
+        .waitingUpTo(timeLeft);
+    call.isDurable = true;
+    return new Ask(call, owner, new Ask.Undo(Lease.release(key, owner, id), lease, isBlock));
+  }
+}

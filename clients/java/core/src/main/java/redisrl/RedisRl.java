@@ -1,0 +1,236 @@
+package redisrl;
+
+import static java.util.Objects.requireNonNull;
+
+import io.lettuce.core.AbstractRedisClient;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The module's commands on a Lettuce client. Make one for the application, and share it among
+ * threads.
+ *
+ * <p>Each method blocks only its own thread. An interrupt ends it with Lettuce's {@link
+ * RedisCommandInterruptedException}, and leaves nothing held. While Redis is down, methods throw
+ * {@link UnavailableException}, apart from limits under {@link WhenDown#ALLOW}.
+ */
+public final class RedisRl implements AutoCloseable {
+  private final Topology topology;
+  private final Core core;
+  private final Limits limits;
+  private final Map<HeldLock.Holder, String> lockOwners = new ConcurrentHashMap<>();
+
+  private RedisRl(Builder settings) {
+    Background background = new Background();
+    Names names = new Names(settings.label);
+    topology = Topology.of(settings.clients, background);
+    Transport transport =
+        new Transport(topology, background, settings.replicas, settings.replicaTimeout);
+    Retries retries = new Retries(transport, background);
+    core =
+        new Core(
+            background,
+            transport,
+            retries,
+            new Asker(transport, background, retries, names),
+            names);
+    limits = new Limits(core.asker(), settings.whenDown, settings.remembersRefusals);
+  }
+
+  /**
+   * Starts the settings.
+   *
+   * @param client a RedisClient that was made with its URI, or a RedisClusterClient
+   * @param whenDown whether limits pass while Redis is down
+   */
+  public static Builder builder(AbstractRedisClient client, WhenDown whenDown) {
+    return builder(() -> client, whenDown);
+  }
+
+  /** Starts the settings for a client that its owner may replace, as Spring does after a pause. */
+  public static Builder builder(
+      Supplier<? extends AbstractRedisClient> clients, WhenDown whenDown) {
+    return new Builder(clients, whenDown);
+  }
+
+  /** Charges one rule. A refusal is a reply, and not an exception. */
+  public LimitReply limit(Rule rule) {
+    return limit(rule, new CallOptions());
+  }
+
+  /** Charges one rule, with a priority or a wait. */
+  public LimitReply limit(Rule rule, CallOptions options) {
+    return limits.limit(rule, options);
+  }
+
+  /** Charges every rule or none. In a cluster the keys must share a slot. */
+  public LimitReply all(List<Rule> rules) {
+    return all(rules, new CallOptions());
+  }
+
+  /** Charges every rule or none, with a priority or a wait for the whole call. */
+  public LimitReply all(List<Rule> rules, CallOptions options) {
+    return limits.all(rules, options);
+  }
+
+  /**
+   * Is redis-cell's CL.THROTTLE, which the setting {@code rl.cl-throttle} turns on. It charges
+   * {@code quantity} to a bucket of {@code maxBurst + 1}, which refills at {@code rate} in each
+   * period of whole seconds.
+   */
+  public LimitReply throttle(String key, long maxBurst, long rate, Duration period, long quantity) {
+    return limits.throttle(
+        new Call("CL.THROTTLE", key, maxBurst, rate, period.toMillis() / 1e3, quantity));
+  }
+
+  /**
+   * Takes an exclusive lock, and waits up to 30 s for it. A thread that holds it enters again.
+   *
+   * @throws RefusedException if others still hold it then
+   */
+  public HeldLock lock(String key) {
+    return lock(key, new LockOptions());
+  }
+
+  /** Is {@link #lock(String)} with settings. */
+  public HeldLock lock(String key, LockOptions options) {
+    return HeldLock.take(core, lockOwners, key, options);
+  }
+
+  /**
+   * Runs the work unless the request with this key has run, and stores its result for {@code ttl}.
+   * An exception lets a retry run, unless it is one that {@linkplain Claim#fail keeps the claim}.
+   *
+   * @throws RefusedException if the request is in flight, is unknown, or has another fingerprint
+   */
+  public <E extends Exception> Outcome once(
+      String key, Duration ttl, RequestOptions options, Work<Claim, byte @Nullable [], E> work)
+      throws E {
+    Claim claim = claim(key, ttl, options);
+    if (claim.status() == Status.DONE) {
+      return new Outcome(claim.result(), true, true);
+    }
+    byte[] result;
+    try {
+      result = work.run(claim);
+    } catch (Throwable failure) {
+      claim.fail(failure);
+      throw failure;
+    }
+    return new Outcome(result, false, claim.commit(result));
+  }
+
+  /**
+   * Claims a request for work that ends elsewhere, such as in another thread. Do the work unless
+   * the status is {@code DONE}, and then end the claim. Most programs want {@link #once}.
+   */
+  public Claim claim(String key, Duration ttl, RequestOptions options) {
+    return Claim.take(core, key, ttl, options);
+  }
+
+  /**
+   * Runs the work if the page may be served, and gives its result. An exception opens the page
+   * again.
+   *
+   * @throws RefusedException if the page may not be served
+   */
+  public <T extends @Nullable Object, E extends Exception> T page(
+      String key, PageRequest page, Work<Page, T, E> work) throws E {
+    return Page.serve(core, key, page, work);
+  }
+
+  /**
+   * Charges every rule or none, and holds the slots among them until it is closed. Costs can be
+   * settled only within {@code ttl}, so let that cover the work.
+   *
+   * @throws RefusedException if a rule has no room
+   */
+  public Reservation reserve(Duration ttl, List<Rule> rules) {
+    return reserve(ttl, rules, new CallOptions());
+  }
+
+  /** Is {@link #reserve(Duration, List)} with a priority or a wait for the whole call. */
+  public Reservation reserve(Duration ttl, List<Rule> rules, CallOptions options) {
+    return Reservation.take(core, limits, ttl, List.copyOf(rules), options);
+  }
+
+  /** Gives the commands on leases as single calls, for code that renews and finishes by itself. */
+  public PlainCommands plain() {
+    return new PlainCommands(core, limits);
+  }
+
+  /** Gives the commands for operators. */
+  public Operations operations() {
+    return new Operations(core.transport());
+  }
+
+  /**
+   * Ends the waiting calls, finishes the commits, settlements and releases that are under way, and
+   * closes the library's connections. Shut the client down after this.
+   */
+  @Override
+  public void close() {
+    if (core.background().beginClosing()) {
+      core.asker().endAllWaits();
+      core.background().awaitUnfinished();
+      topology.close();
+      core.background().stop();
+    }
+  }
+
+  /** The settings of a {@link RedisRl}. */
+  public static final class Builder {
+    private final Supplier<? extends AbstractRedisClient> clients;
+    private final WhenDown whenDown;
+    private int replicas;
+    private Duration replicaTimeout = Duration.ofSeconds(1);
+    private boolean remembersRefusals;
+    private @Nullable String label;
+
+    private Builder(Supplier<? extends AbstractRedisClient> clients, WhenDown whenDown) {
+      this.clients = clients;
+      this.whenDown = requireNonNull(whenDown, "whenDown must be ALLOW or REFUSE");
+    }
+
+    /**
+     * Lets work under a lease start only when so many replicas have confirmed it. The default is 0.
+     */
+    public Builder replicas(int replicas) {
+      if (replicas < 0) {
+        throw new IllegalArgumentException("replicas must be 0 or more, not " + replicas);
+      }
+      this.replicas = replicas;
+      return this;
+    }
+
+    /** Sets how long the replicas may take. The default is 1 s. */
+    public Builder replicaTimeout(Duration timeout) {
+      if (timeout.isNegative() || timeout.isZero()) {
+        throw new IllegalArgumentException("replicaTimeout must be above 0, not " + timeout);
+      }
+      replicaTimeout = Durations.asWait(timeout);
+      return this;
+    }
+
+    /** Repeats a limiter's refusal for up to 1 s without asking Redis, which thins out a flood. */
+    public Builder rememberRefusals(boolean remembers) {
+      remembersRefusals = remembers;
+      return this;
+    }
+
+    /** Names this process in RL.INFO. With null, the default, that is its host and process id. */
+    public Builder label(@Nullable String label) {
+      this.label = label;
+      return this;
+    }
+
+    /** Makes the object. It connects at its first call. */
+    public RedisRl build() {
+      return new RedisRl(this);
+    }
+  }
+}

@@ -1,0 +1,127 @@
+package redisrl;
+
+import java.lang.System.Logger.Level;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+
+/** What a reservation has charged and holds. Any thread may report costs, and close it. */
+public final class Reservation extends Held implements AutoCloseable {
+  private static final long LARGEST_COST = (1L << 53) - 1;
+
+  private final Limits.Decision decision;
+  private final List<Rule> rules;
+  private final long endsAtNs;
+  private final Map<String, Long> realCosts = new ConcurrentHashMap<>();
+
+  private Reservation(Core core, Limits.Decision decision, List<Rule> rules, Duration ttl) {
+    super(
+        core,
+        rules.stream()
+            .filter(Rule::isSlots)
+            .map(rule -> new Lease(core, rule.key(), decision.receipt(), rule.lease()))
+            .toList());
+    this.decision = decision;
+    this.rules = rules;
+    endsAtNs = Durations.deadlineNs(ttl);
+  }
+
+  static Reservation take(
+      Core core, Limits limits, Duration ttl, List<Rule> rules, CallOptions options) {
+    Limits.Decision decision =
+        limits.reserve(
+            () -> core.names().newReceipt(rules.get(0).key()), ttl, rules, options, true);
+    if (!decision.reply().allowed()) {
+      throw RefusedException.ofReservation(rules, decision.reply());
+    }
+    Reservation reservation = new Reservation(core, decision, rules, ttl);
+    reservation.start(
+        decision.askedAtNs(),
+        () -> {
+          reservation.refund();
+          reservation.finish();
+        });
+    return reservation;
+  }
+
+  /** Gives the module's answer. The reply of each rule of slots has its fence. */
+  public LimitReply reply() {
+    return decision.reply();
+  }
+
+  /** Gives the receipt's key, which is also the owner of the slots. It is empty if unchecked. */
+  public String receipt() {
+    return decision.receipt();
+  }
+
+  /**
+   * Notes what was really used of the limiter at this key. Without that, the reserved cost stands.
+   */
+  public void report(String key, long realCost) {
+    if (rules.stream().noneMatch(rule -> rule.key().equals(key) && !rule.isSlots())) {
+      throw new IllegalArgumentException(
+          Names.quoted(key) + " is not a limiter of the reservation");
+    }
+    if (realCost < 0 || realCost > LARGEST_COST) {
+      throw new IllegalArgumentException("a cost must be from 0 to 2^53-1, not " + realCost);
+    }
+    realCosts.put(key, realCost);
+  }
+
+  /** Reports 0 for every limiter, so that work that has failed is free. */
+  public void refund() {
+    rules.stream().filter(rule -> !rule.isSlots()).forEach(rule -> realCosts.put(rule.key(), 0L));
+  }
+
+  /**
+   * Settles the reported costs and then releases the slots, also if the thread is interrupted.
+   *
+   * @throws LeaseLostException if the lease of a slot ended before this
+   */
+  @Override
+  public void close() {
+    List<String> lostKeys = end() ? finish() : List.of();
+    if (!lostKeys.isEmpty()) {
+      throw new LeaseLostException(lostKeys.get(0));
+    }
+  }
+
+  /** Gives the keys of the slots that were lost. */
+  private List<String> finish() {
+    CompletableFuture<Boolean> over = core.background().delayClosing(new CompletableFuture<>());
+    try {
+      // Costs come first, so that the next holder of a slot sees them.
+      settle();
+      List<String> lostKeys = new ArrayList<>();
+      for (Lease slot : leases) {
+        if (!slot.giveBack(slot.owner)) {
+          lostKeys.add(slot.key);
+        }
+      }
+      return lostKeys;
+    } finally {
+      over.complete(true);
+    }
+  }
+
+  private void settle() {
+    if (realCosts.isEmpty() || reply().unchecked()) {
+      return;
+    }
+    CompletableFuture<?> settled =
+        core.retries()
+            .insistOrLog(Limits.settlement(receipt(), realCosts), Durations.left(endsAtNs))
+            .thenAccept(
+                answered -> {
+                  if (answered != null && answered.reply().number() == 0) {
+                    Background.LOG.log(
+                        Level.WARNING,
+                        Names.quoted(receipt()) + " has ended, so the reserved costs stand");
+                  }
+                });
+    Background.isDoneWithin(settled, Transport.REPLY_GRACE);
+  }
+}

@@ -1,0 +1,120 @@
+package redisrl.servlet;
+
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
+import static java.nio.charset.StandardCharsets.US_ASCII;
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNullElse;
+
+import jakarta.servlet.ServletException;
+import jakarta.servlet.http.HttpServletRequest;
+import jakarta.servlet.http.Part;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.io.InputStream;
+import java.net.URLEncoder;
+import java.nio.charset.Charset;
+import java.util.Collection;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.StringJoiner;
+import java.util.regex.Pattern;
+import java.util.stream.Stream;
+
+/**
+ * A request's body, read for its fingerprint.
+ *
+ * @param request lets the handler read it as if nobody had
+ * @param bytes more than the limit only if the body is too large
+ */
+@SuppressWarnings("ArrayRecordComponent")
+record Body(HttpServletRequest request, byte[] bytes) {
+  /** Throws if the body is incomplete. */
+  static Body read(HttpServletRequest request, int mostBytes) throws IOException {
+    String boundary = Fingerprints.boundaryOf(request);
+    Collection<Part> parts = boundary == null ? List.of() : partsOf(request);
+    if (boundary != null && !parts.isEmpty()) {
+      return new Body(request, rewritten(request, parts, boundary, mostBytes));
+    }
+    byte[] bytes;
+    try {
+      bytes = request.getInputStream().readNBytes(mostBytes + 1);
+    } catch (IOException failure) {
+      if (boundary == null) {
+        throw failure;
+      }
+      // The container has refused the upload and closed its stream, which is for the handler to
+      // report.
+      return new Body(request, new byte[0]);
+    }
+    if (bytes.length == 0 && BufferedRequest.isForm(request)) {
+      // An outer filter may have asked for a parameter, and so made the container read the form.
+      return new Body(request, rewrittenForm(request));
+    }
+    if (bytes.length <= mostBytes
+        && bytes.length < request.getContentLengthLong()
+        && boundary == null) {
+      throw new IOException("the body has ended early, or an outer filter has read it");
+    }
+    return new Body(new BufferedRequest(request, bytes), bytes);
+  }
+
+  /**
+   * Only the container can give the handler its parts, under its own limits. So it reads an upload.
+   */
+  private static Collection<Part> partsOf(HttpServletRequest request) throws IOException {
+    try {
+      return request.getParts();
+    } catch (ServletException | IllegalStateException notForThisServlet) {
+      return List.of();
+    }
+  }
+
+  /**
+   * Writes an upload anew as browsers and curl send it, since the container does not keep its
+   * bytes.
+   */
+  private static byte[] rewritten(
+      HttpServletRequest request, Collection<Part> parts, String boundary, int mostBytes)
+      throws IOException {
+    ByteArrayOutputStream body = new ByteArrayOutputStream();
+    Charset charset = BufferedRequest.charsetOf(request, UTF_8);
+    for (Part part : parts) {
+      StringBuilder head = new StringBuilder("--" + boundary + "\r\n");
+      for (String name : part.getHeaderNames()) {
+        String capitalised =
+            Pattern.compile("\\b[a-z]")
+                .matcher(name)
+                .replaceAll(first -> first.group().toUpperCase(Locale.ROOT));
+        part.getHeaders(name)
+            .forEach(value -> head.append(capitalised).append(": ").append(value).append("\r\n"));
+      }
+      body.writeBytes(head.append("\r\n").toString().getBytes(charset));
+      try (InputStream content = part.getInputStream()) {
+        body.writeBytes(content.readNBytes(Math.max(mostBytes - body.size(), 0)));
+      }
+      body.writeBytes("\r\n".getBytes(US_ASCII));
+    }
+    body.writeBytes(("--" + boundary + "--\r\n").getBytes(ISO_8859_1));
+    return body.toByteArray();
+  }
+
+  private static byte[] rewrittenForm(HttpServletRequest request) {
+    Map<String, List<String>> inQuery =
+        BufferedRequest.fields(requireNonNullElse(request.getQueryString(), ""), UTF_8);
+    StringJoiner form = new StringJoiner("&");
+    request
+        .getParameterMap()
+        .forEach(
+            (name, values) ->
+                Stream.of(values)
+                    .skip(inQuery.getOrDefault(name, List.of()).size())
+                    .forEach(
+                        value ->
+                            form.add(
+                                URLEncoder.encode(name, UTF_8)
+                                    + "="
+                                    + URLEncoder.encode(value, UTF_8))));
+    return form.toString().getBytes(US_ASCII);
+  }
+}

@@ -1,0 +1,174 @@
+package redisrl.servlet;
+
+import jakarta.servlet.ServletOutputStream;
+import jakarta.servlet.WriteListener;
+import jakarta.servlet.http.HttpServletResponse;
+import jakarta.servlet.http.HttpServletResponseWrapper;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.io.OutputStreamWriter;
+import java.io.PrintWriter;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+import org.jspecify.annotations.Nullable;
+import redisrl.servlet.StoredResponse.Header;
+
+/**
+ * Holds a response's body back until it is stored. Its status and headers wait on the real
+ * response.
+ */
+final class Recorder extends HttpServletResponseWrapper {
+  private final List<Header> outerHeaders;
+  private final int mostBytes;
+  private final ByteArrayOutputStream body = new ByteArrayOutputStream();
+  private final ServletOutputStream stream = new Sink();
+  private @Nullable PrintWriter writer;
+  private boolean isPassing;
+  private boolean wantsErrorPage;
+
+  Recorder(HttpServletResponse response, List<Header> outerHeaders, int mostBytes) {
+    super(response);
+    this.outerHeaders = outerHeaders;
+    this.mostBytes = mostBytes;
+  }
+
+  static List<Header> headersOf(HttpServletResponse response) {
+    List<Header> headers = new ArrayList<>();
+    for (String name :
+        response.getHeaderNames().stream()
+            .map(any -> any.toLowerCase(Locale.ROOT))
+            .distinct()
+            .toList()) {
+      response.getHeaders(name).forEach(value -> headers.add(new Header(name, value)));
+    }
+    // Tomcat lists this one only after it has been sent.
+    String type = response.getContentType();
+    if (type != null && headers.stream().noneMatch(line -> line.name().equals("content-type"))) {
+      headers.add(new Header("content-type", type));
+    }
+    return headers;
+  }
+
+  /** Gives a recorder for the page that the container renders after {@code sendError}. */
+  Recorder forErrorPage(HttpServletResponse response) {
+    return new Recorder(response, outerHeaders, mostBytes);
+  }
+
+  /** Says whether the body was too large to hold, so that a part of it has gone out. */
+  boolean isPassing() {
+    return isPassing;
+  }
+
+  boolean wantsErrorPage() {
+    return wantsErrorPage;
+  }
+
+  /** Gives null if the body was too large. */
+  byte @Nullable [] toStore() {
+    flushBuffer();
+    if (isPassing) {
+      return null;
+    }
+    List<Header> headers = headersOf(this);
+    outerHeaders.forEach(headers::remove);
+    return new StoredResponse(getStatus(), headers, body.toByteArray()).encode();
+  }
+
+  void send() throws IOException {
+    flushBuffer();
+    pass();
+  }
+
+  private void pass() throws IOException {
+    isPassing = true;
+    if (body.size() > 0) {
+      body.writeTo(super.getOutputStream());
+      body.reset();
+    }
+  }
+
+  @Override
+  public ServletOutputStream getOutputStream() {
+    return stream;
+  }
+
+  @Override
+  public PrintWriter getWriter() throws IOException {
+    if (writer == null) {
+      // This puts the charset into Content-Type, as the container's own writer does.
+      setCharacterEncoding(getCharacterEncoding());
+      writer = new PrintWriter(new OutputStreamWriter(stream, getCharacterEncoding()));
+    }
+    return writer;
+  }
+
+  @Override
+  public void flushBuffer() {
+    if (writer != null) {
+      writer.flush();
+    }
+  }
+
+  @Override
+  public void resetBuffer() {
+    flushBuffer();
+    super.resetBuffer();
+    body.reset();
+  }
+
+  @Override
+  public void reset() {
+    resetBuffer();
+    super.reset();
+    writer = null;
+  }
+
+  @Override
+  public void sendError(int status) throws IOException {
+    sendError(status, null);
+  }
+
+  @Override
+  public void sendError(int status, @Nullable String message) throws IOException {
+    resetBuffer();
+    wantsErrorPage = true;
+    super.sendError(status, message);
+  }
+
+  private final class Sink extends ServletOutputStream {
+    @Override
+    public void write(int oneByte) throws IOException {
+      write(new byte[] {(byte) oneByte}, 0, 1);
+    }
+
+    @Override
+    public void write(byte[] bytes, int start, int length) throws IOException {
+      body.write(bytes, start, length);
+      if (isPassing || body.size() > mostBytes) {
+        pass();
+      }
+    }
+
+    @Override
+    public void flush() throws IOException {
+      if (isPassing) {
+        getResponse().flushBuffer();
+      }
+    }
+
+    @Override
+    public boolean isReady() {
+      return true;
+    }
+
+    @Override
+    public void setWriteListener(WriteListener listener) {
+      try {
+        listener.onWritePossible();
+      } catch (IOException failure) {
+        listener.onError(failure);
+      }
+    }
+  }
+}

@@ -1,0 +1,24 @@
+package redisrl.spring;
+
+import java.time.Duration;
+import org.jspecify.annotations.Nullable;
+import org.springframework.boot.context.properties.ConfigurationProperties;
+import org.springframework.boot.context.properties.bind.DefaultValue;
+import redisrl.WhenDown;
+
+/**
+ * The settings under {@code redis-rl}.
+ *
+ * @param whenDown whether limits pass while Redis is down; it has no default
+ * @param replicas how many replicas must confirm a lease before work starts
+ * @param replicaTimeout how long they may take
+ * @param rememberRefusals repeat a limiter's refusal for up to 1 s without asking Redis
+ * @param label the name of this process in RL.INFO
+ */
+@ConfigurationProperties("redis-rl")
+public record RedisRlProperties(
+    @Nullable WhenDown whenDown,
+    int replicas,
+    @DefaultValue("1s") Duration replicaTimeout,
+    boolean rememberRefusals,
+    @Nullable String label) {}

@@ -1,0 +1,5 @@
+/** Spring Boot's auto-configuration of redis-rl. */
+@NullMarked
+package redisrl.spring;
+
+import org.jspecify.annotations.NullMarked;

@@ -1,0 +1,38 @@
+package redisrl.tests;
+
+import static java.util.Objects.requireNonNull;
+
+import io.lettuce.core.RedisClient;
+import io.lettuce.core.api.sync.RedisCommands;
+import java.time.Duration;
+import java.util.function.BooleanSupplier;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Timeout;
+import redisrl.RedisRl;
+import redisrl.WhenDown;
+
+/** Tests on the server that check.sh starts. */
+@Timeout(120)
+abstract class OnRedis {
+  static final Duration HOUR = Duration.ofHours(1);
+  static final String URL =
+      requireNonNull(System.getenv("REDIS_URL"), "run these through check.sh");
+  static final RedisClient CLIENT = RedisClient.create(URL);
+  static final RedisCommands<String, String> REDIS = CLIENT.connect().sync();
+  static final RedisRl RL = RedisRl.builder(CLIENT, WhenDown.REFUSE).build();
+
+  @BeforeEach
+  void empty() {
+    REDIS.flushall();
+  }
+
+  static Object field(String key, String name) {
+    return RL.operations().info(key).get(name);
+  }
+
+  static void eventually(BooleanSupplier holds) throws InterruptedException {
+    while (!holds.getAsBoolean()) {
+      Thread.sleep(5);
+    }
+  }
+}
