@@ -87,17 +87,21 @@ def handovers(make_locks: Callable[[redis.Redis], MakeLock], client: redis.Redis
     """Gives the seconds, and the fewest turns of a worker divided by the most."""
     make_lock = make_locks(client)
     turns = [0] * LOCK_RIVALS
+    # A rival's other workers may still sleep after the last turn, which must not count.
+    turn_times_s: list[float] = []
     all_are_ready = threading.Barrier(LOCK_RIVALS)
 
     def work(worker: int) -> None:
         all_are_ready.wait()
-        while sum(turns) < count:
+        while len(turn_times_s) < count:
             with make_lock("contended", True):
-                if sum(turns) < count:
+                if len(turn_times_s) < count:
                     turns[worker] += 1
+                    turn_times_s.append(time.perf_counter())
 
-    seconds = seconds_of(work, LOCK_RIVALS)
-    return f"{seconds} {min(turns) / max(turns)}"
+    start_s = time.perf_counter()
+    seconds_of(work, LOCK_RIVALS)
+    return f"{turn_times_s[-1] - start_s} {min(turns) / max(turns)}"
 
 
 def backlog(_blocking_client: redis.Redis, count: int) -> str:
@@ -105,7 +109,9 @@ def backlog(_blocking_client: redis.Redis, count: int) -> str:
         async with redis.asyncio.Redis.from_url(os.environ["REDIS_URL"]) as client:
             rl = AsyncRL(client, when_down="refuse")
             start_s = time.perf_counter()
-            replies = await asyncio.gather(*(rl.fixed("backlog", count, "1h", wait="2h") for _ in range(count)))
+            replies = await asyncio.gather(
+                *(rl.fixed("backlog", count, "1h", wait="2h") for _ in range(count))
+            )
             seconds = time.perf_counter() - start_s
             await rl.aclose()
         if not all(replies):

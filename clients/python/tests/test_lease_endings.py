@@ -6,6 +6,7 @@ import pytest
 import redis
 import redis.asyncio
 from helpers import async_rl, calls, either_rl, frozen, in_background, inside, result, soon
+from servers import eventually
 
 from redis_rl import RL, LeaseLost, NotReplicated, Unavailable, rules
 
@@ -78,14 +79,14 @@ def holds_nothing(server):
 @pytest.mark.parametrize("kind", GRANTING_CALLS)
 async def test_a_call_that_is_cancelled_as_it_is_granted_is_given_back(server, kind):
     async with async_rl(server) as rl:
-        await rl.info("k")
+        # The first wait asks whether there are inboxes.
+        await rl.fixed("first", 1, 60, wait=60)
         with frozen(server):
             task = asyncio.create_task(GRANTING_CALLS[kind](rl))
             for _ in range(20):
                 await asyncio.sleep(0)
         # This blocks the loop, so the task cannot read its reply.
-        while holds_nothing(server):
-            pass
+        eventually("it is granted", lambda: not holds_nothing(server))
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task

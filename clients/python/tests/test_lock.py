@@ -112,7 +112,8 @@ def test_resent_calls_have_one_effect_and_are_no_loss(rl, server):
             pass
         with flaky.reserve({"r": "FIXED 9 1h COST 5"}) as reservation:
             reservation.report("r", 2)
-    assert len(lost) == 8
+    # The first is the question whether there are inboxes.
+    assert len(lost) == 9
     assert (rl.info("k"), rl.idem("i", 60).result, rl.info("p")["next_offset"], rl.info("r")["used"]) == (
         None,
         b"paid",

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
-from types import NoneType
 from typing import Any
 
 Name = str | bytes
@@ -20,7 +19,7 @@ def as_sent(name: Name) -> bytes:
 
 def whole(number: Count | None) -> Any:
     """The word to send. What is not a count is left for the module to name in its error."""
-    if type(number) in (int, bool, NoneType) or not isinstance(number, Real | Decimal):
+    if number is None or type(number) in (int, bool) or not isinstance(number, Real | Decimal):
         return number
     # A Decimal that is huge or infinite raises here.
     with suppress(ArithmeticError):

@@ -3,6 +3,7 @@
 The library reads the text of a lease and of a wait itself, because it needs them for its own timers.
 """
 
+import functools
 import math
 import re
 from datetime import timedelta
@@ -47,11 +48,15 @@ _FORMS = {
     rf"\+?P{_ISO_DATE}(?:T(?=\d){_ISO_TIME})?": _DOWN_TO_SECONDS,
 }
 
+# A program uses the same few durations again and again.
+_remembered = functools.lru_cache(maxsize=256)
+
 
 class OutOfRange(ValueError, ResponseError):
     """It is raised before anything is sent, and can still be caught as the server's error would be."""
 
 
+@_remembered
 def _read_seconds(text: str) -> float:
     for form, units_ns in _FORMS.items():
         if (found := re.fullmatch(form, text, re.ASCII | re.IGNORECASE)) and any(found.groups()):
@@ -88,8 +93,13 @@ def duration(span: Duration | None) -> str | None:
     """The word to send. Text is left for the module to judge."""
     if span is None or isinstance(span, str):
         return span
-    span_ms = seconds(span) * 1_000
+    return _in_milliseconds(seconds(span))
+
+
+@_remembered
+def _in_milliseconds(span_s: float) -> str:
+    span_ms = span_s * 1_000
     if not math.isfinite(span_ms):
-        raise OutOfRange(f"only a wait can be endless; a duration must be at most 3650d, not {span!r}")
+        raise OutOfRange(f"only a wait can be endless; a duration must be at most 3650d, not {span_s!r}")
     # Rounding first keeps 0.1 + 0.2 from becoming 301 ms.
     return f"{1 if 0 < span_ms < 1 else math.ceil(round(span_ms, 3))}ms"

@@ -4,7 +4,6 @@ import functools
 import itertools
 import os
 import re
-import secrets
 import socket
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
@@ -22,9 +21,14 @@ def cut(name: Name, most_bytes: int) -> str:
     return as_sent(name)[:most_bytes].decode(errors="ignore")
 
 
+@functools.lru_cache(maxsize=64)
+def _label_as_sent(label: str | None, pid: int) -> str:
+    """Asking for the host's name lets other threads run, which costs far more than the question."""
+    return cut(label or f"{cut(socket.gethostname(), MAX_HOST_BYTES)}:{pid}", MAX_LABEL_BYTES)
+
+
 def new_owner(label: str | None) -> str:
-    label = label or f"{cut(socket.gethostname(), MAX_HOST_BYTES)}:{os.getpid()}"
-    return f"{cut(label, MAX_LABEL_BYTES)}:{secrets.token_hex(16)}"
+    return f"{_label_as_sent(label, os.getpid())}:{os.urandom(16).hex()}"
 
 
 def new_receipt(key: Name, label: str | None) -> str:

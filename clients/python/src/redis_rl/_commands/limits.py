@@ -21,11 +21,32 @@ from .whole_call import WholeCall, has_a_lapsed_lock, may_be_about_the_options
 def _limit_reply(reply: list[Any] | None) -> LimitReply:
     if reply is None:
         return LimitReply(True, 0, 0, 0, 0, unchecked=True)
-    allowed, limit, remaining, retry_after_ms, reset_after_ms, *rest = reply
+    allowed = reply[0] == 1
+    if len(reply) == 5:
+        return LimitReply(allowed, *reply[1:])
     # The sixth value is the fence of a LOCK rule, or the rules of a combined call.
-    fence = rest.pop() if rest and isinstance(rest[0], int) else None
-    rules = tuple(map(_limit_reply, chain(*rest))) if rest else ()
-    return LimitReply(allowed == 1, limit, remaining, retry_after_ms, reset_after_ms, rules, fence=fence)
+    limit, remaining, retry_after_ms, reset_after_ms, sixth = reply[1:6]
+    if isinstance(sixth, int):
+        return LimitReply(allowed, limit, remaining, retry_after_ms, reset_after_ms, fence=sixth)
+    rules = tuple(map(_limit_reply, sixth))
+    return LimitReply(allowed, limit, remaining, retry_after_ms, reset_after_ms, rules)
+
+
+def _limiter_words(
+    limit: Count,
+    window: Duration,
+    cost: Count | None,
+    peek: bool,
+    force: bool,
+    ban: Duration | None,
+    shadow: bool,
+    priority: int | None,
+) -> Words:
+    words = [whole(limit), duration(window)]
+    # Most calls have no option.
+    if cost is not None or peek or force or ban is not None or shadow:
+        words += options(COST=whole(cost), PEEK=peek, FORCE=force, BAN=duration(ban), SHADOW=shadow)
+    return words + priority_option(priority)
 
 
 class LimitCommands(Caller):
@@ -34,7 +55,7 @@ class LimitCommands(Caller):
     ) -> Any:
         """None if the call goes through unchecked."""
         try:
-            return await self._decide(words, waiting, grant)
+            return await (self._decide(words, waiting, grant) if waiting or grant else self._call(*words))
         except Unavailable as outage:
             # Any flood can fill a pool or slow this process down, so that must not lift the limit.
             if self._settings.when_down == "refuse" or isinstance(outage, PoolFull | Overloaded | WaitFull):
@@ -52,19 +73,6 @@ class LimitCommands(Caller):
         if not reply:
             refusals.note(words, asked_at, reply)
         return reply
-
-    async def _single(
-        self,
-        command: str,
-        key: Name,
-        limit: Count,
-        window: Duration,
-        wait: Duration | None,
-        priority: int | None,
-        **values: Any,
-    ) -> LimitReply:
-        words = [command, key, whole(limit), duration(window), *options(**values), *priority_option(priority)]
-        return await self._limit(words, waiting_for(wait, words), values["PEEK"])
 
     async def _check_if_too_old(self, call: WholeCall, error: Exception) -> None:
         """An older server takes the options for a key, and complains of that key."""
@@ -103,8 +111,9 @@ class LimitCommands(Caller):
         `shadow` never refuses; `retry_after_ms` is then not 0 if it would have.
         `priority`, from -100 to 100, lets the call pass the waiters of a lower one. By default it is 0.
         """
-        values = {"COST": whole(cost), "PEEK": peek, "FORCE": force, "BAN": duration(ban), "SHADOW": shadow}
-        return await self._single("RL.FIXED", key, limit, window, wait, priority, **values, ALIGN=align)
+        words = ["RL.FIXED", key, *_limiter_words(limit, window, cost, peek, force, ban, shadow, priority)]
+        words += options(ALIGN=align)
+        return await self._limit(words, waiting_for(wait, words), peek)
 
     async def slide(
         self,
@@ -126,10 +135,9 @@ class LimitCommands(Caller):
         `grain` keeps the log small, by rounding the end of each hit up to a multiple of it.
         `cost`, `peek`, `force`, `ban`, `wait`, `shadow` and `priority` are as in `fixed`.
         """
-        values = {"COST": whole(cost), "PEEK": peek, "FORCE": force, "BAN": duration(ban), "SHADOW": shadow}
-        return await self._single(
-            "RL.SLIDE", key, limit, window, wait, priority, **values, GRAIN=duration(grain)
-        )
+        words = ["RL.SLIDE", key, *_limiter_words(limit, window, cost, peek, force, ban, shadow, priority)]
+        words += options(GRAIN=duration(grain))
+        return await self._limit(words, waiting_for(wait, words), peek)
 
     async def bucket(
         self,
@@ -153,9 +161,9 @@ class LimitCommands(Caller):
         `max_delay` allows a call that fits within that time. Sleep for `retry_after_ms` before going on.
         `cost`, `peek`, `force`, `ban`, `wait`, `shadow` and `priority` are as in `fixed`.
         """
-        values = {"COST": whole(cost), "PEEK": peek, "FORCE": force, "BAN": duration(ban), "SHADOW": shadow}
-        values |= {"BURST": whole(burst), "MAXDELAY": duration(max_delay)}
-        return await self._single("RL.BUCKET", key, limit, window, wait, priority, **values)
+        words = ["RL.BUCKET", key, *_limiter_words(limit, window, cost, peek, force, ban, shadow, priority)]
+        words += options(BURST=whole(burst), MAXDELAY=duration(max_delay))
+        return await self._limit(words, waiting_for(wait, words), peek)
 
     async def all(
         self, rules: Rules, *, wait: Duration | None = None, priority: int | None = None

@@ -9,7 +9,6 @@ from .._arguments import Count, Name, as_sent
 from .._commands import Commands
 from .._durations import Duration
 from .._errors import LeaseLost, LockRefused
-from .._names import new_owner
 from .block import ErrorType
 from .lease import Lease, OnLost
 
@@ -43,13 +42,14 @@ class Lock(Lease):
         priority: int | None = None,
     ) -> None:
         super().__init__(commands, key, lease, on_lost)
-        self._hold_id: str = new_owner(commands._settings.label)
+        # An inner block takes the outer one's owner, and keeps this as its own id.
+        self._hold_id: str = self.owner
         self._wait, self._shared, self._permits = wait, shared, permits
         self._cost, self._priority = cost, priority
         self._held_by: object = None
 
     async def _acquire(self) -> bool:
-        held = [lock for lock in _enclosing.get() if lock._held_by == _runner()]
+        held = [lock for lock in _enclosing.get() if lock._held_by and lock._held_by == _runner()]
         outer = [lock for lock in held if as_sent(lock.key) == as_sent(self.key)]
         if outer:
             self.owner = outer[0].owner

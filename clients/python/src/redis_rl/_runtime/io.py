@@ -5,7 +5,6 @@ them to their end with no event loop.
 """
 
 import asyncio
-import queue
 import threading
 import time
 from collections.abc import Callable, Coroutine
@@ -14,6 +13,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from .fork import PerProcess
+from .signals import TaskBell, TaskSignal, ThreadBell, ThreadGate, ThreadSignal
 from .timer import timer
 from .unfinished import Unfinished
 
@@ -39,50 +39,10 @@ def as_job(execute: Callable[..., Any]) -> Send:
     return send
 
 
-class ThreadBell:
-    """Wakes one sleeper once. Any thread may ring it."""
-
-    def __init__(self) -> None:
-        self._rings: queue.SimpleQueue[None] = queue.SimpleQueue()
-
-    def ring(self) -> None:
-        self._rings.put(None)
-
-    async def wait(self, longest_s: float) -> None:
-        with suppress(queue.Empty):
-            self._rings.get(timeout=longest_s)
-
-
-class TaskBell:
-    """The same for a task. With a blocking client, it is a thread that rings it."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._loops_thread = threading.get_ident()
-        self._rung: asyncio.Future[None] = self._loop.create_future()
-
-    def ring(self) -> None:
-        # The sleeper's loop may have been closed.
-        with suppress(RuntimeError):
-            if threading.get_ident() == self._loops_thread:
-                self._wake()
-            else:
-                self._loop.call_soon_threadsafe(self._wake)
-
-    def _wake(self) -> None:
-        if not self._rung.done():
-            self._rung.set_result(None)
-
-    async def wait(self, longest_s: float) -> None:
-        timeout = self._loop.call_later(longest_s, self._wake)
-        try:
-            await self._rung
-        finally:
-            timeout.cancel()
-
-
 class Blocking:
     Bell = ThreadBell
+    Gate = ThreadGate
+    Signal = ThreadSignal
 
     def __init__(self) -> None:
         self.unfinished = Unfinished()
@@ -117,21 +77,11 @@ class Blocking:
         with self.unfinished:
             return await job
 
-    class Signal(threading.Event):
-        async def comes_within(self, seconds: float) -> bool:
-            return self.wait(seconds)
-
-    class Gate(threading.Semaphore):
-        async def __aenter__(self) -> None:
-            self.acquire()
-
-        async def __aexit__(self, *_: object) -> None:
-            self.release()
-
 
 class Asyncio:
     Bell = TaskBell
     Gate = asyncio.Semaphore
+    Signal = TaskSignal
 
     def __init__(self, unfinished: Unfinished) -> None:
         self.unfinished = unfinished
@@ -158,12 +108,6 @@ class Asyncio:
 
     async def despite_cancellation(self, job: Job[T]) -> T:
         return await asyncio.shield(self.spawn_finishing(job))
-
-    class Signal(asyncio.Event):
-        async def comes_within(self, seconds: float) -> bool:
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self.wait(), seconds)
-            return self.is_set()
 
 
 class Threads:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .fork import PerProcess
+from .signals import ThreadSignal
 
 # How soon the timer forgets work that is no longer needed, and ends if there is no other.
 SWEEP_EVERY_S = 0.1
@@ -17,22 +18,24 @@ SWEEP_EVERY_S = 0.1
 class _Plan(NamedTuple):
     due_at: float
     work: Callable[[], None]
-    cancelled: threading.Event
+    cancelled: ThreadSignal
 
 
 class Timer:
     """Its own thread runs no work, so work that hangs holds up no other."""
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
+        # Each block takes this, which is faster than going through the condition.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._plans: list[_Plan] = []
         self._due: deque[_Plan] = deque()
         self._starting = 0
         self._is_running = False
         self._wakes_at = math.inf
 
-    def start_at(self, due_at: float, work: Callable[[], None], cancelled: threading.Event) -> None:
-        with self._changed:
+    def start_at(self, due_at: float, work: Callable[[], None], cancelled: ThreadSignal) -> None:
+        with self._lock:
             if not self._is_running:
                 threading.Thread(target=self._keep_time, name="redis-rl-timer", daemon=True).start()
                 self._is_running, self._wakes_at = True, time.monotonic() + SWEEP_EVERY_S
@@ -43,7 +46,7 @@ class Timer:
 
     def _keep_time(self) -> None:
         while True:
-            with self._changed:
+            with self._lock:
                 while (left_s := self._wakes_at - time.monotonic()) > 0:
                     self._changed.wait(min(left_s, SWEEP_EVERY_S))
                 now = time.monotonic()
@@ -62,7 +65,7 @@ class Timer:
             pass
 
     def _start_next(self) -> bool:
-        with self._changed:
+        with self._lock:
             if not self._due:
                 return False
             plan = self._due.popleft()
@@ -76,7 +79,7 @@ class Timer:
             self._due.append(plan)
             return False
         finally:
-            with self._changed:
+            with self._lock:
                 self._starting -= 1
 
     def _run(self, plan: _Plan) -> None:

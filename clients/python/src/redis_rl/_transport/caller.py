@@ -159,7 +159,8 @@ class Caller:
     async def _send_and_count(self, words: Words) -> Outcome:
         """The client resends in silence, so it gets the call only after a direct sending has failed."""
         try:
-            return await self._send_direct(words, _AT_ONCE, is_resend=False)
+            outcome: Outcome = await self._link.call_direct(*words, exchange=_AT_ONCE)
+            return outcome
         except Unavailable as outage:
             may_have_run_twice = may_have_run(outage)
         return Outcome(await self._call(*words), may_have_run_twice=may_have_run_twice)

@@ -41,7 +41,7 @@ class WaitCancelled(Exception):
 
 
 async def _result(value: Any) -> Any:
-    return await value if inspect.isawaitable(value) else value
+    return await value if hasattr(value, "__await__") else value
 
 
 class _NodeConnection:
@@ -86,6 +86,8 @@ class _PoolConnection:
 
 
 async def _read(connection: Any, due_in_s: float, cancelled: threading.Event | None) -> Any:
+    if not due_in_s and connection.socket_timeout:
+        return await _result(connection.read_response(disable_decoding=True))
     patience_s = due_in_s + (connection.socket_timeout or DEFAULT_GRACE_S)
     if inspect.iscoroutinefunction(connection.read_response):
         started_at = time.monotonic()

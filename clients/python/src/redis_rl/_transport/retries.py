@@ -12,6 +12,9 @@ from .._runtime.io import IO, Job
 RETRIES_PER_LEASE = 20
 FIRST_PAUSE_S = 0.02
 LONGEST_PAUSE_S = 0.25
+# In a long outage, tries in the background become rarer: each waits for this share of the time so far.
+SLOWING_SHARE = 0.1
+LONGEST_SLOWING_S = 10
 
 Attempt = Callable[[], Job[object]]
 
@@ -36,9 +39,10 @@ async def pause(io: IO, lease_s: float) -> None:
 
 async def keep_trying(io: IO, attempt: Attempt, for_s: float, answers: int = 1) -> bool:
     """Whether the server gave that many answers in time."""
-    give_up_at = time.monotonic() + for_s
-    while answers > 0 and time.monotonic() < give_up_at:
-        await pause(io, for_s)
+    started_at = time.monotonic()
+    while answers > 0 and (spent_s := time.monotonic() - started_at) < for_s:
+        slowing_s = min(spent_s * SLOWING_SHARE, LONGEST_SLOWING_S, (for_s - spent_s) / 2)
+        await io.sleep(max(slowing_s, min(for_s / RETRIES_PER_LEASE, LONGEST_PAUSE_S)))
         # A cluster client also raises errors that are not redis-py's.
         with suppress(Exception):
             await attempt()

@@ -1,7 +1,6 @@
 """Sending each call in its turn, and learning from its outcome whether its node can be reached."""
 
 import time
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,7 +15,7 @@ from .calls import Outcome
 from .clients import is_cluster, rewrites_commands
 from .direct import DEFAULT_GRACE_S, Exchange
 from .node import Node
-from .pool import FINISHING_COMMANDS, shares_of
+from .pool import FINISHING_COMMANDS, Shares, shares_of
 from .stalls import StallWatch
 
 KEYLESS_COMMANDS = ("RL.TOP", "RL.SCAN", "RL.HELP")
@@ -38,9 +37,9 @@ class Sender:
         self, way: Send, command: str, *words: object, is_resend: bool = False, **options: Any
     ) -> Any:
         """`way` is ordinary or direct. A resend goes out even to a node that could not be reached."""
-        node = self._node_of(command, words)
-        is_outside_the_pool = "exchange" in options and options["exchange"].is_outside_the_pool
-        gate = nullcontext() if is_outside_the_pool else self.shares.get().gate_for(command)
+        shares = self.shares.get()
+        node = self._node_of(shares, command, words)
+        gate = shares.gate_for(command, options.get("exchange"))
         is_always_sent = is_resend or command in FINISHING_COMMANDS
         while True:
             if node.is_unreachable and not is_always_sent:
@@ -79,10 +78,10 @@ class Sender:
             if ours := translated(error, "RL.INBOX"):
                 raise ours from error
             raise
-        self._node_of("RL.INBOX", (key,)).note_reply()
+        self._node_of(self.shares.get(), "RL.INBOX", (key,)).note_reply()
         return reply
 
-    def _node_of(self, command: str, words: tuple[object, ...]) -> Node:
+    def _node_of(self, shares: Shares, command: str, words: tuple[object, ...]) -> Node:
         """A call whose node is not known gets one of its own, so nothing is remembered of it."""
         if command in KEYLESS_COMMANDS or not words or (self._is_cluster and self._may_rename_keys):
             return Node()
@@ -93,17 +92,17 @@ class Sender:
             if self._client.get_nodes():
                 return Node()
             name = ""
-        nodes = self.shares.get().nodes
-        return nodes.get(name) or nodes.setdefault(name, Node())
+        return shares.nodes.get(name) or shares.nodes.setdefault(name, Node())
 
     async def _send_now(
         self, node: Node, way: Send, command: str, words: tuple[object, ...], options: dict[str, Any]
     ) -> Any:
         due_at = time.monotonic() + (options["exchange"].wait_s if "exchange" in options else 0)
         watch = StallWatch(self._timeout_s) if isinstance(self._io, Asyncio) else None
+        # Results are bytes, whatever decode_responses says.
+        options[NEVER_DECODE] = True
         try:
-            # Results are bytes, whatever decode_responses says.
-            reply = await way(command, *words, **options, **{NEVER_DECODE: True})
+            reply = await way(command, *words, **options)
         except (exceptions.RedisError, exceptions.RedisClusterException) as error:
             ours = translated(error, command)
             is_answering_others = node.replied_at > due_at
