@@ -1,5 +1,7 @@
 //! A decision reads each key as a `Stored`, and asks for each write with a `Change`.
 
+use smallvec::SmallVec;
+
 use crate::core::MAX_COUNT;
 use crate::core::time::UnixMs;
 
@@ -19,6 +21,9 @@ impl Stored<'_> {
         value.len() <= MOST_DIGITS || value.starts_with(b"-")
     }
 }
+
+/// One slot of a sliding log fits into this without an allocation.
+pub type PatchBytes = SmallVec<[u8; 16]>;
 
 /// A decision only asks for a write, and the server layer carries it out. So decisions need no server.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +50,7 @@ pub enum Change {
     /// Overwrites part of the value, whose length stays. So does its TTL, without `expires_at`.
     Patch {
         offset: usize,
-        bytes: Vec<u8>,
+        bytes: PatchBytes,
         expires_at: Option<UnixMs>,
     },
     /// Overwrites several parts, each an offset and its bytes. One that starts at the value's end lengthens it.

@@ -3,12 +3,22 @@
 //! A slot holds when a hit leaves and the running total of costs up to it. So a hit writes one
 //! slot and nothing else, and every question is a binary search.
 
+use std::hint::select_unpredictable;
+
 use crate::core::MAX_COUNT;
 use crate::core::codec::{Kind, Reader, Writer, intact};
 use crate::core::error::{Error, Result};
 use crate::core::time::{Millis, UnixMs};
 
 const FIELD_BYTES: usize = 21;
+/// A time and a total have at most 7 bytes each.
+const MAX_SLOT_BYTES: usize = 16;
+
+/// Gives the most room that a log of `count` slots gets to grow.
+#[inline]
+pub fn most_spare_slots(count: usize) -> usize {
+    (count / 8).max(count.min(32))
+}
 
 /// A slot says when its hits leave the window, and has the running total of all costs up to them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,27 +75,30 @@ impl Layout {
         usize::from(self.time_bytes).wrapping_add(self.total_bytes.into()).wrapping_add(1)
     }
 
+    /// Gives a slot's `slot_bytes` bytes, and zeros after them. The slot must fit.
     #[inline]
-    pub fn pack(self, slot: Slot, out: &mut Vec<u8>) {
+    pub fn pack(self, slot: Slot) -> [u8; MAX_SLOT_BYTES] {
         let offset_ms = self.base.until(slot.leaves_at).0;
-        append(out, offset_ms, self.time_bytes);
-        append(out, slot.total, self.total_bytes);
-        out.push(check_byte(offset_ms, slot.total));
+        // The first field is in the lowest bytes.
+        let before = |rest: u128, field: u64, bytes: u8| {
+            rest.wrapping_shl(u32::from(bytes).wrapping_mul(8)) | u128::from(field)
+        };
+        let from_total = before(check_byte(offset_ms, slot.total).into(), slot.total, self.total_bytes);
+        before(from_total, offset_ms, self.time_bytes).to_le_bytes()
     }
 
     /// Writes a whole value: the slots that are `packed` already, then `slots`, then empty ones up to
     /// `capacity`.
     pub fn write(self, busy_since_us: u64, packed: &[u8], slots: &[Slot], capacity: usize) -> Vec<u8> {
         let tail_bytes = capacity.saturating_mul(self.slot_bytes());
-        // Packing overshoots by up to a word.
-        let mut fields = Writer::new(Kind::Slide, tail_bytes.saturating_add(FIELD_BYTES + 8));
+        let mut fields = Writer::new(Kind::Slide, tail_bytes.saturating_add(FIELD_BYTES));
         fields.u64(busy_since_us).u64(self.base.0);
         fields.u8(self.time_bytes).u8(self.total_bytes).length(capacity).u8(self.ttl_step_bits);
         let mut value = fields.seal();
         let length = value.len().saturating_add(tail_bytes);
         value.extend_from_slice(packed);
         for slot in slots {
-            self.pack(*slot, &mut value);
+            value.extend(self.pack(*slot).iter().take(self.slot_bytes()));
         }
         value.resize(length, 0);
         value
@@ -94,13 +107,6 @@ impl Layout {
 
 fn mask(bytes: u8) -> u64 {
     !u64::MAX.unbounded_shl(u32::from(bytes).saturating_mul(8))
-}
-
-#[inline]
-fn append(out: &mut Vec<u8>, number: u64, bytes: u8) {
-    let length = out.len().saturating_add(bytes.into());
-    out.extend_from_slice(&number.to_le_bytes());
-    out.truncate(length);
 }
 
 /// Gives a slot's check byte. It is never 0, which marks an empty slot.
@@ -146,7 +152,8 @@ impl<'a> Log<'a> {
             len: 0,
         };
         // A slot in use has a check byte above 0. If a damaged one misleads the search, it ends at that slot.
-        log.len = first_index(0, capacity, |index| log.check(index) == 0);
+        let likely_least = capacity.saturating_sub(most_spare_slots(capacity));
+        log.len = first_index_split(likely_least, capacity, |index| log.check(index) == 0);
         intact(log.len > 0 && (log.len == capacity || log.offset_ms(log.len) == 0))?;
         Ok(log)
     }
@@ -218,7 +225,8 @@ impl<'a> Log<'a> {
         if self.offset_ms(0) > offset_ms {
             return 0;
         }
-        first_index(0, self.len, |index| self.offset_ms(index) > offset_ms)
+        // In steady use, as many hits have left since the last copy as have been added.
+        first_index_split(most_spare_slots(self.len), self.len, |index| self.offset_ms(index) > offset_ms)
     }
 
     /// Finds the first slot from `start` on whose running total is at least `total`, or gives `len`.
@@ -232,15 +240,27 @@ impl<'a> Log<'a> {
 }
 
 /// Finds the first index in `low..high` from which `reached` holds, or gives `high`.
+///
+/// No step branches on what it has read, since the processor would guess wrong half of the time.
 #[inline]
-fn first_index(mut low: usize, mut high: usize, reached: impl Fn(usize) -> bool) -> usize {
-    while low < high {
-        let middle = low.wrapping_add(high) / 2;
-        if reached(middle) {
-            high = middle;
-        } else {
-            low = middle.wrapping_add(1);
-        }
+fn first_index(mut low: usize, high: usize, reached: impl Fn(usize) -> bool) -> usize {
+    let mut length = high.saturating_sub(low);
+    while length > 0 {
+        let half = length / 2;
+        let upper_half = low.wrapping_add(length.wrapping_sub(half));
+        low = select_unpredictable(reached(low.wrapping_add(half)), low, upper_half);
+        length = half;
     }
     low
+}
+
+/// Searches `0..high`, but looks just before `split` first. A good split keeps the search in a few cache lines.
+#[inline]
+fn first_index_split(split: usize, high: usize, reached: impl Fn(usize) -> bool) -> usize {
+    debug_assert!(split <= high);
+    let (low, high) = match split.checked_sub(1) {
+        Some(before) if reached(before) => (0, before),
+        _ => (split, high),
+    };
+    first_index(low, high, reached)
 }

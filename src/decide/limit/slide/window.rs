@@ -1,8 +1,8 @@
 //! A sliding window counts, adds and refunds the hits of its log.
 
-use super::log::{Layout, Log, Slot};
+use super::log::{Layout, Log, Slot, most_spare_slots};
 use crate::core::MAX_COUNT;
-use crate::core::change::{Change, Stored};
+use crate::core::change::{Change, PatchBytes, Stored};
 use crate::core::codec::intact;
 use crate::core::error::{Error, Result};
 use crate::core::time::{Millis, Now, UnixMs};
@@ -93,14 +93,19 @@ impl<'a> Hits<'a> {
     /// Writes `slots` from `index` on, and empties the slots in use after them.
     #[inline]
     fn patch(&self, index: usize, slots: &[Slot], newest: Slot) -> Change {
+        let layout = self.log.layout;
         let replaced = self.log.len.saturating_sub(index).max(slots.len());
-        let length = replaced.saturating_mul(self.log.layout.slot_bytes());
-        let mut bytes = Vec::with_capacity(length.saturating_add(8));
-        for slot in slots {
-            self.log.layout.pack(*slot, &mut bytes);
+        let mut bytes = PatchBytes::new();
+        if let ([slot], 1) = (slots, replaced) {
+            // Nearly every charge comes this way, which needs no allocation and no copy.
+            bytes = PatchBytes::from_buf_and_len(layout.pack(*slot), layout.slot_bytes());
+        } else {
+            for slot in slots {
+                bytes.extend(layout.pack(*slot).into_iter().take(layout.slot_bytes()));
+            }
+            bytes.resize(replaced.saturating_mul(layout.slot_bytes()), 0);
         }
-        bytes.resize(length, 0);
-        let [old_expiry, expiry] = [self.newest, newest].map(|slot| self.log.layout.expiry(slot.leaves_at));
+        let [old_expiry, expiry] = [self.newest, newest].map(|slot| layout.expiry(slot.leaves_at));
         let expires_at = (expiry != old_expiry).then_some(expiry);
         Change::Patch { offset: self.log.position(index), bytes, expires_at }
     }
@@ -129,9 +134,11 @@ impl<'a> SlidingWindow<'a> {
     fn merges(&self, hits: &Hits, leaves_at: UnixMs) -> bool {
         let exact = self.limit <= EXACT_LIMIT && self.usage().used < EXACT_LIMIT;
         // Cells are fixed in time, so that a chain of merges cannot carry a hit along forever.
-        let cell_ms = if exact { 1 } else { (self.span.window.0 / EXACT_LIMIT).saturating_add(1) };
-        leaves_at.0.checked_div(cell_ms) == hits.newest.leaves_at.0.checked_div(cell_ms)
-            || hits.live_slots() >= MAX_LIVE_SLOTS
+        let cell =
+            |moment: UnixMs| moment.0.checked_div((self.span.window.0 / EXACT_LIMIT).saturating_add(1));
+        let newest = hits.newest.leaves_at;
+        let shares_moment = if exact { leaves_at == newest } else { cell(leaves_at) == cell(newest) };
+        shares_moment || hits.live_slots() >= MAX_LIVE_SLOTS
     }
 
     /// Gives a number that says how early a long log is copied, or 0 for a short one.
@@ -150,7 +157,8 @@ impl<'a> SlidingWindow<'a> {
         let layout =
             layout.with_ttl_step(Millis(if count < LONG_LOG_SLOTS { 1 } else { self.span.window.0 / 8 }));
         // With a grain, hits seldom need a new slot, so little room is worth keeping.
-        let spare = (count / 8).max(count.min(if self.span.grain.is_some() { 4 } else { 32 }));
+        let spare =
+            if self.span.grain.is_some() { (count / 8).max(count.min(4)) } else { most_spare_slots(count) };
         let value = layout.write(busy_since_us, packed, slots, count.saturating_add(spare));
         Change::Put {
             value,
