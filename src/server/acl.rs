@@ -28,12 +28,16 @@ impl Rights {
         self.allow(key, raw::REDISMODULE_CMD_KEY_ACCESS) == Some(true)
     }
 
-    /// A user that another module has made is not in the ACL, so nothing is known against it.
-    pub fn forbid_writing(&self, key: Arg) -> bool {
-        self.allow(key, raw::REDISMODULE_CMD_KEY_ACCESS | raw::REDISMODULE_CMD_KEY_UPDATE) == Some(false)
+    /// Gives `None` for a user that is not in the ACL.
+    pub fn may_write(&self, key: Arg) -> Option<bool> {
+        self.allow(key, raw::REDISMODULE_CMD_KEY_ACCESS | raw::REDISMODULE_CMD_KEY_UPDATE)
     }
 
-    /// Gives `None` for a user that is not in the ACL.
+    pub fn is_in_acl(&self) -> bool {
+        // Any key serves, since only whether there is an answer counts.
+        self.user_name.as_ref().is_some_and(|name| self.may_write(name.arg()).is_some())
+    }
+
     fn allow(&self, key: Arg, uses: u32) -> Option<bool> {
         let Some(name) = &self.user_name else { return Some(true) };
         // SAFETY: the name and the key are live, and nothing runs between getting the handle and freeing it.

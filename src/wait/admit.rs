@@ -15,7 +15,7 @@ use crate::decide::queueing::{InboxTag, Queueing};
 use crate::decide::request::{Decision, Outcome, Request, Situation};
 use crate::reply::stats::VerdictCounts;
 use crate::reply::{Reply, Tally};
-use crate::server::{Arg, Context, OpenKeys};
+use crate::server::{Arg, Context, OpenKeys, Rights};
 
 /// Answers `request`, now or after a wait. A call that meets no queue, has a new tag and need not wait never reaches the
 /// scheduler.
@@ -53,7 +53,7 @@ fn answer_at_once<'a, R: Request<Answer: Reply>>(
 ) -> Result<bool> {
     let ctx = keys.ctx();
     let Decision { answer, outcome, changes, attachment, fence } = keys.with_stored(
-        #[inline(always)]
+        #[inline]
         |stored| request.decide(stored, &Situation::alone(now, driver::last_fence())),
     )?;
     if matches!(outcome, Outcome::Waits(_)) {
@@ -86,6 +86,10 @@ fn join_queues(
 ) -> Result<()> {
     let may_wait = ctx.may_block() && (0..keys.len()).any(|key| request.terms().wait(key) > Millis::ZERO);
     let user_name = if may_wait || queueing.inbox.is_some() { ctx.user_name() } else { None };
+    let was_user_in_acl = match &user_name {
+        Some(name) if queueing.inbox.is_some() => Rights::of_user(ctx, name).is_in_acl(),
+        _ => false,
+    };
     let call = Call {
         db: ctx.db(),
         keys: keys.iter().map(|key| key.bytes().into()).collect(),
@@ -94,6 +98,7 @@ fn join_queues(
         address: queueing.inbox.map(|tag| Arc::new(Address::new(user_name.clone(), tag))),
         client_id: ctx.client_id(),
         user_name,
+        was_user_in_acl,
     };
     match driver::serve(ctx, keys, now, |service| service.arrive(Arc::new(call), may_wait))? {
         Arrival::Answered(answered) => driver::send(ctx, Ok(answered)),

@@ -22,6 +22,8 @@ pub struct Call {
     pub client_id: u64,
     /// The user's rights are checked again before a grant, since they can change during the wait.
     pub user_name: Option<Vec<u8>>,
+    /// Deleting a user closes its connections, which does not end a queued call.
+    pub was_user_in_acl: bool,
 }
 
 /// An address is the name and the tag of `INBOX`, with the user who gave them.

@@ -54,14 +54,6 @@ pub(super) struct Server<'a> {
     command_keys: &'a [Arg<'a>],
 }
 
-impl Server<'_> {
-    fn has_rights(&self, call: &Call) -> bool {
-        let Some(user_name) = &call.user_name else { return true };
-        let rights = Rights::of_user(self.ctx, user_name);
-        !call.keys.iter().any(|key| rights.forbid_writing(OwnedArg::new(self.ctx, key).arg()))
-    }
-}
-
 impl Host for Server<'_> {
     fn with_keys<T>(
         &mut self,
@@ -86,13 +78,23 @@ impl Host for Server<'_> {
 
     fn has_checked(&self, call: &Call) -> bool {
         call.keys.iter().all(|key| self.command_keys.iter().any(|checked| checked.bytes() == &**key))
-            && self.has_rights(call)
+            && self.check_rights(call).is_ok()
+    }
+
+    fn check_rights(&self, call: &Call) -> Result<()> {
+        let Some(user_name) = &call.user_name else { return Ok(()) };
+        let rights = Rights::of_user(self.ctx, user_name);
+        // A user that another module has made is not in the ACL, so nothing is known against it.
+        let may_write =
+            |key| rights.may_write(OwnedArg::new(self.ctx, key).arg()).unwrap_or(!call.was_user_in_acl);
+        if call.keys.iter().all(|key| may_write(key)) {
+            return Ok(());
+        }
+        Err(Error::Unavailable("NOPERM this user has lost its right to one of the keys".into()))
     }
 
     fn check_writable(&mut self, call: &Call) -> Result<()> {
-        if !self.has_rights(call) {
-            return Err(Error::Unavailable("NOPERM this user has lost its right to one of the keys".into()));
-        }
+        self.check_rights(call)?;
         self.ctx.select_db(call.db);
         self.ctx.check_writable(&call.keys.iter().map(|key| &**key).collect::<Vec<_>>())
     }

@@ -70,6 +70,9 @@ pub trait Host {
     /// Says whether the running command has passed the server's checks for all of the call's keys.
     fn has_checked(&self, call: &Call) -> bool;
 
+    /// Fails if the call's user has lost one of its keys since it arrived.
+    fn check_rights(&self, call: &Call) -> Result<()>;
+
     /// Makes the checks that the server would make before a fresh call wrote these keys.
     fn check_writable(&mut self, call: &Call) -> Result<()>;
 

@@ -61,20 +61,28 @@ impl Inbox {
     pub fn end_read(&mut self, id: InboxId, reader: ReaderId, agenda: &mut Agenda, now: UnixMs) {
         if let Some(ends_at) = self.readers.remove(&reader) {
             agenda.chores.remove(&(ends_at, Chore::EndRead(id, reader)));
-            self.last_used_at = now;
-            if self.closes_at() < self.review_at {
-                self.review_again_at(id, self.closes_at(), agenda);
-            }
+            self.note_read_ended(id, agenda, now);
         }
     }
 
     /// Gives the readers that are now to be woken.
     pub fn end_all_reads(&mut self, id: InboxId, agenda: &mut Agenda, now: UnixMs) -> Vec<ReaderId> {
-        let readers: Vec<_> = self.readers.keys().copied().collect();
-        for reader in &readers {
-            self.end_read(id, *reader, agenda, now);
+        let readers = std::mem::take(&mut self.readers);
+        for (reader, ends_at) in &readers {
+            agenda.chores.remove(&(*ends_at, Chore::EndRead(id, *reader)));
         }
-        readers
+        if !readers.is_empty() {
+            self.note_read_ended(id, agenda, now);
+        }
+        readers.into_keys().collect()
+    }
+
+    fn note_read_ended(&mut self, id: InboxId, agenda: &mut Agenda, now: UnixMs) {
+        self.last_used_at = now;
+        // While another read blocks, the inbox stays open, and the end of the last one sets the review.
+        if self.readers.is_empty() && self.closes_at() < self.review_at {
+            self.review_again_at(id, self.closes_at(), agenda);
+        }
     }
 }
 

@@ -89,8 +89,9 @@ impl<H: Host> Service<'_, H> {
                 ));
                 Ok(queued)
             }
-            // A call that has been queued is charged once, also if this reply is lost.
-            Arrival::Answered(answered) if kept.is_some() => {
+            // A call that has been queued is charged once, also if this reply is lost. A stored result charges
+            // nothing and can be read again, so no copy of it is kept.
+            Arrival::Answered(answered) if kept.is_some() && answered.attachment.is_none() => {
                 scheduler.drop_slip(&address);
                 let state = State::Collected(Ok(answered.clone()));
                 scheduler.slips.insert(Slip::new(address, identity, state, scheduler.now));

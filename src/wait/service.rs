@@ -335,6 +335,21 @@ impl<'a, H: Host> Service<'a, H> {
         conditions: Conditions,
         is_checked: bool,
     ) -> Result<Step> {
+        let step = self.take_step(place, call, conditions, is_checked)?;
+        // A stored result writes nothing, and so has not been checked as a grant is.
+        if matches!(&step, Step::Leaves(answered) if answered.attachment.is_some()) {
+            self.host.check_rights(call)?;
+        }
+        Ok(step)
+    }
+
+    fn take_step(
+        &mut self,
+        place: Place,
+        call: &Call,
+        conditions: Conditions,
+        is_checked: bool,
+    ) -> Result<Step> {
         if let Some(answered) = self.with_scheduler(|scheduler| step::from_final_value(scheduler, place))? {
             return Ok(Step::Leaves(answered));
         }

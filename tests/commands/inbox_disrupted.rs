@@ -186,3 +186,42 @@ fn the_module_stays_loaded_until_all_is_forgotten_and_then_gives_new_ids() {
     client.expect(&format!("MODULE LOAD {}", module_path()), "OK");
     assert_ne!(queue(&mut client, CALL), inbox);
 }
+
+#[test]
+fn a_user_who_has_been_deleted_or_has_lost_the_key_gets_no_grant_and_no_result() {
+    let (server, mut admin) = start();
+    admin.script("RL.LOCK k ann 1h => 1 ...\n RL.IDEM pay 1h OWNER ann => 1 ...");
+    let [mut deleted, mut demoted] = ["deleted", "demoted"].map(|user| {
+        let mut client = server.client();
+        client.script(&format!("ACL SETUSER {user} on nopass ~* +@all => OK\n AUTH {user} any => OK"));
+        client
+    });
+    queue(&mut deleted, CALL);
+    queue(&mut demoted, "RL.IDEM pay 1h OWNER bob WAIT 1h INBOX web t");
+    admin.script(
+        "ACL DELUSER deleted => 1
+        ACL SETUSER demoted resetkeys ~own => OK
+        RL.RELEASE k ann => 1
+        EXISTS k => 0
+        RL.COMMIT pay ann RESULT secret => 1",
+    );
+    demoted.expect("RL.CANCEL own web t", "-NOPERM");
+}
+
+#[test]
+fn duplicates_that_are_resent_after_their_inbox_closed_keep_no_copy_of_the_result() {
+    let (server, mut client) = start();
+    client.expect("RL.IDEM pay 1h OWNER ann LEASE 1h", "1 ...");
+    let calls: Vec<_> =
+        (0..100).map(|n| format!("RL.IDEM pay 1h OWNER o{n} WAIT 1h INBOX web t{n}")).collect();
+    let inboxes: Vec<_> = calls.iter().map(|call| queue(&mut client, call)).collect();
+    drop(blocked_read(&server, "pay", &inboxes[0]));
+    client.await_waiters(0);
+    client.expect(&format!("RL.COMMIT pay ann RESULT {}", "x".repeat(100_000)), "1");
+    let used_bytes = |client: &mut Client| client.info("used_memory").parse::<i64>().unwrap();
+    let before_bytes = used_bytes(&mut client);
+    for call in &calls {
+        client.expect(call, "0 done ...");
+    }
+    assert!(used_bytes(&mut client) - before_bytes < 2_000_000);
+}

@@ -127,6 +127,10 @@ impl Host for FakeHost {
         self.write_error.is_none() && call.keys.len() == 1
     }
 
+    fn check_rights(&self, _: &Call) -> Result<()> {
+        Ok(())
+    }
+
     fn check_writable(&mut self, _: &Call) -> Result<()> {
         self.write_error.clone().map_or(Ok(()), Err)
     }
@@ -294,6 +298,7 @@ impl Node {
             address: self.address.take(),
             client_id: 0,
             user_name: None,
+            was_user_in_acl: false,
         };
         match self.on_event(now, |service| service.arrive(Arc::new(call), true)) {
             Ok(Arrival::Waits(place)) => Reply::Parked(place),
