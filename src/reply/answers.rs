@@ -59,7 +59,7 @@ pub fn retry(ctx: &Context, retry: Retry) {
 }
 
 /// Starts an array of `length` elements with the five values of a verdict.
-#[inline(always)]
+#[inline]
 fn verdict_in_array(ctx: &Context, length: usize, verdict: &Verdict) {
     ctx.reply_array(length);
     ctx.reply_integer(verdict.allowed.into());

@@ -32,7 +32,7 @@ enum Report {
     /// This stays when the Sentinel goes silent, so that a stale one cannot lead back to an old primary.
     Named {
         epoch: u64,
-        primary: Server,
+        primary: Box<Server>,
     },
 }
 
@@ -72,7 +72,7 @@ impl Sentinels {
 /// Each switch has a higher epoch than the one before.
 fn newest(reports: &[Report]) -> Option<&Server> {
     let named = reports.iter().filter_map(|report| match report {
-        Report::Named { epoch, primary } => Some((epoch, primary)),
+        Report::Named { epoch, primary } => Some((epoch, &**primary)),
         _ => None,
     });
     named.max_by_key(|(epoch, _)| **epoch).map(|(_, primary)| primary)
@@ -120,7 +120,7 @@ impl Sentinel {
         let (host, port): (String, u16) = ask("GET-MASTER-ADDR-BY-NAME").query_async(&mut connection).await?;
         let epoch = redis::from_redis_value_ref(fields.get("config-epoch").unwrap_or(&redis::Value::Nil))?;
         *kept = Some(connection);
-        Ok(Report::Named { epoch, primary: self.any_primary.sibling(&host, port) })
+        Ok(Report::Named { epoch, primary: Box::new(self.any_primary.sibling(&host, port)) })
     }
 
     fn explain(&self, error: &RedisError) -> Failure {

@@ -30,7 +30,7 @@ pub trait Keyword: Copy + VariantArray + Into<&'static str> {
 
 impl<T: Copy + VariantArray + Into<&'static str>> Keyword for T {}
 
-#[inline(always)]
+#[inline]
 pub fn count(name: &str, word: &[u8], least: u64, most: u64) -> Result<u64> {
     match digits(word) {
         Some(count) if (least..=most).contains(&count) => Ok(count),
@@ -91,7 +91,7 @@ impl<'a, I: Iterator<Item = &'a [u8]>> Words<I> {
         Ok(word)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn count(&mut self, name: &str) -> Result<u64> {
         self.count_within(name, 0, MAX_COUNT)
     }
@@ -123,7 +123,7 @@ impl<'a, I: Iterator<Item = &'a [u8]>> Words<I> {
     }
 
     /// Gives the next option of a command that takes only the `known` options of a list.
-    #[inline(always)]
+    #[inline]
     pub fn option_among<K: Keyword>(&mut self, known: &[K]) -> Result<Option<K>> {
         let Some(word) = self.rest.next() else { return Ok(None) };
         let found = (0..u32::BITS).zip(known).find(|(_, option)| spells(word, option.name()));

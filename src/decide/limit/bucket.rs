@@ -209,7 +209,7 @@ impl Bucket {
 }
 
 impl Meter for Bucket {
-    #[inline(always)]
+    #[inline]
     fn usage(&self) -> Usage {
         self.level.usage(self.now)
     }

@@ -195,7 +195,7 @@ impl Rule {
         Obstacle { key, room: judgement.room, soonest: judgement.room, wait: self.wait, may_end_early: false }
     }
 
-    #[inline(always)]
+    #[inline]
     fn judgement(&self, allowed: bool, retry: Retry, usage: Usage, change: Change) -> Judgement {
         let verdict = Verdict {
             allowed: allowed || self.is_shadow,

@@ -72,14 +72,18 @@ impl Model {
     /// Gives whether the call is allowed, and its retry.
     fn call(&mut self, rule: &Rule, number: usize) -> (bool, Retry) {
         let fits = |model: &Self| !model.is_banned() && model.used() + rule.cost <= model.limit();
-        let wait = self.time_until(fits).filter(|_| rule.cost <= self.limit());
+        let can_ever_fit = rule.cost <= self.limit();
+        let wait = if can_ever_fit { self.time_until(fits) } else { None };
         if rule.mode == Mode::Force || wait == Some(0) {
             if !self.drops_charges() {
                 self.charge(number, rule.cost);
             }
             return (true, Retry::NOW);
         }
-        if let Some(ban) = rule.ban.filter(|_| rule.cost <= self.limit() && !self.is_banned()) {
+        if let Some(ban) = rule.ban
+            && can_ever_fit
+            && !self.is_banned()
+        {
             self.option_ban_until = self.now + ban.0.max(self.time_until(|model| model.used() == 0).unwrap());
             return (false, after(self.option_ban_until - self.now));
         }

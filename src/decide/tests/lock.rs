@@ -57,7 +57,10 @@ proptest! {
             let held = holders.iter().position(|holder| holder.owner == owner);
             match action {
                 0..4 => {
-                    let share = held.filter(|_| action > 0).map_or(Share { permits, cost: cost.saturating_sub(1).max(1) }, |place| holders[place].share);
+                    let share = match held {
+                        Some(place) if action > 0 => holders[place].share,
+                        _ => Share { permits, cost: cost.saturating_sub(1).max(1) },
+                    };
                     let outcome = acquire(&mut key, &[owner], id, Terms { lease: Millis(span), share }, &last, now);
                     let limit_at = |then: u64| (then < limit_until).then_some(limit);
                     let fits_at = |then: u64| {
@@ -89,7 +92,9 @@ proptest! {
                     let (left, change) = finish::extend(key.get(now), &[owner], Millis(span), now).unwrap();
                     prop_assert_eq!(change != Change::Keep, held.is_some_and(|place| holders[place].until < ms + span));
                     key.apply(change);
-                    held.inspect(|place| holders[*place].until = holders[*place].until.max(ms + span));
+                    if let Some(place) = held {
+                        holders[place].until = holders[place].until.max(ms + span);
+                    }
                     prop_assert_eq!(left, held.map(|place| Millis(holders[place].until - ms)));
                 }
                 5 => {

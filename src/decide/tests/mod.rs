@@ -100,7 +100,8 @@ impl FakeKey {
         if !self.never_expires && self.expires_at.is_some_and(|expires_at| expires_at <= now.ms) {
             self.apply(Change::Delete);
         }
-        let expires_at = self.expires_at.filter(|_| !self.never_expires && Stored::needs_ttl(&self.value));
+        let shows_ttl = !self.never_expires && Stored::needs_ttl(&self.value);
+        let expires_at = if shows_ttl { self.expires_at } else { None };
         (!self.value.is_empty()).then_some(Stored { value: &self.value, expires_at })
     }
 

@@ -124,7 +124,9 @@ proptest! {
                 }
                 7 => {
                     let (left, change) = finish::extend(key.get(now), &name, Millis(span), now).unwrap();
-                    own.inspect(|place| model.claims[*place].2 = model.claims[*place].2.max(ms + span));
+                    if let Some(place) = own {
+                        model.claims[place].2 = model.claims[place].2.max(ms + span);
+                    }
                     prop_assert_eq!(left, own.map(|place| Millis(model.left(model.claims[place].2, ms))));
                     change
                 }

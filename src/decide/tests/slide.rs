@@ -18,7 +18,8 @@ fn ten_thousand_hits_leave_one_by_one_and_a_hit_writes_little() {
     let mut written_bytes = 0;
     for ms in 100_000..103_000 {
         written_bytes += match key.call(&rule, at(ms)).change {
-            Change::Put { value: bytes, .. } | Change::Patch { bytes, .. } => bytes.len(),
+            Change::Put { value, .. } => value.len(),
+            Change::Patch { bytes, .. } => bytes.len(),
             other => panic!("{other:?}"),
         };
         assert_eq!(key.call(&rule, at(ms)).verdict.retry, after(1));
@@ -48,7 +49,9 @@ fn a_log_stays_exact_through_compactions_and_repackings() {
         let cost = random.u64(1..4);
         leaving.retain(|leaves_at| *leaves_at > ms);
         let allowed = leaving.len() as u64 + cost <= 60;
-        leaving.extend((0..cost).filter(|_| allowed).map(|_| ms + 1_000));
+        if allowed {
+            leaving.extend((0..cost).map(|_| ms + 1_000));
+        }
         let verdict = key.call(&slide(60, 1_000, cost), at(ms)).verdict;
         assert_eq!((verdict.allowed, verdict.remaining), (allowed, 60 - leaving.len() as u64), "at {ms}");
         assert!(key.value.len() < 500);

@@ -26,7 +26,7 @@ const SAME_AS_OWNER: u16 = u16::MAX;
 
 pub type Group = [u8; GROUP_BYTES];
 
-#[inline(always)]
+#[inline]
 fn words<const N: usize>(bytes: &[u8]) -> [u64; N] {
     bytes.as_chunks().0.first_chunk().map_or([0; N], |words: &[[u8; 8]; N]| {
         array::from_fn(|index| words.get(index).map_or(0, |word| u64::from_le_bytes(*word)))
@@ -233,7 +233,7 @@ impl Summary {
         );
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn read(group: &Group, index: usize) -> Result<Self> {
         let [earliest, latest, top_fence, written, sizes, check] =
             words(group.get(SUMMARY).unwrap_or_default());
