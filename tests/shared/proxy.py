@@ -1,5 +1,6 @@
 """A proxy on loopback that drops, delays and cuts what a scenario tells it to."""
 
+import re
 import socket
 import threading
 from contextlib import suppress
@@ -19,6 +20,7 @@ class Proxy:
         self.is_down = False
         # This counts the connections that were closed at once.
         self.refused = 0
+        self.queued_replies = []
         self.loses_reply_to = None
         self.delays_reply_to = None
         self.replies_flow.set()
@@ -89,5 +91,6 @@ class Proxy:
                 if "delayed" in fate:
                     self.replies_flow.wait()
                 client.sendall(replies)
+                self.queued_replies.extend(re.findall(rb"queued\r\n", replies))
         with suppress(OSError):
             client.shutdown(socket.SHUT_RDWR)

@@ -119,7 +119,7 @@ def test_a_changed_password_never_passes_and_a_lost_reply_is_not_resent(stack):
     assert all("WRONGPASS" in send("limit", **LIMIT).fails("other") for _ in range(5))
 
 
-def test_a_wait_for_replicas_that_is_cut_confirms_nothing(stack):
+def test_a_cut_wait_for_replicas_confirms_no_grant_and_has_a_commit_resent(stack):
     primary = stack.enter_context(servers.server())
     replica_with_module(stack, primary)
     proxy = stack.enter_context(closing(Proxy(primary.port)))
@@ -128,3 +128,10 @@ def test_a_wait_for_replicas_that_is_cut_confirms_nothing(stack):
     proxy.lose_reply_to("\r\nWAIT\r\n")
     assert "replicas" in send("lock", key=KEY, lease_ms=HOUR_MS).fails("unavailable")
     eventually("it is given back", lambda: not primary.run("EXISTS", KEY))
+
+    claims = [send("once", key=f"pay:{n}", lease_ms=HOUR_MS) for n in range(200)]
+    first, *others = [claim.started() for claim in claims]
+    proxy.lose_reply_to("\r\nWAIT\r\n")
+    assert first.end(result="paid").value() == "paid"
+    assert primary.info("cmdstat_rl.commit")["calls"] == 2
+    assert all(claim.value() == "paid" for claim in [claim.end(result="paid") for claim in others])

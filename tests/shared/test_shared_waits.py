@@ -15,6 +15,11 @@ def queue_up(stage, send, do, calls):
     for fields in calls:
         steps.append(send(do, **fields))
         stage.await_waiters(len(steps))
+    # A call whose `queued` is lost has not begun to wait, as far as its library knows.
+    eventually(
+        "each is known to wait",
+        lambda: max(len(stage.proxy.queued_replies), stage.home.info("blocked_clients")) >= len(steps),
+    )
     return steps
 
 

@@ -41,14 +41,14 @@ final class Asker {
    */
   Answer ask(Function<Duration, Ask> askWithin, Duration wait) {
     long endsAtNs = Durations.deadlineNs(wait);
-    // Closing ends a wait, and must then see its withdrawal.
     CompletableFuture<Boolean> over = new CompletableFuture<>();
-    if (!wait.isZero()) {
-      background.delayClosing(over);
-    }
     try {
       for (Duration left = wait; ; left = Durations.left(endsAtNs)) {
         Attempt attempt = new Attempt(askWithin.apply(left), transport);
+        // Closing must see the withdrawal of a call that it ends.
+        if (!left.isZero() || attempt.ask.undo() != null) {
+          background.delayClosing(over);
+        }
         if (!left.isZero() && !support.isPresent(attempt.ask.call().key())) {
           return block(askWithin, endsAtNs);
         }
@@ -117,6 +117,10 @@ final class Asker {
     }
     try {
       Reply reply = send.get();
+      if (undo != null && reply.isAllowed() && background.isClosing()) {
+        // Work that started now could not be committed or released.
+        throw UnavailableException.closed();
+      }
       return new Answer(reply, attempt.ask.owner(), attempt.askedAtNs);
     } catch (UnavailableException failure) {
       if (failure.mayHaveRun() || attempt.wasQueued) {

@@ -2,10 +2,14 @@ package redisrl;
 
 import io.lettuce.core.RedisChannelHandler;
 import io.lettuce.core.RedisCommandExecutionException;
+import io.lettuce.core.RedisCommandTimeoutException;
 import io.lettuce.core.RedisConnectionStateListener;
 import io.lettuce.core.RedisURI;
 import io.lettuce.core.api.StatefulRedisConnection;
 import io.lettuce.core.protocol.AsyncCommand;
+import io.lettuce.core.protocol.Command;
+import io.lettuce.core.protocol.CommandType;
+import io.netty.buffer.ByteBuf;
 import io.netty.util.Timeout;
 import java.io.IOException;
 import java.time.Duration;
@@ -20,8 +24,10 @@ import redisrl.UnavailableException.Reason;
  * timeout.
  */
 final class Line {
-  /** After this process has stalled, replies that are pending get so long to be read. */
+  /** Replies that are pending get so long to be read. */
   private static final Duration READING_GRACE = Duration.ofMillis(100);
+
+  private static final Duration STALL_PATIENCE = Duration.ofSeconds(1);
 
   private final StatefulRedisConnection<byte[], byte[]> connection;
   private final Node node;
@@ -72,17 +78,20 @@ final class Line {
     CompletableFuture<Reply> reply = new CompletableFuture<>();
     AsyncCommand<byte[], byte[], Reply> command = new AsyncCommand<>(call.toCommand());
     long dueAtNs = Durations.deadlineNs(call.blocksFor);
-    Runnable judge = () -> giveUp(reply, dueAtNs, call.patience.compareTo(timeout) >= 0);
+    boolean getsWholeTimeout = call.patience.compareTo(timeout) >= 0;
     Timeout overdue =
         background.after(
             call.blocksFor.plus(Durations.min(timeout, call.patience)),
-            () -> background.after(READING_GRACE, judge));
+            () -> readAndGiveUp(reply, dueAtNs, getsWholeTimeout));
     command.whenComplete(
         (value, failure) -> {
           overdue.cancel();
           if (failure == null) {
             noteReply();
             reply.complete(value);
+          } else if (failure instanceof RedisCommandTimeoutException && isOpen()) {
+            // The client has a fixed timeout, which knows nothing of calls that block on purpose.
+            readAndGiveUp(reply, dueAtNs, call.blocksFor.isZero());
           } else {
             reply.completeExceptionally(explained(failure));
           }
@@ -120,6 +129,25 @@ final class Line {
 
   private static UnavailableException broken(@Nullable Throwable cause) {
     return new UnavailableException(Reason.NO_REPLY, "the connection to Redis broke", cause);
+  }
+
+  /**
+   * Replies lie unread while this process stalls, or while other code blocks Lettuce's thread. That
+   * thread encodes each command, so a marker shows when it runs again.
+   */
+  private void readAndGiveUp(
+      CompletableFuture<Reply> reply, long dueAtNs, boolean hasHadWholeTimeout) {
+    UnavailableException stalled =
+        new UnavailableException(Reason.SLOW, "the client's thread is blocked", null);
+    background.after(STALL_PATIENCE, () -> reply.completeExceptionally(stalled));
+    connection.dispatch(
+        new Command<>(CommandType.PING, new Reply.Output()) {
+          @Override
+          public void encode(ByteBuf buffer) {
+            super.encode(buffer);
+            background.after(READING_GRACE, () -> giveUp(reply, dueAtNs, hasHadWholeTimeout));
+          }
+        });
   }
 
   /** A node is silent only if it has answered nothing for the client's whole timeout. */

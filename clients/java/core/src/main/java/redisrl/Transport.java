@@ -5,7 +5,6 @@ import java.lang.System.Logger.Level;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.Semaphore;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
@@ -19,19 +18,24 @@ final class Transport {
 
   private static final int MOST_REDIRECTS = 5;
   private static final int MOST_CONFIRMING_CALLS = 64;
+  private static final int MOST_QUEUED_GRANTS = 1_000;
   private static final Pattern REDIRECT = Pattern.compile("(MOVED|ASK) \\d+ (\\S*:\\d+)");
 
   private final Topology topology;
   private final Background background;
   private final int replicas;
   private final Duration replicaTimeout;
-  private final Semaphore confirming = new Semaphore(MOST_CONFIRMING_CALLS, true);
+  // A call that replicas confirm takes a connection, so a burst must not start them all at once.
+  private final Gate confirmingGrants;
+  private final Gate confirmingCommits;
 
   Transport(Topology topology, Background background, int replicas, Duration replicaTimeout) {
     this.topology = topology;
     this.background = background;
     this.replicas = replicas;
     this.replicaTimeout = replicaTimeout;
+    confirmingGrants = new Gate(background, MOST_CONFIRMING_CALLS, MOST_QUEUED_GRANTS);
+    confirmingCommits = new Gate(background, MOST_CONFIRMING_CALLS, Integer.MAX_VALUE);
   }
 
   boolean needsReplicas(Call call) {
@@ -49,14 +53,7 @@ final class Transport {
     if (Thread.currentThread().isInterrupted()) {
       throw Failures.interrupted(new InterruptedException());
     }
-    if (!needsReplicas(call) || call.isUpkeep || !call.blocksFor.isZero()) {
-      return start(call, abandoned);
-    }
-    // Each of these takes a connection, so a burst must not start them all at once.
-    if (!Background.acquire(confirming, replicaTimeout.plus(REPLY_GRACE))) {
-      throw new UnavailableException(Reason.NO_ROOM, "too many calls wait for replicas", null);
-    }
-    return start(call, abandoned).whenComplete((reply, failure) -> confirming.release());
+    return start(call, abandoned);
   }
 
   CompletableFuture<Reply> start(Call call) {
@@ -64,6 +61,14 @@ final class Transport {
   }
 
   private CompletableFuture<Reply> start(Call call, CompletableFuture<?> abandoned) {
+    if (!needsReplicas(call) || !call.blocksFor.isZero()) {
+      return route(call, abandoned);
+    }
+    return (call.isUpkeep ? confirmingCommits : confirmingGrants)
+        .through(() -> route(call, abandoned));
+  }
+
+  private CompletableFuture<Reply> route(Call call, CompletableFuture<?> abandoned) {
     if (call.isUpkeep ? background.isClosed() : background.isClosing()) {
       return CompletableFuture.failedFuture(UnavailableException.closed());
     }
@@ -188,6 +193,12 @@ final class Transport {
                         + Names.quoted(call.key());
                 if (!call.isUpkeep) {
                   throw new UnavailableException(Reason.NOT_REPLICATED, shortfall, failure);
+                }
+                if (failure != null
+                    && Failures.unwrapped(failure) instanceof UnavailableException outage
+                    && outage.isOutage()) {
+                  // The primary may have died with the commit, so it is sent again.
+                  throw outage;
                 }
                 // The work is done, so its commit stands.
                 Background.LOG.log(Level.WARNING, shortfall, failure);

@@ -20,6 +20,7 @@ import java.util.Map;
 import java.util.StringJoiner;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 
 /**
  * A request's body, read for its fingerprint.
@@ -32,28 +33,16 @@ record Body(HttpServletRequest request, byte[] bytes) {
   /** Throws if the body is incomplete. */
   static Body read(HttpServletRequest request, int mostBytes) throws IOException {
     String boundary = Fingerprints.boundaryOf(request);
-    Collection<Part> parts = boundary == null ? List.of() : partsOf(request);
-    if (boundary != null && !parts.isEmpty()) {
-      return new Body(request, rewritten(request, parts, boundary, mostBytes));
+    Body upload = boundary == null ? null : readByContainer(request, boundary, mostBytes);
+    if (upload != null) {
+      return upload;
     }
-    byte[] bytes;
-    try {
-      bytes = request.getInputStream().readNBytes(mostBytes + 1);
-    } catch (IOException failure) {
-      if (boundary == null) {
-        throw failure;
-      }
-      // The container has refused the upload and closed its stream, which is for the handler to
-      // report.
-      return new Body(request, new byte[0]);
-    }
+    byte[] bytes = request.getInputStream().readNBytes(mostBytes + 1);
     if (bytes.length == 0 && BufferedRequest.isForm(request)) {
       // An outer filter may have asked for a parameter, and so made the container read the form.
       return new Body(request, rewrittenForm(request));
     }
-    if (bytes.length <= mostBytes
-        && bytes.length < request.getContentLengthLong()
-        && boundary == null) {
+    if (bytes.length <= mostBytes && bytes.length < request.getContentLengthLong()) {
       throw new IOException("the body has ended early, or an outer filter has read it");
     }
     return new Body(new BufferedRequest(request, bytes), bytes);
@@ -62,11 +51,15 @@ record Body(HttpServletRequest request, byte[] bytes) {
   /**
    * Only the container can give the handler its parts, under its own limits. So it reads an upload.
    */
-  private static Collection<Part> partsOf(HttpServletRequest request) throws IOException {
+  private static @Nullable Body readByContainer(
+      HttpServletRequest request, String boundary, int mostBytes) throws IOException {
     try {
-      return request.getParts();
-    } catch (ServletException | IllegalStateException notForThisServlet) {
-      return List.of();
+      return new Body(request, rewritten(request, request.getParts(), boundary, mostBytes));
+    } catch (ServletException | IllegalStateException failure) {
+      // Without a cause the servlet takes no parts, and the body is unread. With one the container
+      // has refused
+      // the upload, which is for the handler to report.
+      return failure.getCause() == null ? null : new Body(request, new byte[0]);
     }
   }
 

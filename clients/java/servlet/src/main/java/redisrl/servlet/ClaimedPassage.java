@@ -43,11 +43,21 @@ final class ClaimedPassage extends Passage {
       // A timeout sends this while the handler runs on.
       claim.close();
     } else if (recorder.wantsErrorPage()) {
-      commitUnlessErrorPageComes(recorder.toStore());
+      commitUnlessErrorPageComes(toStore());
     } else {
-      claim.commit(recorder.toStore());
+      claim.commit(toStore());
     }
     recorder.send();
+  }
+
+  /** The work is done, so a failure here must not leave its claim renewed for ever. */
+  private byte @Nullable [] toStore() {
+    try {
+      return recorder.toStore();
+    } catch (RuntimeException | Error failure) {
+      claim.commit(null);
+      throw failure;
+    }
   }
 
   /** A filter gets no sign that a request has ended without an error page, so a timer stands in. */
@@ -72,7 +82,7 @@ final class ClaimedPassage extends Passage {
     try {
       chain.doFilter(errorRequest, recorder);
     } finally {
-      claim.commit(recorder.toStore());
+      claim.commit(toStore());
     }
     recorder.send();
   }

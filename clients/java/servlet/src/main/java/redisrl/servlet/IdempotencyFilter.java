@@ -35,7 +35,8 @@ import redisrl.UnavailableException;
  * Runs a request with an Idempotency-Key once, and replays its response to duplicates. The response
  * is held back until it is stored.
  *
- * <p>Map it to the dispatcher types REQUEST, ASYNC and ERROR. Finish its settings before it serves.
+ * <p>Map it to the dispatcher types REQUEST, FORWARD, ASYNC and ERROR. Finish its settings before
+ * it serves.
  */
 public final class IdempotencyFilter implements Filter {
   private static final String CLAIM = Claim.class.getName();

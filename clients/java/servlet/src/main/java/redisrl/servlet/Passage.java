@@ -40,15 +40,22 @@ abstract class Passage implements AsyncListener {
     return Passage.class.getName() + "." + UUID.randomUUID();
   }
 
-  /** Takes an asynchronous request further on its way, and lets any other dispatch go by. */
+  /** Takes a request further on its way, in a dispatch after its first. */
   static void resume(
       String attribute, ServletRequest request, ServletResponse response, FilterChain chain)
       throws IOException, ServletException {
-    if (request.getDispatcherType() == DispatcherType.ASYNC
-        && request.getAttribute(attribute) instanceof Passage passage) {
+    Passage passage = (Passage) request.getAttribute(attribute);
+    if (passage != null && request.getDispatcherType() == DispatcherType.ASYNC) {
       passage.dispatch(request, response, chain);
-    } else {
-      chain.doFilter(request, response);
+      return;
+    }
+    chain.doFilter(request, response);
+    // The container closes the response when a forward returns, so what is held back must go out
+    // now.
+    if (passage != null
+        && request.getDispatcherType() == DispatcherType.FORWARD
+        && !passage.hasGoneAsync) {
+      passage.end();
     }
   }
 

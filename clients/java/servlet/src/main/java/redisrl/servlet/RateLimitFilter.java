@@ -31,7 +31,8 @@ import redisrl.UnavailableException;
  * request without rules passes, and so does a CORS preflight. Slots are held until the response
  * ends.
  *
- * <p>Map it to the dispatcher types REQUEST and ASYNC. Finish its settings before it serves.
+ * <p>Map it to the dispatcher types REQUEST, FORWARD and ASYNC. Finish its settings before it
+ * serves.
  */
 public final class RateLimitFilter implements Filter {
   /** This attribute says that the filter has answered in place of the handler. */

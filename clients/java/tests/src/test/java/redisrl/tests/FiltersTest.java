@@ -8,6 +8,7 @@ import java.net.URI;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
+import java.util.ArrayList;
 import java.util.Base64;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -92,7 +93,9 @@ class FiltersTest extends OnRedis {
   }
 
   private static List<Object> claims(String name) {
-    return REDIS.keys("idem:*").stream().map(key -> field(key, name)).toList();
+    List<Object> values = new ArrayList<>();
+    RL.operations().scan("idem:*", null, null, (key, info) -> values.add(info.get(name)));
+    return values;
   }
 
   @Test
@@ -112,6 +115,11 @@ class FiltersTest extends OnRedis {
     assertEquals(
         400, send(from("ann", "/pay").POST(HttpRequest.BodyPublishers.noBody())).statusCode());
     assertEquals(413, send(write("POST", "/pay", "text/plain", "x".repeat(10_001))).statusCode());
+  }
+
+  @Test
+  void aForwardedRequestGetsItsWholeBody() {
+    assertEquals("ann 9 new1", replayed(201, post("/forward")));
   }
 
   @Test

@@ -103,6 +103,11 @@ class Shop {
         + runs.incrementAndGet();
   }
 
+  @PostMapping("/forward")
+  void forward(HttpServletRequest request, HttpServletResponse response) throws Exception {
+    request.getRequestDispatcher("/pay").forward(request, response);
+  }
+
   @PostMapping("/later")
   DeferredResult<String> later(@RequestParam(defaultValue = "600000") long timeoutMs) {
     DeferredResult<String> result = new DeferredResult<>(timeoutMs);
