@@ -41,7 +41,7 @@ program: $(PROGRAM) ## Build the program redis-rl
 
 $(PROGRAM): Cargo.toml Cargo.lock cli/Cargo.toml $(shell find cli/src src/core -name '*.rs')
 	@scripts/setup.sh build
-	cargo build --release --locked --target-dir target --package redis-rl-cli
+	. scripts/program-profile.sh; cargo build --release --locked --target-dir target --package redis-rl-cli
 	@touch $@
 
 install: $(MODULE) ## Install the module, the docs, and the program if it is built; PREFIX=, DESTDIR=

@@ -41,7 +41,7 @@ def median_us(driver: Driver, cases: list[Case], setting: tuple[int, int], round
     with crowd_of(driver, 1) as [connection]:
         for _ in range(rounds):
             for case in random.sample(cases, len(cases)):
-                replies = []
+                replies: list[object] = []
                 start_us = meter()
                 for count, batch in batches[case]:
                     connection.sendall(batch)

@@ -54,9 +54,8 @@ build() {
   # One package at a time, so that the program adds no feature to a crate that the module uses.
   build --package redis-rl
   if [ "${2:-}" != --module-only ]; then
-    # The program spends its time waiting, so the module's slow optimisation would gain it nothing.
-    CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_OPT_LEVEL=1 CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 \
-      build --package redis-rl-cli
+    source scripts/program-profile.sh
+    build --package redis-rl-cli
   fi
 } >&2
 echo "$target_dir/$target/release"

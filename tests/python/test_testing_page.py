@@ -79,7 +79,7 @@ def test_the_hard_cases(server):
     server.run(*resume)
     server.run(*lose)
     server.run(*hold)
-    assert not rl.try_lock("key", "me", "1h")
+    assert not rl.try_lock("key", "me", "1h", id="1")
     server.run(*lose)
     server.run(*die)
     assert server.run("RL.IDEM", "key", "1h", "OWNER", "me", "WAIT", "10s")[1] == b"recovered"
