@@ -368,7 +368,8 @@ def test_one_service_replays_what_the_other_has_stored(pair):
         first.content,
         "true",
     )
-    assert again.headers["content-type"] == first.headers["content-type"]
+    # Tomcat writes a type's parameters anew, without spaces.
+    assert again.headers["content-type"].replace(" ", "") == first.headers["content-type"].replace(" ", "")
     assert again.headers.get_list("x-ratelimit-remaining") == ["8"]
     assert [api.get("/export").status_code for api in pair] == [200, 409]
 

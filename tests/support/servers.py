@@ -28,7 +28,9 @@ def eventually(what: str, holds: Callable[[], object]) -> None:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    # A process that another thread starts holds this for a moment. Listening, it would pass for a server.
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
 
 
