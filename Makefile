@@ -18,6 +18,8 @@ SEEDS ?= 0..3000
 ROUNDS ?= 40
 COMMANDS ?= 1000000
 FUZZ_SECONDS ?= 120
+# The tests on servers mostly wait for windows and leases to pass, so more of them can run than there are cores.
+export RUST_TEST_THREADS ?= 6
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
@@ -91,8 +93,7 @@ test-module: server build ## Test the module alone
 	RL_PROTOCOL=resp3 cargo test --locked --test commands
 
 test-program: server build ## Test the program redis-rl
-	@# These tests mostly wait for leases to pass, so more of them can run than there are cores.
-	cargo test --locked --package redis-rl-cli -- --test-threads 6
+	cargo test --locked --package redis-rl-cli
 
 test-python: server build program $(VENV)/ready ## Test the Python library, the examples and the packages
 	@scripts/setup.sh node go java curl

@@ -3,7 +3,7 @@
 `run.sh list` builds the program, and prints a job and a name for each contender, with a tab between them.
 `run.sh` alone reads such lines with a count at the end. For each it does that many operations on REDIS_URL,
 and prints the seconds that they took. The job `contended` also prints the fewest turns of a worker, divided
-by the most.
+by the most, and how often the lock went to another worker than its last holder.
 """
 
 import os

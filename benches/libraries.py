@@ -21,7 +21,7 @@ JOBS = {
     "flood": "flood",
 }
 # These show how many operations fit into a round, and let compilers warm up.
-TRIAL_ROUNDS = 3
+TRIAL_ROUNDS = 5
 FIRST_COUNT = 320
 ROUNDS = 5
 ROUND_S = 0.5
@@ -35,6 +35,7 @@ class Round:
     cpu_us: float
     # This is the fewest turns of a worker, divided by the most.
     evenness: float = 0
+    handovers_per_second: float = 0
 
 
 def measure(driver: Driver, contender: Contender, count: int) -> Round:
@@ -42,8 +43,9 @@ def measure(driver: Driver, contender: Contender, count: int) -> Round:
     spent_us = cpu_us(driver.server)
     before_us = spent_us()
     contender.start(count)
-    seconds, *evenness = contender.figures()
-    return Round(count / seconds, (spent_us() - before_us) / count, *evenness)
+    seconds, *contention = contender.figures()
+    evenness, handovers = contention or [0, 0]
+    return Round(count / seconds, (spent_us() - before_us) / count, evenness, handovers / seconds)
 
 
 def races(plan: Plan, jobs: set[str]) -> Iterator[tuple[Contender, list[Round]]]:
@@ -75,11 +77,13 @@ def decision_table(plan: Plan) -> Table:
 
 
 def handover_table(plan: Plan) -> Table:
-    header = ["Language", "Library", "Handovers a second", "Range", "Server CPU, µs each", "Fewest turns"]
-    table = Table(header, text_columns=2)
+    columns = ["Turns a second", "Range", "Server CPU, µs each", "Handovers a second", "Fewest turns"]
+    table = Table(["Language", "Library", *columns], text_columns=2)
     for contender, rounds in races(plan, {"contended"}):
         evenness = statistics.median(each.evenness for each in rounds)
-        table.rows.append([contender.language, contender.name, *speed(rounds), f"{evenness:.0%}"])
+        handovers = statistics.median(each.handovers_per_second for each in rounds)
+        shares = [f"{handovers:,.0f}", f"{evenness:.0%}"]
+        table.rows.append([contender.language, contender.name, *speed(rounds), *shares])
     return table
 
 

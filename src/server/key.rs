@@ -150,7 +150,7 @@ impl<'a> Key<'a> {
         Self { ctx, name, raw, value: None, expires_at: None, now: now.ms }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn read_value(&mut self) -> Result<()> {
         // SAFETY: it takes a null handle too.
         match unsafe { api!(RedisModule_KeyType)(self.raw) } as isize {

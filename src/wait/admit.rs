@@ -53,7 +53,7 @@ fn answer_at_once<'a, R: Request<Answer: Reply>>(
 ) -> Result<bool> {
     let ctx = keys.ctx();
     let Decision { answer, outcome, changes, attachment, fence } = keys.with_stored(
-        #[inline]
+        #[inline(always)]
         |stored| request.decide(stored, &Situation::alone(now, driver::last_fence())),
     )?;
     if matches!(outcome, Outcome::Waits(_)) {

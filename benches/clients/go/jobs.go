@@ -57,25 +57,30 @@ func decisions(name string, makeDecide maker[decide]) job {
 	}
 }
 
-// handovers also gives the fewest turns of a worker divided by the most. The time ends with the last
+// handovers gives the figures that contenders.py describes. The time ends with the last
 // turn that counts, since a rival's other workers may then still sleep.
 func handovers(makeLock maker[withLock]) job {
 	return func(ctx context.Context, rdb *redis.Client, count int64) string {
 		lock, turns := makeLock(ctx, rdb), make([]int, lockRivals)
 		var taken atomic.Int64
 		var elapsed time.Duration
+		handed, holder := 0, -1
 		start := time.Now()
 		secondsOf(lockRivals, func(worker int) {
 			for taken.Load() < count {
 				lock("contended", true, func() {
 					if taken.Add(1) <= count {
 						turns[worker]++
+						if holder != worker {
+							handed++
+						}
+						holder = worker
 						elapsed = time.Since(start)
 					}
 				})
 			}
 		})
-		return fmt.Sprint(elapsed.Seconds(), float64(slices.Min(turns))/float64(slices.Max(turns)))
+		return fmt.Sprint(elapsed.Seconds(), float64(slices.Min(turns))/float64(slices.Max(turns)), handed)
 	}
 }
 

@@ -70,16 +70,20 @@ async function handovers(withLock, count) {
   const turns = Array(LOCK_RIVALS).fill(0);
   const startedAt = performance.now();
   let taken = 0;
+  let handed = 0;
+  let holder = -1;
   let endedAt = startedAt;
   await secondsOf(LOCK_RIVALS, async (worker) => {
     const takeTurn = () => {
       if (++taken > count) return;
       turns[worker]++;
+      if (holder !== worker) handed++;
+      holder = worker;
       endedAt = performance.now();
     };
     while (taken < count) await withLock("contended", takeTurn);
   });
-  return `${(endedAt - startedAt) / 1_000} ${Math.min(...turns) / Math.max(...turns)}`;
+  return `${(endedAt - startedAt) / 1_000} ${Math.min(...turns) / Math.max(...turns)} ${handed}`;
 }
 
 const backlog = (rl, count) =>

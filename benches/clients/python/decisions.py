@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import itertools
 import os
 import sys
 import threading
@@ -84,9 +85,9 @@ def decisions(job: str, make: Callable[[redis.Redis], Decide], client: redis.Red
 
 
 def handovers(make_locks: Callable[[redis.Redis], MakeLock], client: redis.Redis, count: int) -> str:
-    """Gives the seconds, and the fewest turns of a worker divided by the most."""
+    """Gives the figures that contenders.py describes."""
     make_lock = make_locks(client)
-    turns = [0] * LOCK_RIVALS
+    holders: list[int] = []
     # A rival's other workers may still sleep after the last turn, which must not count.
     turn_times_s: list[float] = []
     all_are_ready = threading.Barrier(LOCK_RIVALS)
@@ -96,12 +97,14 @@ def handovers(make_locks: Callable[[redis.Redis], MakeLock], client: redis.Redis
         while len(turn_times_s) < count:
             with make_lock("contended", True):
                 if len(turn_times_s) < count:
-                    turns[worker] += 1
+                    holders.append(worker)
                     turn_times_s.append(time.perf_counter())
 
     start_s = time.perf_counter()
     seconds_of(work, LOCK_RIVALS)
-    return f"{turn_times_s[-1] - start_s} {min(turns) / max(turns)}"
+    turns = [holders.count(worker) for worker in range(LOCK_RIVALS)]
+    handed = len(list(itertools.groupby(holders)))
+    return f"{turn_times_s[-1] - start_s} {min(turns) / max(turns)} {handed}"
 
 
 def backlog(_blocking_client: redis.Redis, count: int) -> str:

@@ -126,12 +126,13 @@ public final class Main {
   }
 
   /**
-   * Also gives the fewest turns of a worker divided by the most. The time ends with the last turn
-   * that counts.
+   * Gives the figures that contenders.py describes. The time ends with the last turn that counts.
    */
   private static String handovers(Libraries.Lock lock, int count) throws InterruptedException {
     int[] turns = new int[CROWD];
     AtomicInteger taken = new AtomicInteger();
+    AtomicInteger handed = new AtomicInteger();
+    AtomicInteger holder = new AtomicInteger(-1);
     AtomicLong lastTurnNs = new AtomicLong();
     long startNs = System.nanoTime();
     secondsOf(
@@ -142,13 +143,20 @@ public final class Main {
                 () -> {
                   if (taken.incrementAndGet() <= count) {
                     turns[worker]++;
+                    if (holder.getAndSet(worker) != worker) {
+                      handed.incrementAndGet();
+                    }
                     lastTurnNs.set(System.nanoTime());
                   }
                 });
           }
         });
     Arrays.sort(turns);
-    return (lastTurnNs.get() - startNs) / 1e9 + " " + (double) turns[0] / turns[CROWD - 1];
+    return (lastTurnNs.get() - startNs) / 1e9
+        + " "
+        + (double) turns[0] / turns[CROWD - 1]
+        + " "
+        + handed;
   }
 
   private static String backlog(Libraries libraries, int count) throws InterruptedException {
