@@ -86,7 +86,13 @@ orders: server build program $(if $(filter node go java,$(CLIENT)),,$(VENV)/read
 
 test: test-module test-program ## Test the module and the program
 
-test-all: lint test test-python test-node test-go test-java test-shared test-servers test-arm64 ## Also the libraries, packages and other servers
+# Builds keep the cores busy while tests mostly wait, so two rows of targets run side by side. The rows of a pair
+# write to no common file, and whatever the system must install comes before them.
+SIDE_BY_SIDE := xargs -P 2 -L 1 $(MAKE) --no-print-directory
+test-all: server build program $(VENV)/ready ## Also the libraries, packages and other servers
+	@scripts/setup.sh node go java curl
+	printf '%s\n' 'test-module dist test-arm64' 'test-node test-go test-java test-shared' | $(SIDE_BY_SIDE)
+	printf '%s\n' 'test-program test-servers' 'lint test-python' | $(SIDE_BY_SIDE)
 
 test-module: server build ## Test the module alone
 	cargo test --locked

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import itertools
 import os
 import sys
 import threading
