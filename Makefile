@@ -43,7 +43,7 @@ program: $(PROGRAM) ## Build the program redis-rl
 
 $(PROGRAM): Cargo.toml Cargo.lock cli/Cargo.toml $(shell find cli/src src/core -name '*.rs')
 	@scripts/setup.sh build
-	. scripts/program-profile.sh; cargo build --release --locked --target-dir target --package redis-rl-cli
+	. scripts/quick-profile.sh; cargo build --release --locked --target-dir target --package redis-rl-cli
 	@touch $@
 
 install: $(MODULE) ## Install the module, the docs, and the program if it is built; PREFIX=, DESTDIR=
@@ -86,12 +86,13 @@ orders: server build program $(if $(filter node go java,$(CLIENT)),,$(VENV)/read
 
 test: test-module test-program ## Test the module and the program
 
-# Builds keep the cores busy while tests mostly wait, so two rows of targets run side by side. The rows of a pair
-# write to no common file, and whatever the system must install comes before them.
+# Builds keep the cores busy while tests mostly wait, so two rows of targets run side by side. The rows of one line
+# leave each other's files alone, and whatever the system must install comes before them. `dist` builds what
+# test-python will unpack.
 SIDE_BY_SIDE := xargs -P 2 -L 1 $(MAKE) --no-print-directory
 test-all: server build program $(VENV)/ready ## Also the libraries, packages and other servers
 	@scripts/setup.sh node go java curl
-	printf '%s\n' 'test-module dist test-arm64' 'test-node test-go test-java test-shared' | $(SIDE_BY_SIDE)
+	printf '%s\n' 'test-module dist test-arm64' 'test-node test-go test-java test-shared' 'dist ARCH=aarch64' | $(SIDE_BY_SIDE)
 	printf '%s\n' 'test-program test-servers' 'lint test-python' | $(SIDE_BY_SIDE)
 
 test-module: server build ## Test the module alone

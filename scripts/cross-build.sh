@@ -54,7 +54,7 @@ build() {
   # One package at a time, so that the program adds no feature to a crate that the module uses.
   build --package redis-rl
   if [ "${2:-}" != --module-only ]; then
-    source scripts/program-profile.sh
+    source scripts/quick-profile.sh
     build --package redis-rl-cli
   fi
 } >&2

@@ -25,7 +25,7 @@ fi
 
 version=$(cargo pkgid | sed 's/.*[#@]//')
 name=redis-rl-$version-$system-$arch
-stage=target/stage
+stage=target/stage/$arch
 rm -rf $stage target/dist/*-"$system-$arch".tar.gz* target/dist/*_"$deb_arch".deb*
 mkdir -p target/dist
 

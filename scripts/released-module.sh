@@ -11,6 +11,7 @@ if [ ! -e "$module" ]; then
   trap 'rm -rf "$copy"' EXIT
   # The files get the time of now, so that cargo does not take another release's build for this one.
   git archive "$1" | tar -x -m -C "$copy"
+  source scripts/quick-profile.sh
   cargo build --quiet --release --locked --manifest-path "$copy/Cargo.toml" --target-dir target/released/build
   mkdir -p "$source"
   cp "target/released/build/release/libredis_rl.so" "$module"

@@ -128,7 +128,8 @@ def test_an_unknown_architecture_is_named():
 def test_make_install_in_a_clone(tmp_path):
     run("git", "clone", "--quiet", GIT_URL, "clone", cwd=tmp_path)
     clone = tmp_path / "clone"
-    run("make", "install", f"DESTDIR={tmp_path}/a root", "PREFIX=/opt/rl", cwd=clone)
+    quickly = ["sh", "-c", '. scripts/quick-profile.sh; exec "$@"', "sh"]
+    run(*quickly, "make", "install", f"DESTDIR={tmp_path}/a root", "PREFIX=/opt/rl", cwd=clone)
     assert (
         not list(clone.glob("target/release/deps/*clap*")) and not (tmp_path / "a root/opt/rl/bin").exists()
     )

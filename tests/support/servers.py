@@ -119,6 +119,9 @@ def meet(node: Server, other: Server) -> None:
 def cluster(*config: str) -> Iterator[list[Server]]:
     with ExitStack() as stack:
         nodes = [stack.enter_context(cluster_node(*config)) for _ in range(3)]
+        # While equal epochs are being sorted out, a takeover or a slot's move can be undone.
+        for epoch, node in enumerate(nodes, start=1):
+            node.run("CLUSTER", "SET-CONFIG-EPOCH", epoch)
         for node, slots in zip(nodes, [(0, 5460), (5461, 10922), (10923, 16383)], strict=True):
             node.run("CLUSTER", "ADDSLOTSRANGE", *slots)
             meet(node, nodes[0])

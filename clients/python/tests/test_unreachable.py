@@ -119,9 +119,10 @@ async def test_a_dead_node_lifts_only_its_own_limits_and_leases_follow_its_repli
 
         await soon("the replica knows its primary", is_replicating)
         await soon("it is linked", lambda: replica.info("master_link_status") == "up")
-        await soon(
-            "all know it", lambda: all(str(replica.port) in str(n.run("CLUSTER NODES")) for n in nodes)
-        )
+        primary_id = primary.run("CLUSTER", "MYID")
+        # A takeover counts only if the replica knows the slots, and the others know it as a replica.
+        await soon("it knows the slots", lambda: replica.run("CLUSTER INFO")["cluster_state"] == "ok")
+        await soon("all know it", lambda: all(node.run("CLUSTER", "REPLICAS", primary_id) for node in nodes))
         client = library.RedisCluster.from_url(primary.url, retry=library.retry.Retry(NoBackoff(), 0))
         async with either_rl(library, client, "allow") as rl:
             async with (
