@@ -2,9 +2,10 @@
 
 import re
 import signal
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import pytest
+import redis
 import servers
 from programs import Library
 from proxy import Proxy
@@ -58,7 +59,12 @@ def cluster_with_replica(stack):
 
 
 def await_waiters(node, count):
-    eventually(f"{count} calls wait", lambda: node.info("rl_waiters") == count)
+    def are_waiting():
+        # Sentinel closes the connections of a replica as it promotes it.
+        with suppress(redis.ConnectionError):
+            return node.info("rl_waiters") == count
+
+    eventually(f"{count} calls wait", are_waiting)
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "hangs"])
