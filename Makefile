@@ -6,8 +6,7 @@ PROGRAM := target/release/redis-rl
 NEWER_SERVERS := redis-server=8.8 valkey-server=9.1
 # The oldest that the README names, and those between it and the newest.
 OTHER_SERVERS := redis-server=7.0.12 redis-server=7.2 redis-server=7.4
-REFUSED_SERVERS := redis-server=6.2 redis-server=7.0.0 redis-server=7.0.4
-WARNED_SERVER := redis-server=7.0.11
+REFUSED_SERVERS := redis-server=6.2 redis-server=7.0.0 redis-server=7.0.11
 # The commits of the releases 0.1.0 and 0.2.0, from which the upgrade is tested.
 RELEASED := 84ca71b 6e0f840
 PREFIX ?= /usr/local
@@ -137,7 +136,7 @@ test-servers: server build $(VENV)/ready ## Test on other versions of Redis, and
 	  RL_SERVER=$$(scripts/conda-server.sh $$package) cargo test --locked --test commands; \
 	done
 	RL_REFUSED_SERVERS=$$(for package in $(REFUSED_SERVERS); do scripts/conda-server.sh $$package; done) \
-	  RL_WARNED_SERVER=$$(scripts/conda-server.sh $(WARNED_SERVER)) cargo test --locked --test commands -- --ignored
+	  cargo test --locked --test commands -- --ignored
 	set -e; for commit in $(RELEASED); do \
 	  RL_RELEASED_MODULE=$$(scripts/released-module.sh $$commit); export RL_RELEASED_MODULE; \
 	  cargo test --locked --test faults -- --ignored; \

@@ -136,7 +136,7 @@ fn changes(stored: Option<Stored>, now: Now) -> Vec<Result<Change>> {
             lock.change()
         }),
         idem::Idem::read(stored, now.ms).map(|mut idem| {
-            idem.claim(b"a", b"", idem::Terms { ttl: SPAN, lease: SPAN, allows_takeover: true });
+            idem.claim(b"a", b"", idem::Terms { ttl: SPAN, lease: SPAN, takeover: idem::Takeover::Asks });
             idem.change()
         }),
     ];

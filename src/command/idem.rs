@@ -10,12 +10,21 @@ use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
 use crate::wait;
 
+const TAKEOVER: Param = Param::new(
+    c"lapse",
+    Shape::OneOf(&[
+        Param::flag(c"takeover", c"TAKEOVER").since(Version::V0_4),
+        Param::flag(c"notakeover", c"NOTAKEOVER"),
+    ]),
+)
+.optional();
+
 const CLAIM: Param = Param::new(
     c"claim",
     Shape::Block(&[
         Param::text(c"owner").after(c"OWNER"),
         Param::text(c"lease").after(c"LEASE").optional(),
-        Param::flag(c"notakeover", c"NOTAKEOVER").optional(),
+        TAKEOVER,
         Param::text(c"duration").after(c"WAIT").optional(),
         INBOX,
         Param::text(c"text").after(c"NOTE").optional().since(Version::V0_3),

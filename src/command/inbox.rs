@@ -54,7 +54,7 @@ impl Command for Cancel {
         name: c"rl.cancel",
         summary: c"Ends the wait of a queued call, and gives its answer.",
         complexity: c"O(N) for N rules",
-        effect: Effect::Cancels,
+        effect: Effect::AddressesNode,
         arity: 4,
         params: &[Param::KEY, Param::text(c"name"), Param::text(c"tag")],
         reply: "a refusal, the grant that the call already had, or nil if the tag is not known",

@@ -13,6 +13,7 @@ mod limiter;
 mod lock;
 mod page;
 mod release;
+mod replicas;
 mod report;
 mod reserve;
 mod scan;
@@ -37,6 +38,7 @@ const ALWAYS: &[Registration] = &[
     Registration::of::<commit::Commit>(),
     Registration::of::<inbox::Inbox>(),
     Registration::of::<inbox::Cancel>(),
+    Registration::of::<replicas::Replicas>(),
     Registration::of::<controls::Ban>(),
     Registration::of::<controls::Unban>(),
     Registration::of::<controls::Override>(),

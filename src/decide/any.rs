@@ -59,7 +59,7 @@ impl AnyRequest {
                 })
             }
             (Self::Reserve(reservation), AnyAnswer::Rules(answers)) => {
-                widen(reservation.renew(Answers::from_slice(answers), stored, now)?, of_rules)
+                widen(reservation.collect(Answers::from_slice(answers), stored, now)?, of_rules)
             }
             (Self::Lock(request), AnyAnswer::Lock(LockAnswer::Granted { fence, .. })) => {
                 widen(request.collect(*fence, first, now)?, AnyAnswer::Lock)

@@ -113,6 +113,13 @@ impl Context {
         unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 }
     }
 
+    /// A replica that is still loading its first copy can confirm nothing, so it does not count.
+    pub fn online_replicas(&self) -> u64 {
+        let info = self.for_the_crate().server_info("replication");
+        let replicas = (0..u32::MAX).map_while(|number| info.field(&format!("slave{number}")));
+        replicas.filter(|replica| replica.to_string_lossy().contains("state=online")).count() as u64
+    }
+
     pub(super) fn info_field(&self, section: &str, name: &str) -> Option<String> {
         Some(self.for_the_crate().server_info(section).field(name)?.to_string_lossy())
     }

@@ -57,7 +57,7 @@ fn version() -> c_int {
         .fold(0, |version: c_int, part| version.saturating_mul(100).saturating_add(part.parse().unwrap_or(0)))
 }
 
-/// From Redis 7.0.12 on, `WAIT` covers a waiter's grant. The number is in the form of
+/// Before Redis 7.0.12, `WAIT` can confirm a waiter's grant that no replica has. The number is in the form of
 /// `RedisModule_GetServerVersion`.
 const FIRST_WITH_TRUE_WAIT: c_int = 0x07_00_0C;
 
@@ -97,7 +97,9 @@ fn load<M: Module>(ctx: &Context, args: &[Arg]) -> Result<(), String> {
     }
     // SAFETY: it takes no argument.
     if unsafe { api!(RedisModule_GetServerVersion)() } < FIRST_WITH_TRUE_WAIT {
-        warn("before Redis 7.0.12, WAIT can confirm a waiter's grant that no replica has; please upgrade");
+        return Err(
+            "it needs Redis 7.0.12 or later, or Valkey; this server's WAIT can confirm falsely".into()
+        );
     }
     if let Some(command) = replicate::renamed_command(ctx) {
         return Err(format!("it replicates through {command:?}, which rename-command has taken away"));

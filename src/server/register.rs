@@ -123,7 +123,7 @@ impl<'a> Registrar<'a> {
             Effect::Administers => ("write fast", "admin dangerous"),
             Effect::Inspects => ("readonly", "admin dangerous"),
             Effect::Explains => ("fast allow-loading allow-stale", "fast"),
-            Effect::Cancels => ("fast", "fast"),
+            Effect::AddressesNode => ("fast", "fast"),
             Effect::Listens => ("blocking", "blocking"),
         };
         let (key_flag, first_key, last_key, key_step) = match spec.keys {
@@ -193,7 +193,7 @@ fn key_specs(spec: &Spec) -> Vec<RedisModuleCommandKeySpec> {
         let mut range = end;
         range.flags = match spec.effect {
             Effect::Reads => READ_KEY,
-            Effect::Cancels | Effect::Listens => raw::REDISMODULE_CMD_KEY_RO,
+            Effect::AddressesNode | Effect::Listens => raw::REDISMODULE_CMD_KEY_RO,
             _ => WRITTEN_KEY,
         }
         .into();

@@ -8,6 +8,7 @@ pub enum Version {
     V0_1,
     V0_2,
     V0_3,
+    V0_4,
 }
 
 impl Version {
@@ -16,6 +17,7 @@ impl Version {
             Self::V0_1 => c"0.1.0",
             Self::V0_2 => c"0.2.0",
             Self::V0_3 => c"0.3.0",
+            Self::V0_4 => c"0.4.0",
         }
     }
 }
@@ -54,8 +56,8 @@ pub enum Effect {
     Explains,
     /// The command uses its key only to find a node. Neither a write nor a read, it stays on the primary, and
     /// works when the server is full or paused.
-    Cancels,
-    /// As `Cancels`, but the command can block.
+    AddressesNode,
+    /// As `AddressesNode`, but the command can block.
     Listens,
 }
 

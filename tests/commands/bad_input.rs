@@ -153,7 +153,7 @@ fn a_key_of_another_type_or_command_is_left_alone() {
         "lock",
         "idem",
         "page",
-        leases,
+        "lock idem page receipt",
         leases,
         "idem page",
         "throttle",

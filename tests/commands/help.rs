@@ -7,7 +7,7 @@ use crate::support::*;
 fn every_command_has_a_page_with_its_documented_options_and_a_true_example() {
     let (server, mut client) = start_with("rl.cl-throttle yes");
     let (names, overview) = (client.run("COMMAND LIST FILTERBY MODULE rl"), client.run("RL.HELP"));
-    assert_eq!(names.0.len(), 22);
+    assert_eq!(names.0.len(), 23);
     for name in names.to_string().to_uppercase().split(' ') {
         let (page, docs) =
             (client.run(&format!("RL.HELP {name}")), client.run(&format!("COMMAND DOCS {name}")));

@@ -25,22 +25,8 @@ fn a_server_that_lacks_a_function_gets_a_clear_refusal() {
     assert!(!programs.is_empty());
     for program in programs.lines() {
         let log = refusal_log(program, &format!("loadmodule \"{}\"", module_path()));
-        assert!(
-            log.contains("needs Redis 7.0.12 or later, or Valkey; this server has no RedisModule_"),
-            "{log}"
-        );
+        assert!(log.contains("needs Redis 7.0.12 or later, or Valkey; this server"), "{log}");
     }
-}
-
-#[test]
-#[ignore = "needs RL_WARNED_SERVER, which `make test-servers` sets"]
-fn a_server_whose_wait_misses_a_grant_gets_a_warning() {
-    let mut server = Server::stopped(&std::env::var("RL_WARNED_SERVER").unwrap());
-    server.configure(&format!("loadmodule \"{}\"", module_path()));
-    server.start();
-    server.client().script("RL.LOCK k a 20ms => 1 ...\n RL.LOCK k b 1h WAIT 1h => 1 ...");
-    assert!(server.log().contains("before Redis 7.0.12"));
-    assert!(!start().0.log().contains("before Redis 7.0.12"));
 }
 
 /// Sentinel sends `CONFIG REWRITE` by itself, and that copies an included `loadmodule` line.
@@ -113,7 +99,7 @@ fn every_command_documents_its_options_and_declares_its_keys() {
         ("RL.RESERVE r 1 a rule b rule", "r a b", ""),
         ("RL.SETTLE r a 1 b 2", "r a b", ""),
         ("RL.LOCK k o 1 ID x", "k", "ID WAIT SHARED PERMITS COST PRIORITY INBOX"),
-        ("RL.IDEM k 1", "k", "FINGERPRINT PEEK OWNER LEASE NOTAKEOVER WAIT INBOX NOTE"),
+        ("RL.IDEM k 1", "k", "FINGERPRINT PEEK OWNER LEASE TAKEOVER NOTAKEOVER WAIT INBOX NOTE"),
         ("RL.PAGE k 1 0 1", "k", "PEEK OWNER LEASE MAXLIMIT ANYORDER REPEATS"),
         ("RL.EXTEND k o 1", "k", ""),
         ("RL.RELEASE k o", "k", "ID"),

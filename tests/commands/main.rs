@@ -27,6 +27,7 @@ mod persistence;
 mod priority;
 mod quotas;
 mod recipes;
+mod repeats;
 mod replication;
 mod rows;
 mod scan;

@@ -48,7 +48,7 @@ fn a_reservation_is_charged_once_and_settled_once() {
             RL.SETTLE r{limiter} {limiter} 300 => 1
             RL.SETTLE r{limiter} {limiter} 200 => -ERR the receipt was already settled
             RL.SETTLE missing {limiter} 0 => 0
-            {reserve} => {first}
+            {reserve} => 0 1000 200 -1 ...
             RL.{limiter} {limiter} 1000 300d PEEK => 1 1000 700 ..."
         ));
     }

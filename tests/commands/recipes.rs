@@ -136,7 +136,7 @@ fn a_dead_workers_request_is_recovered_or_left_to_a_person() {
     client.script("RL.IDEM k 1h OWNER a LEASE 1ms => 1 new ...\n RL.IDEM pay 1h OWNER a LEASE 1ms NOTAKEOVER => 1 new ...");
     client.until("RL.IDEM pay 1h PEEK", "0 unknown 1 -1 nil");
     client.script(
-        "RL.IDEM k 1h OWNER b => 1 recovered 2 0 nil
+        "RL.IDEM k 1h OWNER b TAKEOVER => 1 recovered 2 0 nil
         RL.COMMIT k a => 0
         RL.IDEM pay 1h OWNER b => 0 unknown 1 -1 nil
         RL.INFO pay => kind idem ttl_ms ~3600001 status unknown owner a attempt 1 ...

@@ -30,6 +30,8 @@ fn after_a_resend_on_a_new_connection_wait_covers_the_first_sending() {
         "RL.EXTEND page a 1m",
         "RL.COMMIT page a",
         "RL.RESERVE r 1h fixed 'FIXED 10 1h'",
+        "RL.EXTEND r r 2h",
+        "RL.EXTEND r r 1ms",
         "RL.SETTLE r fixed 2",
         "RL.LOCK lock a 1m ID 2",
         "RL.IDEM other 1h OWNER a",
@@ -44,6 +46,25 @@ fn after_a_resend_on_a_new_connection_wait_covers_the_first_sending() {
         resender.expect("WAIT 1 0", "1");
     }
     primary.assert_copied_to(&replica);
+}
+
+#[test]
+fn any_user_of_the_module_can_count_the_replicas_that_are_online() {
+    let (primary, mut client) = start();
+    client.script(
+        "ACL SETUSER app on >secret ~k +rl.replicas => OK\n AUTH app secret => OK\n RL.REPLICAS k => 0",
+    );
+    let mut replicas = [(); 2].map(|()| primary.replica(Server::without_module));
+    client.until("RL.REPLICAS k", "2");
+    replicas[0].kill();
+    client.until("RL.REPLICAS k", "1");
+
+    let mut operator = primary.client();
+    operator.expect("CONFIG SET repl-diskless-sync-delay 3600", "OK");
+    let _unsynchronised = Server::without_module(&format!("replicaof 127.0.0.1 {}", primary.port));
+    eventually("it has connected", || operator.info("connected_slaves") == "2");
+    operator.script("CONFIG SET maxmemory 1 => OK\n CLIENT PAUSE 3600000 WRITE => OK");
+    client.expect("RL.REPLICAS k", "1");
 }
 
 #[test]

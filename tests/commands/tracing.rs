@@ -14,10 +14,10 @@ fn a_note_stays_with_an_open_claim_until_its_commit() {
     for (call, note) in [
         ("RL.IDEM k 1h OWNER a LEASE 50ms NOTE 'POST /pay 1'", "POST /pay 1"),
         ("RL.IDEM k 1h OWNER b FINGERPRINT other NOTE mismatch", "POST /pay 1"),
-        ("RL.IDEM k 1h OWNER b WAIT 1m NOTE second", "second"),
+        ("RL.IDEM k 1h OWNER b WAIT 1m TAKEOVER NOTE second", "second"),
         ("RL.EXTEND k b 1h", "second"),
         ("RL.RELEASE k b", "second"),
-        ("RL.IDEM k 1h OWNER c", "second"),
+        ("RL.IDEM k 1h OWNER c TAKEOVER", "second"),
         ("RL.COMMIT k c RESULT paid", "nil"),
     ] {
         assert_eq!(note_after(call), note, "{call}");

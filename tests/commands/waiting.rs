@@ -143,7 +143,7 @@ fn grants_by_timers_reach_the_replica_and_the_aof() {
         "RL.LOCK lock dead 50ms => 1 ...
         RL.LOCK lock next 1h WAIT 1h => 1 ...
         RL.IDEM idem 1h OWNER dead LEASE 50ms => 1 new ...
-        RL.IDEM idem 1h OWNER next LEASE 1h WAIT 1h => 1 recovered 2 0 nil
+        RL.IDEM idem 1h OWNER next LEASE 1h WAIT 1h TAKEOVER => 1 recovered 2 0 nil
         WAIT 1 0 => 1",
     );
     let granted = client.dump();
@@ -156,7 +156,7 @@ fn grants_by_timers_reach_the_replica_and_the_aof() {
 fn duplicates(server: &Server) -> Vec<Client> {
     let send = |owner| {
         let mut duplicate = server.client();
-        duplicate.send(&format!("RL.IDEM k 1h OWNER {owner} LEASE 1h WAIT 1h"));
+        duplicate.send(&format!("RL.IDEM k 1h OWNER {owner} LEASE 1h WAIT 1h TAKEOVER"));
         server.client().until(
             "RL.INFO k",
             &format!(

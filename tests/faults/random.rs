@@ -29,6 +29,7 @@ const CALLS: [&str; 50] = [
     "RL.LOCK lock name span PERMITS 3",
     "RL.LOCK lock name span SHARED",
     "RL.IDEM idem span OWNER name LEASE span",
+    "RL.IDEM idem span OWNER name LEASE span TAKEOVER",
     "RL.IDEM idem span FINGERPRINT name",
     "RL.PAGE page n n span OWNER name LEASE span ANYORDER",
     "RL.PAGE page n n span REPEATS n",

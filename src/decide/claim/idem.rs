@@ -20,7 +20,17 @@ fn kind(has_note: bool) -> Kind {
 pub struct Terms {
     pub ttl: Millis,
     pub lease: Millis,
-    pub allows_takeover: bool,
+    pub takeover: Takeover,
+}
+
+/// A takeover runs a request again after its claim has lapsed, although the first run may have done the work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Takeover {
+    /// The caller takes nothing over. A later caller may take its claim over.
+    Unasked,
+    Asks,
+    /// The caller takes nothing over, and nobody may take its claim over.
+    Forbids,
 }
 
 /// The status tells a caller whether to do the work, and if not, why.
@@ -226,7 +236,8 @@ impl<'a> Idem<'a> {
     #[inline]
     pub fn claim(&mut self, owner: &'a [u8], fingerprint: &'a [u8], terms: Terms) -> Standing {
         let seen = self.peek(fingerprint);
-        let Terms { ttl, lease, allows_takeover } = terms;
+        let Terms { ttl, lease, takeover } = terms;
+        let allows_takeover = takeover != Takeover::Forbids;
         let asked = Claim { lease_ends_at: self.now.plus(lease), ttl, allows_takeover };
         let (attempt, claim) = match self.record.map(|record| (record.owner, record.phase)) {
             None => (1, asked),
@@ -235,7 +246,7 @@ impl<'a> Idem<'a> {
                 (seen.attempt, held.renewed_by(asked))
             }
             Some((_, Phase::Open(held)))
-                if seen.status == Status::Unknown && held.allows_takeover && allows_takeover =>
+                if seen.status == Status::Unknown && held.allows_takeover && takeover == Takeover::Asks =>
             {
                 self.took_over = true;
                 (seen.attempt.saturating_add(1).min(MAX_COUNT), asked)

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use strum::{IntoStaticStr, VariantArray};
 
-use super::idem::{self, Idem, MAX_FINGERPRINT_BYTES, MAX_NOTE_BYTES, Status, Terms};
+use super::idem::{self, Idem, MAX_FINGERPRINT_BYTES, MAX_NOTE_BYTES, Status, Takeover, Terms};
 use super::lease::DEFAULT_LEASE;
 use crate::core::change::{Change, Stored};
 use crate::core::error::Result;
@@ -24,6 +24,7 @@ enum Opt {
     Fingerprint,
     Peek,
     Lease,
+    Takeover,
     NoTakeover,
     Wait,
     Inbox,
@@ -53,7 +54,8 @@ impl<'a> IdemRequest<'a> {
         mut words: Words<impl Iterator<Item = &'a [u8]>>,
         queueing: &mut Queueing<'a>,
     ) -> Result<Self> {
-        let mut terms = Terms { ttl: words.duration("ttl")?, lease: DEFAULT_LEASE, allows_takeover: true };
+        let mut terms =
+            Terms { ttl: words.duration("ttl")?, lease: DEFAULT_LEASE, takeover: Takeover::Unasked };
         let mut owner = None;
         let mut fingerprint: &[u8] = &[];
         let mut note: &[u8] = &[];
@@ -68,7 +70,11 @@ impl<'a> IdemRequest<'a> {
                 Opt::Note => note = words.bytes_up_to(name, MAX_NOTE_BYTES)?,
                 Opt::Peek => peeks = true,
                 Opt::Lease => terms.lease = words.duration(name)?,
-                Opt::NoTakeover => terms.allows_takeover = false,
+                Opt::Takeover | Opt::NoTakeover if terms.takeover != Takeover::Unasked => {
+                    return Err(contradiction("TAKEOVER", "NOTAKEOVER"));
+                }
+                Opt::Takeover => terms.takeover = Takeover::Asks,
+                Opt::NoTakeover => terms.takeover = Takeover::Forbids,
                 Opt::Wait => wait = words.duration_or_zero(name)?,
                 Opt::Inbox => queueing.inbox = Some(InboxTag::read(&mut words)?),
             }

@@ -5,6 +5,7 @@ use crate::core::change::{Change, Stored};
 use crate::core::codec::{Kind, Reader, Writer, intact};
 use crate::core::error::{Error, Quoted, Result};
 use crate::core::time::{Millis, Retry, UnixMs};
+use crate::decide::claim::lease::lengthen;
 use crate::decide::limit::controls;
 use crate::decide::limit::meter::ChargeId;
 use crate::decide::limit::rule::Verdict;
@@ -26,6 +27,26 @@ pub struct Entry<'a> {
 pub struct Receipt<'a> {
     pub ends_at: UnixMs,
     pub entries: Vec<Entry<'a>>,
+}
+
+pub fn is_receipt(stored: Option<Stored>) -> bool {
+    matches!(stored.and_then(|stored| Kind::of(stored.value)), Some(Kind::Receipt | Kind::MixedReceipt))
+}
+
+/// Makes a receipt last at least `ttl` from now. Gives the time left, or `None` if the caller has no receipt here.
+pub fn extend(
+    stored: Option<Stored>,
+    is_owner: bool,
+    ttl: Millis,
+    now: UnixMs,
+) -> Result<(Option<Millis>, Change)> {
+    match Receipt::read(stored, now)? {
+        Some(mut receipt) if is_owner => {
+            let change = receipt.lengthen_to(now.plus(ttl));
+            Ok((Some(now.until(receipt.ends_at)), change))
+        }
+        _ => Ok((None, Change::Keep)),
+    }
 }
 
 impl<'a> Receipt<'a> {
@@ -101,6 +122,10 @@ impl<'a> Receipt<'a> {
             }
         }
         Change::Put { value: fields.seal(), expires_at: self.ends_at }
+    }
+
+    pub fn lengthen_to(&mut self, ends_at: UnixMs) -> Change {
+        if lengthen(&mut self.ends_at, ends_at) { self.write() } else { Change::Confirm }
     }
 
     pub fn is_settled(&self) -> bool {

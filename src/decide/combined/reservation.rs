@@ -11,6 +11,7 @@ use crate::core::error::{Error, Result};
 use crate::core::time::{Millis, Now, Retry};
 use crate::core::words::MAX_NAME_BYTES;
 use crate::decide::claim::lock::Lock;
+use crate::decide::limit::rule::Verdict;
 use crate::decide::request::{Caller, Changes, Decision, Delay, Outcome, Request, Situation, Waitable};
 
 /// A pair is a rule's key and text, as the receipt stores them.
@@ -67,14 +68,31 @@ impl<'a> Reservation<'a> {
             && receipt.entries.iter().zip(self.pairs.iter().zip(&self.rules.rules)).all(same)
     }
 
-    /// Repeats the `answer` of a grant and renews its leases, unless one of the locks is no longer held.
-    pub fn renew<'v>(
+    /// Repeats the `answer` of a queued call's grant. The work begins only now, so its receipt is renewed too.
+    pub fn collect<'v>(
         &self,
-        mut answer: Answers,
+        answer: Answers,
         stored: &[Option<Stored<'v>>],
         now: Now,
     ) -> Result<Decision<'v, Answers>> {
-        let mut changes = Changes::from_elem(Change::Confirm, 1);
+        match Receipt::read(stored.first().copied().flatten(), now.ms)? {
+            Some(mut receipt) if self.is_the_call_of(&receipt) && !receipt.is_settled() => {
+                self.renew(answer, receipt.lengthen_to(now.ms.plus(self.ttl)), stored, now)
+            }
+            // Only its answer is used, which says how the locks stand now.
+            _ => Ok(spent(self.renew(answer, Change::Keep, stored, now)?.answer)),
+        }
+    }
+
+    /// Repeats the `answer` of a grant and renews its leases, unless one of the locks is no longer held.
+    fn renew<'v>(
+        &self,
+        mut answer: Answers,
+        receipt_change: Change,
+        stored: &[Option<Stored<'v>>],
+        now: Now,
+    ) -> Result<Decision<'v, Answers>> {
+        let mut changes = Changes::from_iter([receipt_change]);
         for ((rule, stored), RuleAnswer { verdict, role }) in
             self.rules.rules.iter().zip(stored.iter().skip(1)).zip(&mut answer)
         {
@@ -100,20 +118,27 @@ impl<'a> Reservation<'a> {
                 fence: None,
             });
         }
-        for RuleAnswer { verdict, role } in &mut answer {
-            if let Role::Lock { fence } = role {
-                *fence = 0;
-                verdict.reset_after = Millis::ZERO;
-            }
-        }
-        Ok(Decision {
-            answer,
-            outcome: Outcome::Informed,
-            changes: Changes::new(),
-            attachment: None,
-            fence: None,
-        })
+        Ok(without_leases(answer))
     }
+}
+
+/// Refuses every rule of a grant whose receipt has been settled or has gone.
+fn spent<'v>(mut answer: Answers) -> Decision<'v, Answers> {
+    for RuleAnswer { verdict, .. } in &mut answer {
+        *verdict = Verdict { allowed: false, retry: Retry::Never, is_shadow: false, ..*verdict };
+    }
+    without_leases(answer)
+}
+
+/// Makes a refusal of what was once a grant. It changes nothing.
+fn without_leases<'v>(mut answer: Answers) -> Decision<'v, Answers> {
+    for RuleAnswer { verdict, role } in &mut answer {
+        if let Role::Lock { fence } = role {
+            *fence = 0;
+            verdict.reset_after = Millis::ZERO;
+        }
+    }
+    Decision { answer, outcome: Outcome::Informed, changes: Changes::new(), attachment: None, fence: None }
 }
 
 impl Request for Reservation<'_> {
@@ -130,7 +155,12 @@ impl Request for Reservation<'_> {
             if !self.is_the_call_of(&receipt) {
                 return Err(Error::invalid("the receipt is for other keys or rules"));
             }
-            return self.renew(receipt.entries.iter().map(|entry| entry.answer).collect(), stored, now);
+            let answer = receipt.entries.iter().map(|entry| entry.answer).collect();
+            // The stored reply stands for the reserved costs, which a settlement has replaced.
+            if receipt.is_settled() {
+                return Ok(spent(answer));
+            }
+            return self.renew(answer, Change::Confirm, stored, now);
         }
         let owner = &*self.receipt_name;
         let mut charge_ids = Vec::with_capacity(self.pairs.len());

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::decide::claim::finish;
-use crate::decide::claim::idem::{Idem, Standing, Status, Terms};
+use crate::decide::claim::idem::{Idem, Standing, Status, Takeover, Terms};
 
 const TTL_MS: u64 = 25;
 
@@ -18,7 +18,7 @@ struct Record {
     result: Option<Vec<u8>>,
 }
 
-fn ask(model: &mut Option<Record>, asked: Record, peek: bool, ms: u64) -> Standing {
+fn ask(model: &mut Option<Record>, asked: Record, takes_over: bool, peek: bool, ms: u64) -> Standing {
     let Some(record) = model else {
         *model = (!peek).then_some(Record { attempt: 1, ..asked });
         return Standing { status: Status::New, attempt: 1 };
@@ -33,7 +33,7 @@ fn ask(model: &mut Option<Record>, asked: Record, peek: bool, ms: u64) -> Standi
         if record.attempt == 1 { Status::New } else { Status::Recovered }
     } else if record.lease_until > ms {
         Status::Busy { lease_left: Millis(record.lease_until - ms) }
-    } else if asked.owner.is_none() || asked.no_takeover || record.no_takeover {
+    } else if asked.owner.is_none() || !takes_over || record.no_takeover {
         Status::Unknown
     } else {
         *record = Record { attempt: record.attempt + 1, ..asked };
@@ -56,7 +56,8 @@ proptest! {
             let change = match action {
                 0..6 => {
                     let mut idem = Idem::read(key.get(now), now.ms).unwrap();
-                    let terms = Terms { ttl: Millis(TTL_MS), lease: Millis(span), allows_takeover: variant != 1 };
+                    let takeover = match variant { 1 => Takeover::Forbids, 2 | 3 => Takeover::Unasked, _ => Takeover::Asks };
+                    let terms = Terms { ttl: Millis(TTL_MS), lease: Millis(span), takeover };
                     let mut asked = Record { fingerprint: fingerprint.to_vec(), done: true, forgotten_at: ms + TTL_MS, ..Record::default() };
                     let outcome = match action {
                         0 => idem.peek(fingerprint),
@@ -66,7 +67,7 @@ proptest! {
                             idem.claim(&name, fingerprint, terms)
                         }
                     };
-                    prop_assert_eq!(outcome, ask(&mut model, asked, action == 0, ms));
+                    prop_assert_eq!(outcome, ask(&mut model, asked, takeover == Takeover::Asks, action == 0, ms));
                     prop_assert_eq!(idem.result, model.as_ref().and_then(|record| record.result.as_deref()));
                     prop_assert_eq!(idem.took_over, before.as_ref().is_some_and(|old| old.attempt < outcome.attempt));
                     prop_assert_eq!(idem.change() != Change::Keep, outcome.status.proceeds() && action != 0);

@@ -23,7 +23,11 @@ fn one_of_each_kind() -> [Vec<u8>; 7] {
     let mut lock = lock::Lock::read(None, b"ann", at(0)).unwrap();
     lock.acquire(b"1", lock::Terms { lease: SPAN, share: lock::Share { permits: 2, cost: 1 } }, 0).unwrap();
     let mut idem = idem::Idem::read(None, at(0).ms).unwrap();
-    idem.claim(b"ann", b"f", idem::Terms { ttl: Millis(60), lease: Millis(40), allows_takeover: true });
+    idem.claim(
+        b"ann",
+        b"f",
+        idem::Terms { ttl: Millis(60), lease: Millis(40), takeover: idem::Takeover::Asks },
+    );
     let mut guard = page::Guard::read(None, at(0).ms).unwrap();
     for (offset, mode) in
         [(0, page::Mode::Serve), (5, page::Mode::Claim { owner: b"ann", lease: Millis(40) })]

@@ -116,7 +116,7 @@ fn a_pause_reads_no_key_of_a_queue_that_has_room() {
 #[test]
 fn a_crowd_of_duplicates_hears_of_the_result_over_several_turns_even_if_the_key_goes() {
     const CLAIM: Terms =
-        Terms::Idem(idem::Terms { ttl: Millis(9), lease: Millis(50), allows_takeover: true });
+        Terms::Idem(idem::Terms { ttl: Millis(9), lease: Millis(50), takeover: idem::Takeover::Asks });
     for (result_bytes, answered_at_once) in [(2, 2 + 43), (1 << 20, 3)] {
         let mut node = Node::default();
         for owner in 0..=300 {

@@ -134,7 +134,7 @@ fn collecting_renews_a_lease_for_thirty_seconds_and_never_grants_anew() {
 #[test]
 fn a_claim_that_has_gone_is_collected_as_busy() {
     const CLAIM: Terms =
-        Terms::Idem(idem::Terms { ttl: Millis(999), lease: Millis(50), allows_takeover: true });
+        Terms::Idem(idem::Terms { ttl: Millis(999), lease: Millis(50), takeover: idem::Takeover::Asks });
     let mut node = Node::default();
     assert!(node.ask(b"first", b"", CLAIM, Millis::ZERO, at(0)).grants());
     let ask =

@@ -13,7 +13,8 @@ const READER: Terms = Terms::Lock(lock::Terms {
     lease: Millis(5_000),
     share: lock::Share { permits: lock::MAX_PERMITS, cost: 1 },
 });
-const CLAIM: Terms = Terms::Idem(idem::Terms { ttl: Millis(99), lease: Millis(50), allows_takeover: true });
+const CLAIM: Terms =
+    Terms::Idem(idem::Terms { ttl: Millis(99), lease: Millis(50), takeover: idem::Takeover::Asks });
 
 impl Node {
     fn held(terms: Terms) -> Self {

@@ -9,7 +9,8 @@ use crate::decide::claim::idem::{self, Standing, Status};
 use crate::wait::waiter::Place;
 
 const LEASE: Millis = Millis(20);
-const TERMS: Terms = Terms::Idem(idem::Terms { ttl: Millis::DAY, lease: LEASE, allows_takeover: true });
+const TERMS: Terms =
+    Terms::Idem(idem::Terms { ttl: Millis::DAY, lease: LEASE, takeover: idem::Takeover::Asks });
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Doing {
