@@ -12,4 +12,5 @@ RUN make program install DESTDIR=/out
 FROM ${SERVER}
 COPY --from=build /out/usr/local /usr/local
 # Both images put their server's name before arguments that start with a dash.
-CMD ["--loadmodule", "/usr/local/lib/redis-rl/libredis_rl.so"]
+# Without the AOF, a committed payment would be new again after a crash. Its files are in /data.
+CMD ["--loadmodule", "/usr/local/lib/redis-rl/libredis_rl.so", "--appendonly", "yes", "--appendfsync", "always"]

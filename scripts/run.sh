@@ -20,10 +20,11 @@ done
 
 cat <<TEXT
 
-Starting Redis with redis-rl. Ctrl-C stops it. In another terminal:
+Starting Redis with redis-rl. It keeps its keys in appendonlydir-$port. Ctrl-C stops it. In another terminal:
 
     redis-cli -p $port --json
     RL.FIXED api:alice 2 10s
 
 TEXT
-exec "${RL_SERVER:-redis-server}" redis.conf --port "$port" --loglevel warning
+# Two servers must not write to one AOF.
+exec "${RL_SERVER:-redis-server}" redis.conf --port "$port" --appenddirname "appendonlydir-$port" --loglevel warning

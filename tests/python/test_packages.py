@@ -67,9 +67,15 @@ def test_the_dockerfiles_lines_give_a_server_with_the_module_and_the_program(tmp
     text = (ROOT / "packaging/Dockerfile").read_text()
     build, arguments = (re.search(rf"^{word} (.*)", text, re.MULTILINE)[1] for word in ["RUN", "CMD"])
     run(*build.replace("=/out", f"={tmp_path}").split(), cwd=ROOT)
-    option, module = json.loads(arguments)
-    with servers.server(f"{option.removeprefix('--')} {tmp_path}{module}", module=None) as server:
+    options = " ".join(json.loads(arguments)).replace("/usr/local", f"{tmp_path}/usr/local")
+    with servers.server(*options.split("--"), module=None) as server:
         assert [server.run(*command.split())[0] for command in FIVE_COMMANDS] == [1] * 5
+        server.run("RL.IDEM", "paid", "1h")
+        server.process.kill()
+        server.process.wait()
+        with servers.running(server.process.args, server.port, cwd=server.directory):
+            servers.eventually("it has loaded", lambda: server.info("loading") == 0)
+            assert server.run("RL.IDEM", "paid", "1h")[1] == b"done"
     check_program(tmp_path / "usr/local/bin/redis-rl")
 
 
