@@ -26,7 +26,7 @@ class WorkFailed(Exception):
     pass
 
 
-class OutcomeUnknown(WorkFailed):
+class NothingDone(WorkFailed):
     pass
 
 
@@ -62,28 +62,32 @@ def given(step, *names):
 def make_client(step):
     library = redis if USES_THREADS else redis.asyncio
     timeout_s = step["timeout_ms"] / 1_000
+    resends = 3 if step.get("resends") else 0
     settings = {
         "socket_timeout": timeout_s,
         "socket_connect_timeout": timeout_s,
-        "retry": library.retry.Retry(NoBackoff(), 0),
+        "retry": library.retry.Retry(NoBackoff(), resends),
     }
     login = {"username": step.get("user"), "password": step.get("password")}
     if step["topology"] == "sentinel":
-        group = library.Sentinel([(HOST, step["port"])], sentinel_kwargs=settings)
-        return group.master_for("main", **settings, **login)
+        sentinels = [(HOST, port) for port in step.get("sentinels", [step["port"]])]
+        return library.Sentinel(sentinels, sentinel_kwargs=settings).master_for("main", **settings, **login)
+    if "ca_file" in step:
+        settings |= {"ssl": True, "ssl_ca_certs": step["ca_file"]}
     kind = library.RedisCluster if step["topology"] == "cluster" else library.Redis
     return kind(host=HOST, port=step["port"], **settings, **login)
 
 
 def make_rule(rule, wait):
     if "lease_ms" in rule:
-        return rules.lock(rule["lease_ms"] / 1_000, **wait)
+        return rules.lock(rule["lease_ms"] / 1_000, **given(rule, "permits"), **wait)
     return rules.fixed(rule["limit"], rule["window_ms"] / 1_000, **given(rule, "cost"), **wait)
 
 
 class Steps:
     def __init__(self):
         self.endings = {}
+        self.locks = {}
         self.connection_error = None
 
     async def run(self, step):
@@ -118,14 +122,20 @@ class Steps:
         call = self.rl.try_lock(step["key"], step["owner"], id="1", **given(step, "lease_ms", "wait_ms"))
         return {"held": bool(await result(call))}
 
+    async def idem(self, step):
+        return (await result(self.rl.idem(step["key"], "1h"))).status
+
     async def lock(self, step):
         options = {"wait": 0} | given(step, "lease_ms", "wait_ms", "permits", "cost", "priority")
+        if "reenter" in step:
+            options["reenter"] = self.locks[step["reenter"]]
         async with AsyncExitStack() as stack:
             lock = await self.enter(stack, step, self.rl.lock, step["key"], **options)
+            self.locks[step["id"]] = lock
             await self.work(step, lock, fence=lock.fence)
 
     async def once(self, step):
-        options = given(step, "lease_ms", "wait_ms", "takeover", "note") | {"keep_claim_on": OutcomeUnknown}
+        options = given(step, "lease_ms", "wait_ms", "takeover", "note") | {"release_on": NothingDone}
         async with AsyncExitStack() as stack:
             once = await self.enter(stack, step, self.rl.once, step["key"], "1h", **options)
             if once:
@@ -141,8 +151,9 @@ class Steps:
 
     async def reserve(self, step):
         limits = {rule["key"]: make_rule(rule, given(step, "wait_ms")) for rule in step["rules"]}
+        options = {"ttl": "1h"} | given(step, "ttl_ms")
         async with AsyncExitStack() as stack:
-            await self.work(step, await self.enter(stack, step, self.rl.reserve, limits, ttl="1h"))
+            await self.work(step, await self.enter(stack, step, self.rl.reserve, limits, **options))
 
     async def enter(self, stack, step, method, *arguments, **options):
         block = method(*arguments, **options, on_lost=lambda: emit(step, "lost"))
@@ -155,8 +166,12 @@ class Steps:
             block.report(key, cost)
         if ending["how"] == "check":
             raise LeaseLost(step.get("key"))
-        if ending["how"] != "succeed":
-            raise OutcomeUnknown if ending["how"] == "unknown" else WorkFailed
+        if ending["how"] == "fail":
+            raise WorkFailed
+        if ending["how"] == "nothing_done":
+            raise NothingDone
+        if ending["how"] == "release":
+            block.release()
         return ending
 
 

@@ -79,10 +79,8 @@ def losing_first_replies(server, command=b"RL."):
             with socket.create_connection(("127.0.0.1", server.port)) as upstream, suppress(OSError):
                 threading.Thread(target=self.pass_replies, args=(upstream,), daemon=True).start()
                 while request := self.request.recv(1 << 16):
-                    # A call that replicas confirm may be sent again without its WAIT.
-                    call = request.partition(b"WAIT")[0]
-                    self.loses = command in request and b"GETKEYS" not in request and call not in lost
-                    lost.extend([call] * self.loses)
+                    self.loses = command in request and b"GETKEYS" not in request and request not in lost
+                    lost.extend([request] * self.loses)
                     upstream.sendall(request)
 
         def pass_replies(self, upstream):

@@ -45,9 +45,9 @@ def test_a_weight_and_a_priority_stay_one_value_each(rl):
     with pytest.raises(ValueError, match="one word"):
         rules.lock(permits=10, cost="6 SHARED")
     with pytest.raises(ValueError, match="priority must be"):
-        rl.all({"k": "FIXED 1 1"}, priority="1 WAIT 1h")
+        rl.all({"k": rules.fixed(1, 1)}, priority="1 WAIT 1h")
     with pytest.raises(redis.ResponseError, match=r"(?i)priority"):
-        rl.all({"k": "FIXED 1 1"}, priority=101)
+        rl.all({"k": rules.fixed(1, 1)}, priority=101)
 
 
 async def scan_all(rl, **filters):
@@ -97,7 +97,7 @@ def test_a_call_in_a_cluster_goes_straight_to_its_node(cluster):
     for node in cluster:
         node.run("CONFIG RESETSTAT")
     for tag in "abcdef":
-        limits = {f"{{{tag}}}1": "FIXED 9 1m", f"{{{tag}}}2": "FIXED 9 1m"}
+        limits = {f"{{{tag}}}1": rules.fixed(9, "1m"), f"{{{tag}}}2": rules.fixed(9, "1m")}
         with rl.reserve(limits) as reservation, rl.lock(tag):
             reservation.report(f"{{{tag}}}1", rl.all(limits).remaining)
     assert not any(node.info("errorstat_MOVED") or node.info("cmdstat_command|getkeys") for node in cluster)

@@ -9,6 +9,7 @@ from fractions import Fraction
 import pytest
 import redis
 
+from redis_rl import rules
 from redis_rl._durations import duration, lease_seconds
 
 MINUTE_MS, HOUR_MS, DAY_MS = 60_000, 3_600_000, 86_400_000
@@ -86,7 +87,7 @@ def test_a_whole_number_of_any_type_is_a_count(rl, ten):
     assert rl.bucket("b", ten, 60, cost=ten, burst=ten).remaining == 0
     assert rl.try_page("p", ten, ten, 60, max_limit=ten, repeats=ten, any_order=True).page == 2
     assert rl.try_lock("l", "ann", 60, id="1", permits=ten)
-    with rl.reserve({"r": "FIXED 99 1h"}) as reservation:
+    with rl.reserve({"r": rules.fixed(99, "1h")}) as reservation:
         reservation.report("r", ten)
     assert rl.info("r")["used"] == 10
 
@@ -125,7 +126,7 @@ def test_a_window_under_a_millisecond_is_rounded_up(rl, tiny):
 
 
 @pytest.mark.parametrize("times", [{"lease": 0}, {"lease": -1}, {"lease": "3651d"}, {"wait": -1}])
-def test_a_time_out_of_range_is_caught_as_an_error_of_the_server(rl, times):
+def test_a_time_out_of_range_is_named(rl, times):
     for make_block in [lambda: rl.lock("k", **times), lambda: rl.once("k", 60, **times)]:
-        with pytest.raises(redis.ResponseError, match=f"{next(iter(times))} must be"), make_block():
+        with pytest.raises(ValueError, match=f"{next(iter(times))} must be"), make_block():
             pytest.fail("it ran")

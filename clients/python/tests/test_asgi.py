@@ -15,7 +15,7 @@ from fastapi import BackgroundTasks, FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
 from servers import eventually
 
-from redis_rl import AsyncRL
+from redis_rl import AsyncRL, rules
 from redis_rl.asgi import IdempotencyMiddleware, RateLimitMiddleware
 
 BODY = b"\xff\x00\n{}"
@@ -54,18 +54,18 @@ def serving(server, when_down="refuse", wrap_outside=False):
     def caller(scope):
         return Request(scope).headers.get("user", "ann")
 
-    def rules(scope):
-        return (
-            {f"rate:{caller(scope)}": Request(scope).headers["rule"]} if scope["path"] == "/limited" else {}
-        )
+    def rules_of(scope):
+        if scope["path"] != "/limited":
+            return {}
+        return {f"rate:{caller(scope)}": rules.fixed(*Request(scope).headers["rule"].split())}
 
     rl = AsyncRL(redis.asyncio.Redis.from_url(server.url), when_down=when_down)
     settings = {"rl": rl, "caller": caller, "max_request_bytes": 100, "max_response_bytes": 1_000}
     if wrap_outside:
-        app = RateLimitMiddleware(IdempotencyMiddleware(api, **settings), rl, rules)
+        app = RateLimitMiddleware(IdempotencyMiddleware(api, **settings), rl, rules_of)
     else:
         api.add_middleware(IdempotencyMiddleware, **settings)
-        api.add_middleware(RateLimitMiddleware, rl=rl, rules=rules)
+        api.add_middleware(RateLimitMiddleware, rl=rl, rules=rules_of)
         app = api
     web = uvicorn.Server(
         uvicorn.Config(app, host="127.0.0.1", port=servers.free_port(), log_level="critical")
@@ -95,13 +95,13 @@ def site(server, request):
 def test_a_rate_limit_answers_429_with_its_headers(site):
     http, runs, _ = site
     started = time.time()
-    first, second, third = (http.get("/limited", headers={"rule": "FIXED 2 100.5"}) for _ in range(3))
+    first, second, third = (http.get("/limited", headers={"rule": "2 100.5"}) for _ in range(3))
     assert [reply.status_code for reply in (first, second, third)] == [201, 201, 429]
     assert [reply.headers["x-ratelimit-remaining"] for reply in (first, second, third)] == ["1", "0", "0"]
     assert third.headers["x-ratelimit-limit"] == "2" and "retry-after" not in first.headers
     assert started + 100.49 <= int(third.headers["x-ratelimit-reset"]) <= time.time() + 101.5
     assert 100.49 - (time.time() - started) <= int(third.headers["retry-after"]) <= 101
-    assert "retry-after" not in http.get("/limited", headers={"rule": "FIXED 0 1", "user": "bob"}).headers
+    assert "retry-after" not in http.get("/limited", headers={"rule": "0 1", "user": "bob"}).headers
     assert "x-ratelimit-limit" not in http.get("/free").headers and runs["limited"] == 2
 
 
@@ -162,15 +162,16 @@ def test_a_client_that_goes_away_finds_its_response_stored(site):
     assert (http.post("/slow").content, runs["slow"]) == (b"x" * 601, 1)
 
 
-def test_only_an_exception_or_a_status_that_asks_for_a_retry_frees_the_key(site):
+def test_only_a_status_that_asks_for_a_retry_frees_the_key(site):
     http, runs, _ = site
-    assert [http.post("/raises").status_code for _ in range(3)] == [500, 201, 201]
+    # The 500 is stored if the framework makes it inside the middleware.
+    assert [http.post("/raises").status_code for _ in range(2)] in ([500, 409], [500, 500])
     assert [http.post("/background").status_code for _ in range(2)] == [201, 201]
     assert [http.post("/says500").status_code for _ in range(2)] == [500, 500]
-    for _ in range(2):
-        assert [http.post("/broken").status_code, http.post("/says429").status_code] == [500, 429]
+    assert [http.post("/broken").status_code for _ in range(2)] == [500, 409]
+    assert [http.post("/says429").status_code for _ in range(2)] == [429, 429]
     assert [http.post("/says503").status_code for _ in range(2)] == [503, 409]
-    assert runs == {"raises": 2, "background": 1, "says500": 1, "broken": 2, "says429": 2, "says503": 1}
+    assert runs == {"raises": 1, "background": 1, "says500": 1, "broken": 1, "says429": 2, "says503": 1}
 
 
 def test_a_response_too_large_to_store_is_sent_and_never_made_again(own_server):
@@ -186,7 +187,7 @@ def test_while_redis_is_down(own_server, when_down, status):
     with serving(own_server, when_down) as (http, runs, _):
         own_server.process.kill()
         own_server.process.wait()
-        assert http.get("/limited", headers={"rule": "FIXED 0 1"}).status_code == status
+        assert http.get("/limited", headers={"rule": "0 1"}).status_code == status
         assert (http.post("/pay").status_code, runs["pay"]) == (503, 0)
 
 

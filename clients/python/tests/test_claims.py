@@ -8,7 +8,7 @@ import redis.asyncio
 from helpers import async_rl
 from servers import eventually
 
-from redis_rl import RL, AsyncRL, LeaseLost, RateLimited, Refused, ResultNotKept
+from redis_rl import RL, AsyncRL, LeaseLost, RateLimited, Refused, ResultNotKept, rules
 
 
 def test_a_limit_takes_its_key_from_the_arguments(rl, server):
@@ -53,7 +53,7 @@ async def test_either_client_decorates_async_functions(rl, server):
 def test_an_idempotent_function_runs_until_it_succeeds_and_no_more(rl):
     outcomes = [None, KeyError()]
 
-    @rl.idempotent("pay:{token}", 60, fingerprint="{cents}")
+    @rl.idempotent("pay:{token}", 60, fingerprint="{cents}", release_on=KeyError)
     def pay(token, cents):
         with pytest.raises(Refused, match="busy"):
             pay(token, cents)
@@ -138,13 +138,13 @@ def test_a_page_whose_window_ends_meanwhile_is_no_error(rl):
 
 
 def test_a_reservation_settles_what_was_reported_and_otherwise_stands(rl):
-    rules = {"tokens": "FIXED 1000 1h COST 400"}
-    with pytest.raises(KeyError), rl.reserve(rules) as reservation:
+    limits = {"tokens": rules.fixed(1000, "1h", cost=400)}
+    with pytest.raises(KeyError), rl.reserve(limits) as reservation:
         reservation.report("tokens", 300)
         reservation.report("misspelt", 1)
-    with rl.reserve(rules) as reservation:
+    with rl.reserve(limits) as reservation:
         assert reservation.reply.remaining == 300
-    with pytest.raises(RateLimited), rl.reserve(rules):
+    with pytest.raises(RateLimited), rl.reserve(limits):
         pytest.fail("it ran")
     assert rl.info("tokens")["used"] == 700
 
@@ -185,6 +185,6 @@ def test_a_repeated_page_is_no_loss(rl):
 )
 def test_a_receipt_lands_in_its_keys_slot(cluster, key):
     with redis.RedisCluster.from_url(cluster[0].url) as client:
-        with RL(client, when_down="refuse").reserve({key: "FIXED 9 1h COST 5"}) as reservation:
+        with RL(client, when_down="refuse").reserve({key: rules.fixed(9, "1h", cost=5)}) as reservation:
             reservation.report(key, 2)
         assert client.get(key) == b"2"

@@ -9,7 +9,7 @@ import redis.asyncio
 from helpers import result
 from servers import eventually
 
-from redis_rl import RL, AsyncRL, IdemReply, LimitReply, LockReply, PageReply, ThrottleReply
+from redis_rl import RL, AsyncRL, IdemReply, LimitReply, LockReply, PageReply, ThrottleReply, rules
 
 BYTES = b"\xff\x00\r\n"
 
@@ -37,9 +37,9 @@ async def test_every_command_on_every_client(
     assert (await result(rl.slide("s", 2, 60, cost=3, peek=True))).retry_after_ms == -1
     assert await result(rl.bucket("b", 1, "1h", burst=2, max_delay=0)) == LimitReply(True, 2, 1, 0, 3_600_000)
 
-    rules = {"{t}a": "FIXED 5 1h", "{t}b": "SLIDE 9 1h COST 4"}
-    assert [rule.remaining for rule in (await result(rl.all(rules))).rules] == [4, 5]
-    assert await result(rl.try_reserve("{t}r", 60, rules))
+    limits = {"{t}a": rules.fixed(5, "1h"), "{t}b": rules.slide(9, "1h", cost=4)}
+    assert [rule.remaining for rule in (await result(rl.all(limits))).rules] == [4, 5]
+    assert await result(rl.try_reserve("{t}r", 60, limits))
     assert await result(rl.settle("{t}r", {"{t}b": 1})) is True
     assert (await result(rl.info("{t}b")))["used"] == 5
 
@@ -62,7 +62,7 @@ async def test_every_command_on_every_client(
     async with AsyncExitStack() as stack:
         enter = stack.enter_context if library is redis else stack.enter_async_context
         for key in ["plain", "with:{tag}"]:
-            (await result(enter(rl.reserve({key: "FIXED 9 1h COST 5"})))).report(key, 2)
+            (await result(enter(rl.reserve({key: rules.fixed(9, "1h", cost=5)})))).report(key, 2)
         await result(enter(rl.lock("l")))
         (await result(enter(rl.once("o", 60)))).result = b""
     assert [(await result(rl.info(key)))["used"] for key in ["plain", "with:{tag}"]] == [2, 2]

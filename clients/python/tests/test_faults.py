@@ -27,10 +27,9 @@ from redis_rl import RL, AsyncRL, rules
 LIBRARIES = [redis, redis.asyncio]
 
 
-@pytest.mark.parametrize("replicas", [0, 1])
-def test_lost_replies_give_one_slot_one_charge_and_one_result(own_server, replicas):
-    with servers.replica_of(own_server), losing_first_replies(own_server) as (port, lost):
-        rl = RL(redis.Redis("127.0.0.1", port), when_down="refuse", replicas=replicas, replica_timeout=60)
+def test_lost_replies_give_one_slot_one_charge_and_one_result(own_server):
+    with losing_first_replies(own_server) as (port, lost):
+        rl = RL(redis.Redis("127.0.0.1", port), when_down="refuse")
         with rl.reserve({"slot": rules.lock(), "cost": rules.fixed(9, "1h", cost=5)}) as reservation:
             assert own_server.run("GET", "cost") == b"5"
             assert own_server.run("RL.INFO", "slot")[b"holders"][0][b"holds"] == 1
@@ -82,9 +81,9 @@ async def test_leases_and_waiters_outlast_a_sentinel_failover():
         )
 
         def connect(library, kind):
-            retry = library.retry.Retry(ConstantBackoff(0.05), 1_000)
-            client = library.Sentinel([("127.0.0.1", sentinel.port)]).master_for("main", retry=retry)
-            return kind(client, when_down="refuse")
+            client = library.Sentinel([("127.0.0.1", sentinel.port)]).master_for("main")
+            # The new primary has no replica, and this failover is over before that is asked anew.
+            return kind(client, when_down="refuse", replicas=0)
 
         def both_wait_at_the_replica():
             # Sentinel closes the connections of a replica as it promotes it.
@@ -209,7 +208,7 @@ def test_nothing_is_left_behind(own_server):
             suppress(KeyError),
             rl.lock("l", on_lost=pytest.fail),
             rl.reserve({"slots": rules.lock(permits=2, wait=60)}, ttl=0.1),
-            rl.once(f"o{number}", 60),
+            rl.once(f"o{number}", 60, release_on=KeyError),
         ):
             raise KeyError
 

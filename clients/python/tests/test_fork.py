@@ -10,7 +10,7 @@ import redis.asyncio
 from helpers import in_child
 from servers import eventually
 
-from redis_rl import RL, AsyncRL, LockRefused
+from redis_rl import RL, AsyncRL, LockRefused, rules
 
 
 @pytest.mark.parametrize("error_type", [None, SystemExit, KeyError])
@@ -19,7 +19,7 @@ def test_a_child_that_leaves_its_parents_blocks_finishes_none(rl, error_type):
         rl.lock("l") as lock,
         rl.once("o", 60) as once,
         rl.page("p", 10, 0, 60, max_limit=10) as page,
-        rl.reserve({"r": "FIXED 9 1h COST 5"}) as reservation,
+        rl.reserve({"r": rules.fixed(9, "1h", cost=5)}) as reservation,
     ):
         reservation.report("r", 1)
         blocks = [lock, once, page, reservation]
@@ -31,7 +31,7 @@ def test_a_child_that_leaves_its_parents_blocks_finishes_none(rl, error_type):
 
 
 def test_a_block_made_before_a_fork_has_another_owner_in_each_process(rl):
-    lock, reservation = rl.lock("l", wait=0), rl.reserve({"r": "FIXED 9 1h"})
+    lock, reservation = rl.lock("l", wait=0), rl.reserve({"r": rules.fixed(9, "1h")})
     assert in_child(lambda: lock.__enter__().fence > 0 and bool(reservation.__enter__().reply)) == "True"
     with pytest.raises(LockRefused), lock:
         pytest.fail("it ran")

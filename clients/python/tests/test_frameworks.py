@@ -34,7 +34,7 @@ REQUESTS = [
     ("/json", {"json": {"cents": 5}}),
     ("/form", {"data": {"to": "bob"}}),
     ("/upload", {"data": {"to": "bob"}, "files": {"file": UPLOAD}, "headers": MULTIPART}),
-    ("/plain", {"headers": {"Accept-Encoding": "identity"}}),
+    ("/plain", {}),
     ("/stream", {}),
     ("/raises", {}),
 ]
@@ -58,7 +58,10 @@ async def serving(server, site, side, guard=guarded, **settings):
             app = guard(package, usual(app, observer), rl, **settings)
         else:
             app = usual(guard(package, app, rl, **settings), observer)
-        options = {"base_url": "http://site", "headers": {"Origin": sites.ORIGIN, "Accept-Encoding": "gzip"}}
+        options = {
+            "base_url": "http://site",
+            "headers": {"Origin": sites.ORIGIN, "Accept-Encoding": "identity"},
+        }
         if package is asgi:
             http = httpx.AsyncClient(
                 transport=httpx.ASGITransport(app, raise_app_exceptions=False), **options
@@ -107,7 +110,7 @@ async def test_the_handler_and_the_client_see_the_same_with_and_without_it(
     assert [reply.status_code for reply in replies] == [201] * 5 + [500]
     assert [visits for _, visits, *_ in observer.seen] == [None, 1, 2, 3, 4, 5]
     first = replies[0].headers
-    assert (first["content-encoding"], first["access-control-allow-origin"]) == ("gzip", sites.ORIGIN)
+    assert first["access-control-allow-origin"] == sites.ORIGIN
     assert first.get_list("x-ratelimit-remaining") == ["98"] and not server.run("EXISTS", "slot")
 
 
@@ -118,7 +121,9 @@ async def test_a_replay_is_compressed_only_for_a_retry_that_accepts_it(server, s
         replies = [
             await post("/pay", headers={"Accept-Encoding": each}) for each in ("gzip", "gzip", "identity")
         ]
-    assert [reply.headers.get("content-encoding") for reply in replies] == ["gzip", "gzip", None]
+    # The compression of Flask and Django is a part of the app, and so is always inside.
+    coding = "gzip" if (site, side) == ("fastapi", "outside") else None
+    assert [reply.headers.get("content-encoding") for reply in replies] == [coding, coding, None]
     assert {as_the_client_sees(reply)[::2] for reply in replies} == {(201, sites.TEXT.encode())}
     assert len(observer.seen) == 1
 

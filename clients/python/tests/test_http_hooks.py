@@ -97,7 +97,7 @@ async def test_a_handler_keeps_its_claim_and_the_next_sees_that_it_is_recovered(
             raise ending
         return ending
 
-    async with site(package, server, handle, once(lease=0.6, wait=60)) as send:
+    async with site(package, server, handle, once(lease=0.6, wait=60, takeover=True)) as send:
         replies = [await send("POST", "/pay", headers=headers) for headers in (KEY, KEY, KEY, {})]
     first_status = 500 if isinstance(ending, Exception) else ending
     assert [reply.status_code for reply in replies] == [first_status, 201, 201, 201]
@@ -175,7 +175,9 @@ async def test_the_users_refusal_of_a_limit_gets_the_fields_and_is_never_stored(
 
 async def test_the_user_writes_the_refusal_of_a_handshake(server):
     async with async_rl(server) as rl:
-        app = limited(Sending(), rl, "FIXED 0 1h", limit_websockets=True, on_refusal=own_format(asgi, []))
+        app = limited(
+            Sending(), rl, rules.fixed(0, "1h"), limit_websockets=True, on_refusal=own_format(asgi, [])
+        )
         start, body = await call(app, type="websocket", extensions={"websocket.http.response": {}})
     assert (start["type"], values(start, b"x-ratelimit-limit")) == ("websocket.http.response.start", [b"0"])
     assert json.loads(body["body"])["problem"] == "Too many requests."

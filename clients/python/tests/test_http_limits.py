@@ -92,10 +92,13 @@ async def test_the_user_can_supply_the_fingerprint(server):
     assert values(starts[1], b"idempotent-replayed") == [b"true"]
 
 
-async def test_a_named_error_keeps_the_key_but_a_retry_status_frees_it(server):
+async def test_an_error_keeps_the_key_unless_it_is_named(server):
     async with async_rl(server) as rl:
-        await call(idempotent(Sending({**START, "status": 429}, END), rl, keep_claim_on=Exception))
-        app = idempotent(handler := Sending(TimeoutError()), rl, keep_claim_on=TimeoutError)
+        app = idempotent(Sending(KeyError()), rl, release_on=KeyError)
+        for _ in range(2):
+            with pytest.raises(KeyError):
+                await call(app)
+        app = idempotent(handler := Sending(TimeoutError()), rl, release_on=KeyError)
         with pytest.raises(TimeoutError):
             await call(app)
         assert ((await call(app))[0]["status"], handler.runs) == (409, 1)

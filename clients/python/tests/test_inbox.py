@@ -99,23 +99,6 @@ async def test_a_grant_that_a_full_server_cannot_hand_over_is_not_lost(own_serve
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-async def test_without_the_right_to_an_inbox_calls_block_on_a_share_of_the_pool(own_server, library, caplog):
-    own_server.run("ACL", "SETUSER", "default", "-rl.inbox", "-rl.cancel")
-    client = library.Redis.from_url(own_server.url, max_connections=4, socket_timeout=1)
-    async with either_rl(library, client) as rl:
-        await result(rl.fixed("k", 3, "1h", cost=3))
-        waits = asyncio.gather(*(in_background(library, rl.fixed, "k", 3, "1h", wait="2h") for _ in range(3)))
-        await soon(
-            "one has blocked for longer than the timeout",
-            lambda: any(each[b"waited_ms"] > 1_100 for each in own_server.run("RL.INFO", "k")[b"waiters"]),
-        )
-        assert own_server.info("blocked_clients") == 1 and await result(rl.fixed("other", 1, 60))
-        own_server.run("DEL", "k")
-        assert all(await waits)
-    assert calls(own_server, "rl.fixed") == 5 and caplog.text.count("+rl.inbox +rl.cancel") == 1
-
-
-@pytest.mark.parametrize("library", LIBRARIES)
 async def test_closing_leaves_no_read_behind(own_server, library):
     own_server.run("RL.LOCK", "k", "ann", "1h")
     async with either_rl(library, library.Redis.from_url(own_server.url)) as rl:

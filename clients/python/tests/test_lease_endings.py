@@ -8,7 +8,7 @@ import redis.asyncio
 from helpers import async_rl, calls, either_rl, frozen, in_background, inside, result, soon
 from servers import eventually
 
-from redis_rl import RL, LeaseLost, NotReplicated, Unavailable, rules
+from redis_rl import RL, LeaseLost, Unavailable, rules
 
 LIBRARIES = [redis, redis.asyncio]
 COST = {"cost": rules.fixed(9, "1h", cost=5)}
@@ -79,8 +79,9 @@ def holds_nothing(server):
 @pytest.mark.parametrize("kind", GRANTING_CALLS)
 async def test_a_call_that_is_cancelled_as_it_is_granted_is_given_back(server, kind):
     async with async_rl(server) as rl:
-        # The first wait asks whether there are inboxes.
-        await rl.fixed("first", 1, 60, wait=60)
+        # The first lock asks whether there are replicas.
+        async with rl.lock("first"):
+            pass
         with frozen(server):
             task = asyncio.create_task(GRANTING_CALLS[kind](rl))
             for _ in range(20):
@@ -122,6 +123,6 @@ async def test_a_grant_is_given_back_if_wait_is_cut(own_server, library):
         locking = in_background(library, rl.try_lock, "k", "ann", "1h", id="1")
         await soon("it waits for a replica", lambda: own_server.info("blocked_clients"))
         own_server.run("CLIENT", "KILL", "TYPE", "normal")
-        with pytest.raises(NotReplicated):
+        with pytest.raises(Unavailable):
             await locking
         assert holds_nothing(own_server) and calls(own_server, "rl.lock") == 1

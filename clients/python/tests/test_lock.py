@@ -13,7 +13,7 @@ from helpers import async_rl, either_rl, frozen, inside, losing_first_replies, r
 from redis.backoff import ConstantBackoff
 from servers import eventually
 
-from redis_rl import RL, LeaseLost, Refused
+from redis_rl import RL, LeaseLost, Refused, rules
 
 
 def renewals(server):
@@ -25,14 +25,15 @@ def enter_without_waiting(rl):
         pass
 
 
-def test_it_is_reentrant_for_its_own_thread_alone(rl):
+def test_it_is_entered_again_only_through_its_holder(rl):
     with rl.lock("k") as outer:
-        with rl.lock(b"k", wait=0) as inner:
+        with rl.lock(b"k", wait=0, reenter=outer) as inner:
             assert inner.fence == outer.fence
             assert rl.info("k")["holders"][0]["holds"] == 2
-        with ThreadPoolExecutor() as pool, pytest.raises(Refused) as refusal:
-            pool.submit(contextvars.copy_context().run, enter_without_waiting, rl).result()
-        assert refusal.value.reply.retry_after_ms > 0
+        with pytest.raises(Refused):
+            enter_without_waiting(rl)
+        with pytest.raises(ValueError, match="same key"):
+            rl.lock("other", reenter=outer)
     with rl.lock("k", wait=0) as later:
         assert later.fence > outer.fence
     assert rl.info("k") is None
@@ -87,7 +88,7 @@ def test_the_holder_is_told_while_the_server_hangs(own_server):
 def test_an_inner_block_does_not_hide_that_the_outer_was_lost(rl, server):
     with pytest.raises(LeaseLost), rl.lock("k") as outer:
         server.run("DEL", "k")
-        with rl.lock("k"):
+        with rl.lock("k", reenter=outer):
             assert outer.lost
 
 
@@ -110,7 +111,7 @@ def test_resent_calls_have_one_effect_and_are_no_loss(rl, server):
             once.result = b"paid"
         with flaky.page("p", 10, 0, 60, max_limit=10):
             pass
-        with flaky.reserve({"r": "FIXED 9 1h COST 5"}) as reservation:
+        with flaky.reserve({"r": rules.fixed(9, "1h", cost=5)}) as reservation:
             reservation.report("r", 2)
     # The first is the question whether there are inboxes.
     assert len(lost) == 9
@@ -125,14 +126,14 @@ def test_resent_calls_have_one_effect_and_are_no_loss(rl, server):
 async def test_each_task_is_an_owner_and_its_lease_is_renewed(server):
     async with async_rl(server) as rl:
 
-        async def enter():
-            async with rl.lock("k", wait=0) as lock:
+        async def enter(outer=None):
+            async with rl.lock("k", wait=0, reenter=outer) as lock:
                 return lock.fence
 
         before = renewals(server)
         async with rl.lock("k", lease=0.9) as outer:
             await soon("the first lease is long past", lambda: renewals(server) >= before + 5)
-            assert await enter() == outer.fence
+            assert await enter(outer) == outer.fence
             with pytest.raises(Refused):
                 await asyncio.create_task(enter())
         await soon("renewing has stopped", lambda: not rl._io._tasks)

@@ -7,8 +7,7 @@ import redis.asyncio
 import servers
 from helpers import frozen, inside, result, soon, stop
 
-from redis_rl import RL, AsyncRL, ModuleMissing, ModuleTooOld, Unavailable
-from redis_rl._errors import translated
+from redis_rl import RL, AsyncRL, ModuleMissing, Unavailable, rules
 
 
 def connect(server, when_down, **options):
@@ -28,7 +27,7 @@ def test_limits_do_as_chosen_and_everything_else_refuses(own_server, outage):
     reply = lenient.fixed("k", 0, 1)
     assert reply and reply.unchecked
     assert lenient.limit("k", "SLIDE 0 1")(lambda: "ran")() == "ran"
-    with lenient.reserve({"k": "FIXED 0 1"}) as reservation:
+    with lenient.reserve({"k": rules.fixed(0, 1)}) as reservation:
         reservation.report("k", 1)
     with pytest.raises(Unavailable):
         strict.slide("k", 1, 1)
@@ -45,7 +44,7 @@ async def test_a_cluster_that_is_down_is_an_outage(library):
         )
         assert not await result(rl.fixed("k", 0, 1))
         with pytest.raises(redis.exceptions.RedisClusterException, match="same key slot"):
-            await result(rl.all({"a": "FIXED 1 1", "b": "FIXED 1 1"}))
+            await result(rl.all({"a": rules.fixed(1, 1), "b": rules.fixed(1, 1)}))
         for node in nodes:
             stop(node)
         assert (await result(rl.fixed("k", 0, 1))).unchecked
@@ -69,8 +68,9 @@ async def test_a_server_without_the_module_says_how_to_load_it(library, client_c
 
 def test_a_claim_that_was_granted_after_its_call_timed_out_is_released(own_server):
     rl = connect(own_server, "refuse", socket_timeout=0.2)
-    rl.info("k")
-    with frozen(own_server), pytest.raises(Unavailable), rl.once("k", "1h", takeover=False):
+    with rl.lock("first"):
+        pass
+    with frozen(own_server), pytest.raises(Unavailable), rl.once("k", "1h"):
         pytest.fail("it ran")
     servers.eventually("the claim is granted", lambda: own_server.info("rl_idem_new") == 1)
     servers.eventually("it is released", lambda: own_server.run("EXISTS", "k") == 0)
@@ -115,24 +115,3 @@ def test_a_pool_is_freed_after_an_outage(own_server):
     del client
     gc.collect()
     assert pool() is None
-
-
-@pytest.mark.parametrize(
-    "answer_of_0_1",
-    [
-        "rule 1: unknown option 'WAIT'; expected COST, PEEK, FORCE, BAN",
-        "unknown option 'SHADOW'; expected COST, PEEK, FORCE, BAN, BURST, MAXDELAY",
-        "unknown option 'ROWS'; expected RESULT",
-        "rule 1: a rule must be FIXED, SLIDE or BUCKET and its arguments in one string, not 'LOCK 30000ms'",
-    ],
-)
-def test_an_older_module_is_named(answer_of_0_1):
-    error = translated(redis.ResponseError(answer_of_0_1), "RL.RESERVE")
-    assert isinstance(error, ModuleTooOld) and "needs redis-rl 0.2.0" in str(error)
-
-
-@pytest.mark.parametrize("rule", ["FIXED 1 1 GRAIN 1", "LOCK 1 SHADOW", "LOCKS 1", "FIXED 1 1 PRIORITY 1"])
-def test_a_wrong_rule_is_not_blamed_on_the_modules_age(rl, rule):
-    with pytest.raises(redis.ResponseError) as raised:
-        rl.try_reserve("r", 60, {"k": rule})
-    assert not isinstance(raised.value, ModuleTooOld)

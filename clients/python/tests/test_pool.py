@@ -75,7 +75,10 @@ async def test_blocks_that_end_together_leave_nothing_behind(server):
         rl, over = AsyncRL(client, when_down="refuse"), asyncio.Event()
 
         async def work(number):
-            async with rl.lock(f"l{number}", lease="1h"), rl.once(f"i{number}", 60, lease="1h"):
+            async with (
+                rl.lock(f"l{number}", lease="1h"),
+                rl.once(f"i{number}", 60, lease="1h", release_on=KeyError),
+            ):
                 await over.wait()
                 raise KeyError
 

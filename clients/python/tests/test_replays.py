@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import zlib
 
 import httpx
 import pytest
@@ -54,21 +53,6 @@ def test_another_version_is_an_error(rl):
         replay(rl, response(version=2))
 
 
-@pytest.mark.parametrize(
-    ("coding", "body", "accepted"),
-    [
-        ("deflate", zlib.compress(b"paid"), "gzip"),
-        ("deflate", zlib.compress(b"paid")[2:-4], "deflate; q=0.0"),
-        ("X-GZip", gzip.compress(b"paid"), "*;q=0"),
-        ("deflate, gzip", gzip.compress(zlib.compress(b"paid")), "gzip"),
-    ],
-    ids=["deflate", "bare deflate", "alias", "two codings"],
-)
-def test_a_coding_that_is_not_accepted_is_taken_off(rl, coding, body, accepted):
-    reply = replay(rl, response(body, headers=[["Content-Encoding", coding]]), accepted)
-    assert (reply.content, reply.headers["content-length"]) == (b"paid", "4")
-    assert "content-encoding" not in reply.headers
-
-
-def test_a_coding_that_python_cannot_decode_gets_406(rl):
-    assert replay(rl, response(b"?", headers=[["content-encoding", "br"]])).status_code == 406
+def test_a_response_that_was_stored_in_a_coding_is_replayed_unchanged(rl):
+    reply = replay(rl, response(gzip.compress(b"paid"), headers=[["Content-Encoding", "gzip"]]))
+    assert (reply.content, reply.headers["content-encoding"]) == (b"paid", "gzip")

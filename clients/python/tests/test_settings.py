@@ -3,6 +3,9 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timezone
+from decimal import Decimal
+from uuid import uuid4
 
 import pydantic
 import pytest
@@ -64,7 +67,7 @@ async def test_work_starts_only_once_a_replica_has_its_grant(own_server, library
             ) == (b"0", 0)
             assert not (await result(hasty.fixed("rate", 1, 60))).unchecked
             own_server.run("RL.IDEM", "paid", 60, "OWNER", "ann")
-            assert await result(hasty.commit("paid", "ann")) and "only 0 of 1 replicas" in caplog.text
+            assert await result(hasty.commit("paid", "ann")) and "0 of 1 replicas" in caplog.text
 
 
 def test_a_grant_after_a_wait_is_confirmed_too(own_server):
@@ -102,45 +105,47 @@ def test_a_flood_on_one_key_costs_redis_a_call_a_second(own_server):
 def test_a_refusal_is_not_remembered_past_its_end_nor_without_bound(server):
     rl = connect(server, remember_refusals=True)
     rl.ban("k", 0.2)
-    assert not rl.all({"k": "FIXED 1 1h"})
+    assert not rl.all({"k": rules.fixed(1, "1h")})
     eventually("the ban has ended", lambda: rl.info("k") is None)
-    assert rl.all({"k": "FIXED 1 1h"})
+    assert rl.all({"k": rules.fixed(1, "1h")})
     memory, refusal = rl._commands._settings.refusals, rl.fixed("never", 0, 1)
     for number in range(MAX_REMEMBERED + 9):
         memory.note([number], time.monotonic(), refusal)
     assert len(memory._refusals) == MAX_REMEMBERED
 
 
-class Group(Exception):
-    exceptions = (KeyError(), TimeoutError())
+def test_only_an_error_that_is_named_lets_the_work_run_again(rl):
+    # Whoever has wrapped the named error may have done other work before.
+    wrapped = RuntimeError()
+    wrapped.__cause__ = KeyError()
+    errors = [wrapped, KeyError()]
 
-
-def caused_by_a_timeout():
-    error = KeyError()
-    error.__cause__ = TimeoutError()
-    return error
-
-
-@pytest.mark.parametrize(
-    "error", [TimeoutError(), caused_by_a_timeout(), Group()], ids=["itself", "cause", "group"]
-)
-def test_a_providers_timeout_does_not_charge_twice(rl, error):
-    errors = [error, KeyError()]
-
-    @rl.idempotent("k", 60, lease=0.2, wait=60, takeover=False, keep_claim_on=TimeoutError)
+    @rl.idempotent("k", 60, lease=0.2, wait=60, release_on=KeyError)
     def charge():
         raise errors.pop()
 
-    for expected in (KeyError, type(error)):
+    for expected in (KeyError, RuntimeError):
         with pytest.raises(expected):
             charge()
     with pytest.raises(RequestRefused, match="unknown"):
         charge()
 
 
+def test_the_usual_types_of_a_payment_are_replayed(rl):
+    at = datetime(2026, 1, 2, 3, 4, 5, 6, timezone.utc)
+    payment = {
+        "id": uuid4(),
+        "amount": Decimal("9.90"),
+        "items": [{"at": at, "due": at.date(), "seal": b"\xff"}],
+    }
+    payments = [payment]
+    pay = rl.idempotent("k", 60)(lambda: payments.pop())
+    assert [repr(pay()), repr(pay())] == [repr(payment)] * 2
+
+
 def test_what_names_no_errors_fails_before_the_work(rl):
     with pytest.raises(TypeError):
-        rl.once("k", 60, keep_claim_on=[TimeoutError])
+        rl.once("k", 60, release_on=[TimeoutError])
 
 
 def test_a_model_can_be_a_result(rl):

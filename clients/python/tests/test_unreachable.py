@@ -11,7 +11,7 @@ import servers
 from helpers import calls, either_rl, frozen, in_background, inside, result, soon, stop
 from redis.backoff import ConstantBackoff, NoBackoff
 
-from redis_rl import Unavailable
+from redis_rl import Unavailable, rules
 
 LIBRARIES = [redis, redis.asyncio]
 # Their slots are on the first and on the last node of a cluster.
@@ -128,7 +128,7 @@ async def test_a_dead_node_lifts_only_its_own_limits_and_leases_follow_its_repli
             async with (
                 inside(library, rl.lock("{b}lock")) as lock,
                 inside(library, rl.once("{b}once", 60)) as once,
-                inside(library, rl.reserve({"{b}cost": "FIXED 9 1h COST 5"})) as reservation,
+                inside(library, rl.reserve({"{b}cost": rules.fixed(9, "1h", cost=5)})) as reservation,
             ):
                 await soon("the replica has all", lambda: replica.run("DBSIZE") == 4)
                 stop(primary)

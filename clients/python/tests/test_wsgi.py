@@ -104,12 +104,11 @@ def test_a_duplicate_in_flight_gets_409(http, server):
 @pytest.mark.parametrize(
     ("name", "statuses", "expected_runs"),
     [
-        ("raises", [500, 201, 201], 2),
-        ("broken", [500, 500], 2),
+        ("raises", [500, 500], 1),
+        ("broken", [500, 409], 1),
         ("says429", [429, 429], 2),
         ("says503", [503, 409], 1),
         ("says500", [500, 500], 1),
-        ("timeout", [500, 409], 1),
         ("large", [200, 410], 1),
     ],
 )

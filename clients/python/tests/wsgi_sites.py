@@ -32,8 +32,6 @@ def handle(name, body):
     runs = client.hincrby("runs", name)
     if name == "raises" and runs == 1:
         raise KeyError
-    if name == "timeout":
-        raise TimeoutError
     if name == "slow":
         client.blpop("go on", 60)
     if name in ("large", "broken", "stream"):
@@ -55,7 +53,6 @@ def guarded(app):
         app,
         rl,
         lambda environ: environ.get("HTTP_USER", "ann"),
-        keep_claim_on=TimeoutError,
         max_request_bytes=100,
         max_response_bytes=1_000,
     )

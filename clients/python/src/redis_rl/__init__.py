@@ -8,7 +8,6 @@ from ._errors import (
     LeaseLost,
     LockRefused,
     ModuleMissing,
-    ModuleTooOld,
     NotReplicated,
     PageRefused,
     RateLimited,
@@ -24,6 +23,7 @@ from ._leases.claims import Once, PageClaim
 from ._leases.lock import Lock
 from ._leases.reservation import Reservation
 from ._replies import IdemReply, LimitReply, LockReply, PageReply, ScanReply, ThrottleReply
+from ._rule import Rule
 
 __all__ = [
     "RL",
@@ -37,7 +37,6 @@ __all__ = [
     "LockRefused",
     "LockReply",
     "ModuleMissing",
-    "ModuleTooOld",
     "NotReplicated",
     "Once",
     "PageClaim",
@@ -49,6 +48,7 @@ __all__ = [
     "RequestRefused",
     "Reservation",
     "ResultNotKept",
+    "Rule",
     "ScanReply",
     "Serializer",
     "ThrottleReply",

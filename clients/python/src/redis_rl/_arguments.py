@@ -34,8 +34,7 @@ def priority_option(priority: int | None) -> list[Word]:
         return []
     if type(number := whole(priority)) is not int:
         raise ValueError(f"priority must be a whole number from -100 to 100, not {priority!r}")
-    # 0 is the default, which an older server has too.
-    return ["PRIORITY", number] if number else []
+    return ["PRIORITY", number]
 
 
 def options(**values: Word | bool | None) -> list[Word]:

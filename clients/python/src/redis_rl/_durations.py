@@ -9,8 +9,6 @@ import re
 from datetime import timedelta
 from fractions import Fraction
 
-from redis import ResponseError
-
 # Seconds, a timedelta, or text as the module takes it: "250ms", "1h30m", "PT1M".
 Duration = float | timedelta | str
 
@@ -52,10 +50,6 @@ _FORMS = {
 _remembered = functools.lru_cache(maxsize=256)
 
 
-class OutOfRange(ValueError, ResponseError):
-    """It is raised before anything is sent, and can still be caught as the server's error would be."""
-
-
 @_remembered
 def _read_seconds(text: str) -> float:
     for form, units_ns in _FORMS.items():
@@ -76,7 +70,7 @@ def seconds(span: Duration) -> float:
 def lease_seconds(lease: Duration) -> float:
     lease_s = seconds(lease)
     if not 0 < lease_s <= LONGEST_S:
-        raise OutOfRange(f"lease must be above 0 and at most 3650d, not {lease!r}")
+        raise ValueError(f"lease must be above 0 and at most 3650d, not {lease!r}")
     return max(lease_s, SHORTEST_S)
 
 
@@ -85,7 +79,7 @@ def wait_seconds(wait: Duration | None) -> float:
     wait_s = seconds(wait or 0)
     # The time that is left of a deadline can be just below 0, which rounds up to it.
     if not wait_s > -SHORTEST_S:
-        raise OutOfRange(f"wait must be 0 or more, not {wait!r}")
+        raise ValueError(f"wait must be 0 or more, not {wait!r}")
     return min(max(wait_s, 0), LONGEST_S)
 
 
@@ -100,6 +94,6 @@ def duration(span: Duration | None) -> str | None:
 def _in_milliseconds(span_s: float) -> str:
     span_ms = span_s * 1_000
     if not math.isfinite(span_ms):
-        raise OutOfRange(f"only a wait can be endless; a duration must be at most 3650d, not {span_s!r}")
+        raise ValueError(f"only a wait can be endless; a duration must be at most 3650d, not {span_s!r}")
     # Rounding first keeps 0.1 + 0.2 from becoming 301 ms.
     return f"{1 if 0 < span_ms < 1 else math.ceil(round(span_ms, 3))}ms"

@@ -55,8 +55,8 @@ class KnownOutage(Unavailable):
     """The call was not sent, since its node has not answered since an earlier call failed."""
 
 
-class Overloaded(Unavailable):
-    """The call timed out, although its node may well be up."""
+class Unsure(Unavailable):
+    """The call got no reply, although its node may well be up. So it never lifts a limit."""
 
 
 class PoolFull(Unavailable):
@@ -78,33 +78,13 @@ class ModuleMissing(exceptions.RedisError):
         super().__init__(command)
 
     def __str__(self) -> str:
-        version = " 0.2.0 or later" if self.args[0] in _COMMANDS_SINCE_0_2 else ""
         setting = " cl-throttle yes" if self.args[0] == "CL.THROTTLE" else ""
         return (
-            f"the server does not know {self.args[0]}. Load redis-rl{version}: add the line "
-            f"'loadmodule /path/to/libredis_rl.so{setting}' to redis.conf, and restart the server"
+            f"the server does not know {self.args[0]}. Load the redis-rl module of this library's version, "
+            f"with the line 'loadmodule /path/to/libredis_rl.so{setting}' in redis.conf"
         )
 
 
-class ModuleTooOld(exceptions.ResponseError):
-    """The server's redis-rl does not know an option or a kind of rule."""
-
-
-_COMMANDS_SINCE_0_2 = ("RL.BAN", "RL.UNBAN", "RL.OVERRIDE", "RL.TOP", "RL.SCAN", "RL.HELP")
-# What 0.1.0 answers to the words that came after it. A later version lists them among those it expects.
-_ANSWERS_OF_0_1 = re.compile(
-    r"unknown option '(WAIT|SHADOW|GRAIN)'; expected COST(?!.*SHADOW)"
-    r"|unknown option 'ROWS'; expected RESULT$"
-    r"|must be FIXED, SLIDE or BUCKET and .*'LOCK "
-)
-# The same of 0.2.0.
-_ANSWERS_OF_0_2 = re.compile(
-    r"unknown option '(PRIORITY|INBOX)'; expected (?!.*PRIORITY)"
-    r"|unknown option 'COST'; expected (ID, )?(WAIT, )?SHARED, PERMITS$"
-    r"|unknown option 'NOTE'; expected OWNER"
-    r"|unknown option 'MATCH'; expected COUNT"
-    r"|STATUS must be one of busy, done, unknown, not '(?i:overridden|waited)'"
-)
 _OUTAGES = (
     exceptions.ConnectionError,
     exceptions.TimeoutError,
@@ -132,13 +112,16 @@ _NO_SLOTS_TEXT = "Cluster mode is not enabled"
 _POOL_FULL_TEXTS = ("Too many connections", "No connection available.")
 # Replies that redis-py raises as a ConnectionError.
 _REPLY_TEXTS = ("max number of clients", "The previous master is now a slave")
-# A wrong password or a missing right must not let every call through in silence. Sentinel's client gives
-# them only as a part of its "No master found", and redis-py cuts the code off those that it knows.
+# A wrong password, a missing right or a bad certificate must not let every call through in silence.
+# Sentinel's client gives them only as a part of its "No master found", and redis-py cuts some codes off.
 _DENIALS = re.compile(
     r"NOPERM|WRONGPASS|NOAUTH|WAITFULL|Authentication(Error| required)|no permissions to"
-    r"|invalid (username-)?password|already authenticated|without any password configured",
+    r"|invalid (username-)?password|already authenticated|without any password configured"
+    r"|certificate|alert.(unknown.ca|handshake.failure)",
     re.IGNORECASE,
 )
+# In TLS 1.3 the server judges the client after the handshake, and its reset can overtake its reason.
+_RESET = re.compile(r"while (reading|writing).*(reset by peer|Broken pipe|EOF occurred|Connection lost)")
 _MISTAKES = (exceptions.AuthenticationError, exceptions.AuthorizationError)
 
 
@@ -167,16 +150,12 @@ def may_have_run(outage: Unavailable) -> bool:
     return not isinstance(outage, KnownOutage | PoolFull) and not is_from_the_server(outage)
 
 
-def translated(error: Exception, command: str) -> Exception | None:
+def translated(error: Exception, command: str, uses_tls: bool = False) -> Exception | None:
     text, cause = str(error), _unwrapped(error)
     if text.startswith("unknown command") or text.endswith("doesn't exist in Redis commands"):
         return ModuleMissing(command)
-    if _ANSWERS_OF_0_1.search(text) and (command != "RL.ALL" or "'LOCK " not in text):
-        return ModuleTooOld(f"{text}. This needs redis-rl 0.2.0 or later on the server")
-    if _ANSWERS_OF_0_2.search(text):
-        return ModuleTooOld(f"{text}. This needs redis-rl 0.3.0 or later on the server")
-    if cause is not error and isinstance(cause, exceptions.NoPermissionError):
-        return exceptions.NoPermissionError(str(cause))
+    if isinstance(cause, exceptions.NoPermissionError):
+        return exceptions.NoPermissionError(f"{cause}. Give the ACL user the rights that the manual lists")
     if str(cause).startswith("WAITFULL"):
         return WaitFull(str(cause))
     if isinstance(cause, _MISTAKES) or _DENIALS.search(text):
@@ -184,6 +163,8 @@ def translated(error: Exception, command: str) -> Exception | None:
     if is_reply(error):
         is_outage = isinstance(cause, _OUTAGES) or str(cause).startswith(_OUTAGE_TEXTS)
         return Unavailable(text) if is_outage else None
+    if uses_tls and _RESET.search(str(cause)):
+        return Unsure(f"{text} The server also does that if it rejects this client's certificate.")
     # A flood can also use up the process's file descriptors.
     is_full = str(cause) in _POOL_FULL_TEXTS or "Too many open files" in text
     if is_full or isinstance(cause, exceptions.MaxConnectionsError):

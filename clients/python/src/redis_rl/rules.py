@@ -2,6 +2,7 @@
 
 from ._arguments import Count, options, whole
 from ._durations import Duration, duration, seconds, wait_seconds
+from ._rule import Rule, read_rule
 
 __all__ = ["bucket", "fixed", "lock", "slide"]
 
@@ -24,9 +25,10 @@ def _time(span: Duration | None) -> str | None:
     return duration(seconds(span) if isinstance(span, str) and not _is_one_word(span) else span)
 
 
-def _rule(*words: str | None, wait: Duration | None, **values: str | bool | None) -> str:
+def _rule(*words: str | None, wait: Duration | None, **values: str | bool | None) -> Rule:
     wait_s = wait_seconds(wait)
-    return " ".join(map(str, [*words, *options(**values, WAIT=duration(wait_s) if wait_s else None)]))
+    named = options(**values, WAIT=duration(wait_s) if wait_s else None)
+    return read_rule(" ".join(map(str, [*words, *named])))
 
 
 def _limiter(
@@ -40,7 +42,7 @@ def _limiter(
     wait: Duration | None,
     shadow: bool,
     **own_option: str | None,
-) -> str:
+) -> Rule:
     return _rule(
         *(kind, _count("limit", limit), _time(window)),
         COST=_count("cost", cost),
@@ -64,7 +66,7 @@ def fixed(
     align: str | None = None,
     wait: Duration | None = None,
     shadow: bool = False,
-) -> str:
+) -> Rule:
     """Up to `limit` in each `window`.
 
     `cost`, `peek`, `force`, `ban`, `align`, `wait` and `shadow` are as in `RL.fixed`.
@@ -83,7 +85,7 @@ def slide(
     grain: Duration | None = None,
     wait: Duration | None = None,
     shadow: bool = False,
-) -> str:
+) -> Rule:
     """Up to `limit` in any span of `window`.
 
     `cost`, `peek`, `force`, `ban`, `grain`, `wait` and `shadow` are as in `RL.slide`.
@@ -102,7 +104,7 @@ def bucket(
     burst: Count | None = None,
     wait: Duration | None = None,
     shadow: bool = False,
-) -> str:
+) -> Rule:
     """A bucket that refills by `limit` in each `window`.
 
     `cost`, `peek`, `force`, `ban`, `burst`, `wait` and `shadow` are as in `RL.bucket`.
@@ -119,7 +121,7 @@ def lock(
     shared: bool = False,
     wait: Duration | None = None,
     cost: Count | None = None,
-) -> str:
+) -> Rule:
     """A lock or a concurrency slot, for `reserve`, `limit` and the middleware, which renew its `lease`.
 
     `permits` lets in that many holders, and `shared` makes it a read lock. The call waits up to `wait`.

@@ -5,23 +5,23 @@ import functools
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, TypeVar, get_args
+from typing import Concatenate, ParamSpec, TypeVar, get_args
 
 import redis
 import redis.asyncio
 
 from .._arguments import Count, Name
 from .._commands import Commands
-from .._commands.rule_text import Rules
 from .._durations import Duration, seconds
 from .._leases.claims import ErrorTypes, Once, PageClaim
 from .._leases.lease import OnLost
 from .._leases.lock import Lock
 from .._leases.reservation import Reservation
+from .._rule import Rules
 from .._runtime.io import Asyncio, Blocking, Job, finish
 from .._runtime.unfinished import Unfinished
 from .._transport.caller import Settings, WhenDown
-from .._transport.clients import is_asyncio, rewrites_commands
+from .._transport.clients import is_asyncio
 from .._transport.link import link_to
 from .._transport.refusals import RefusalMemory
 from .decorators import F, commands_for, guarded
@@ -48,6 +48,7 @@ class Blocks:
         permits: Count | None = None,
         cost: Count | None = None,
         priority: int | None = None,
+        reenter: Lock | None = None,
         on_lost: OnLost = None,
     ) -> Lock:
         """Holds the lock `key` during the block. Raises LockRefused, and LeaseLost if the lock ended early.
@@ -57,9 +58,10 @@ class Blocks:
         `shared` makes it a read lock, and `permits` lets in that many holders.
         `cost` is how many of the permits this holder takes, by default 1.
         `priority`, from -100 to 100, lets it pass the waiters of a lower one. By default it is 0.
+        `reenter` is a block on the same key that you are in. Without it, this block waits for that one.
         `on_lost` is called once, from the background, if the lease is lost.
         """
-        return Lock(self._commands, key, lease, wait, shared, permits, on_lost, cost, priority)
+        return Lock(self._commands, key, lease, wait, shared, permits, on_lost, cost, priority, reenter)
 
     def once(
         self,
@@ -69,8 +71,8 @@ class Blocks:
         fingerprint: Name | None = None,
         lease: Duration = 30,
         wait: Duration = 0,
-        takeover: bool = True,
-        keep_claim_on: ErrorTypes = (),
+        takeover: bool = False,
+        release_on: ErrorTypes = (),
         on_lost: OnLost = None,
         note: Name | None = None,
     ) -> Once:
@@ -78,9 +80,9 @@ class Blocks:
 
         `fingerprint` tells a retry from another request under the same key.
         `wait` is how long to wait for a duplicate that is at work.
-        `takeover` lets the work run again after a worker died. Without it, the request is then `unknown`.
-        `keep_claim_on` names errors after which the work may have happened, such as a provider's timeout.
-        They count as a dead worker, also as the cause of an error or in a group. Others free the key.
+        `release_on` names errors that mean that nothing was done, so that a retry runs. After any other
+        error, and after a crash, the work may have happened. The request is then `unknown`.
+        `takeover` lets the work run again all the same. `reply.status` is then "recovered".
         `note`, of up to 1,024 bytes, stays with the open claim. It tells a person which request this was.
         `lease` and `on_lost` are as in `lock`.
         """
@@ -92,7 +94,7 @@ class Blocks:
             lease=lease,
             wait=wait,
             takeover=takeover,
-            keep_claim_on=keep_claim_on,
+            release_on=release_on,
             on_lost=on_lost,
             note=note,
         )
@@ -115,17 +117,10 @@ class Blocks:
         `key`, `limit`, `offset`, `window`, `max_limit`, `any_order` and `repeats` are as in `try_page`.
         `lease` and `on_lost` are as in `lock`.
         """
-        ask = partial(
-            self._commands.try_page,
-            key,
-            limit,
-            offset,
-            window,
-            max_limit=max_limit,
-            any_order=any_order,
-            repeats=repeats,
+        question = partial(
+            self._commands._page_question, key, limit, offset, window, max_limit, any_order, repeats
         )
-        return PageClaim(self._commands, key, lease, ask, on_lost)
+        return PageClaim(self._commands, key, lease, question, on_lost)
 
     def reserve(
         self,
@@ -140,7 +135,7 @@ class Blocks:
         """Charges estimated costs, and settles those that the block reports. Raises RateLimited.
 
         `rules` maps each key to its rule. The locks among them are held and renewed during the block.
-        `ttl` is how long the costs can be settled, so let it cover the work.
+        `ttl` is how long the receipt outlives the block. It is renewed in the background.
         `receipt` names the reservation, by default at random. With a lock it must never be used again.
         `wait` is the wait of each rule that has none of its own, and may have one.
         `priority` and `on_lost` are as in `lock`.
@@ -151,6 +146,7 @@ class Blocks:
         """Charges `rule`, such as "SLIDE 10 1m", to `key` before each call. Raises RateLimited.
 
         Each is a format string over the function's parameters, or a function of the same arguments.
+        A function for `rule` gives a value from `rules`.
         A LOCK rule holds its slot until the call ends.
         `priority` is as in `lock`.
         """
@@ -168,15 +164,15 @@ class Blocks:
         fingerprint: Template = "",
         lease: Duration = 30,
         wait: Duration = 0,
-        takeover: bool = True,
-        keep_claim_on: ErrorTypes = (),
+        takeover: bool = False,
+        release_on: ErrorTypes = (),
         serializer: Serializer = JSON,
     ) -> Callable[[F], F]:
         """Runs the function once for each `key`. For `ttl`, later calls get what it returned.
 
         `key` and `fingerprint` are filled in as in `limit`.
         `serializer` stores the result, by default as JSON.
-        `lease`, `wait`, `takeover` and `keep_claim_on` are as in `once`.
+        `lease`, `wait`, `takeover` and `release_on` are as in `once`.
         """
 
         def decorate(function: F) -> F:
@@ -188,7 +184,7 @@ class Blocks:
                 lease=lease,
                 wait=wait,
                 takeover=takeover,
-                keep_claim_on=keep_claim_on,
+                release_on=release_on,
             )
             return guarded(function, IdempotentGuard(make_once, key, fingerprint, serializer))
 
@@ -196,19 +192,17 @@ class Blocks:
 
 
 def _settings(
-    client: Any, when_down: WhenDown, label: str | None, replicas: int, timeout: Duration, remembers: bool
+    when_down: WhenDown, label: str | None, replicas: int | None, timeout: Duration, remembers: bool
 ) -> Settings:
     if when_down not in get_args(WhenDown):
         raise ValueError(f"when_down must be 'allow' or 'refuse', not {when_down!r}")
-    if not isinstance(replicas, int) or replicas < 0:
+    if replicas is not None and (not isinstance(replicas, int) or replicas < 0):
         raise ValueError(f"replicas must be a whole number from 0, not {replicas!r}")
-    if replicas and rewrites_commands(client):
-        raise TypeError("replicas cannot be used with a client that overrides execute_command")
     # Redis takes a timeout of 0 for an endless one.
     if not 0 < (timeout_s := seconds(timeout)) < math.inf:
         raise ValueError(f"replica_timeout must be above 0 and finite, not {timeout!r}")
     refusals = RefusalMemory() if remembers else None
-    return Settings(when_down, label, int(replicas), math.ceil(timeout_s * 1_000), refusals)
+    return Settings(when_down, label, replicas and int(replicas), math.ceil(timeout_s * 1_000), refusals)
 
 
 class AsyncRL(Commands, Blocks):
@@ -223,14 +217,14 @@ class AsyncRL(Commands, Blocks):
         *,
         when_down: WhenDown,
         label: str | None = None,
-        replicas: int = 0,
+        replicas: int | None = None,
         replica_timeout: Duration = 1,
         remember_refusals: bool = False,
     ) -> None:
         if not is_asyncio(client):
             raise TypeError("AsyncRL takes a client from redis.asyncio; use RL for this one")
         io = Asyncio(Unfinished())
-        settings = _settings(client, when_down, label, replicas, replica_timeout, remember_refusals)
+        settings = _settings(when_down, label, replicas, replica_timeout, remember_refusals)
         super().__init__(io, link_to(client, io), settings)
         self._commands = self
 
@@ -255,7 +249,8 @@ class RL(Blocks):
 
     `when_down` says whether rate limits "allow" or "refuse" while Redis is down. All else then refuses.
     `label` starts the name of each owner, for `info` to show. By default it is the host and the pid.
-    `replicas` is how many must confirm a grant or a claim, within `replica_timeout`, before work starts.
+    `replicas` is how many must confirm each lease, within `replica_timeout`, before work starts. By default
+    one confirms a request or a lock with one permit, if the node has a replica. 0 turns that off.
     `remember_refusals` repeats a limiter's refusal for up to a second without asking Redis.
     """
 
@@ -265,14 +260,14 @@ class RL(Blocks):
         *,
         when_down: WhenDown,
         label: str | None = None,
-        replicas: int = 0,
+        replicas: int | None = None,
         replica_timeout: Duration = 1,
         remember_refusals: bool = False,
     ) -> None:
         if is_asyncio(client):
             raise TypeError("RL takes a blocking client; use AsyncRL for this one")
         io = Blocking()
-        settings = _settings(client, when_down, label, replicas, replica_timeout, remember_refusals)
+        settings = _settings(when_down, label, replicas, replica_timeout, remember_refusals)
         self._commands = Commands(io, link_to(client, io), settings)
 
     def close(self) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import inspect
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from .._arguments import as_sent
 from .._errors import ResultNotKept
 from .._leases.claims import Once
 from .._transport.caller import log
+from . import json_results
 from .templates import Call, Template
 
 
@@ -21,7 +21,7 @@ class Serializer(NamedTuple):
     loads: Callable[[bytes], Any]
 
 
-JSON = Serializer(json.dumps, json.loads)
+JSON = Serializer(json_results.dumps, json_results.loads)
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,11 @@ class IdempotentGuard:
     def _keep(self, once: Once, value: Any) -> Any:
         if inspect.iscoroutine(value):
             value.close()
+            once.release()
             raise TypeError("the function gave a coroutine; put `idempotent` directly on the `async def`")
         try:
             once.result = as_sent(self.serializer.dumps(value))
         except Exception as error:
-            # Raising would release the claim, and let the work be done again.
+            # The work is done, so its caller gets the result.
             log.warning("%r is recorded without its result: %s", once.key, error)
         return value

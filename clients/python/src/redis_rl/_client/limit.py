@@ -8,16 +8,16 @@ from typing import Any
 from redis.exceptions import ResponseError
 
 from .._commands import Commands
-from .._commands.rule_text import Rules, lock_leases_s
 from .._errors import RateLimited
 from .._leases.reservation import RECEIPT_TTL_S, Reservation
+from .._rule import Rules, locks_among
 from .._runtime.io import finish
 from .templates import Call, Template
 
 
 async def charge_or_reserve(commands: Commands, rules: Rules, priority: int | None) -> Reservation | None:
     """Charges rules that have no lock. For any others it gives the block that the caller must enter."""
-    if lock_leases_s(rules):
+    if locks_among(rules):
         return Reservation(commands, rules, RECEIPT_TTL_S, None, priority=priority)
     if not (reply := await commands.all(rules, priority=priority)):
         raise RateLimited(reply)

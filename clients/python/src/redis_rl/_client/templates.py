@@ -6,10 +6,11 @@ import string
 from collections.abc import Callable
 from datetime import timedelta
 from numbers import Number
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
 from .._durations import duration
+from .._rule import Rule, read_rule
 from .value_text import stable_repr, stable_str
 
 # A format string over the function's parameters, or a function that takes the same arguments.
@@ -75,8 +76,10 @@ class Call:
             _check_distinctive(text)
         return text
 
-    def rule(self, template: Template) -> str:
-        return self._fill(template, _RuleFormatter())
+    def rule(self, template: Template) -> Rule:
+        """What a function gives is not taken for a rule here, so its text is refused as any other."""
+        text = self._fill(template, _RuleFormatter())
+        return read_rule(text) if isinstance(template, str) else cast(Rule, text)
 
     def _fill(self, template: Template, formatter: string.Formatter) -> str:
         if not isinstance(template, str):

@@ -1,12 +1,13 @@
 """The commands that grant and finish leases."""
 
 from functools import partial
+from typing import Any
 
 from .._arguments import Count, Name, Word, options, priority_option, whole
 from .._durations import Duration, duration
 from .._replies import IdemReply, LockReply, PageReply
 from .._transport.caller import Caller
-from .._transport.calls import Grant, waiting_for
+from .._transport.calls import Grant, Question, waiting_for
 
 # Of a claim that names no lease, as in the module.
 DEFAULT_LEASE_S = 30
@@ -15,6 +16,19 @@ DEFAULT_LEASE_S = 30
 def commit_options(result: Name | None, rows: Count | None) -> list[Word]:
     # `options` would take a stray True for a flag, where redis-py refuses it as a wrong type.
     return [*([] if result is None else ["RESULT", result]), *options(ROWS=whole(rows))]
+
+
+def lock_reply(reply: Any) -> LockReply:
+    granted, fence, holds, ms = reply
+    return LockReply(True, fence, holds, ms, 0) if granted else LockReply(False, 0, 0, 0, ms)
+
+
+def idem_reply(reply: Any) -> IdemReply:
+    return IdemReply(reply[0] == 1, reply[1].decode(), *reply[2:])
+
+
+def page_reply(reply: Any) -> PageReply:
+    return PageReply(reply[0] == 1, reply[1].decode(), *reply[2:])
 
 
 class LeaseCommands(Caller):
@@ -39,12 +53,25 @@ class LeaseCommands(Caller):
         `cost` is how many of the permits this owner takes, by default 1.
         `priority` is as in `fixed`.
         """
+        question = self._lock_question(key, owner, lease, id, wait, shared, permits, cost, priority)
+        return lock_reply(await self._decide(question))
+
+    def _lock_question(
+        self,
+        key: Name,
+        owner: Name,
+        lease: Duration,
+        id: Name,
+        wait: Duration | None,
+        shared: bool,
+        permits: Count | None,
+        cost: Count | None,
+        priority: int | None,
+    ) -> Question:
         extra = options(ID=id, SHARED=shared, PERMITS=whole(permits), COST=whole(cost))
         words = ["RL.LOCK", key, owner, duration(lease), *extra, *priority_option(priority)]
-        waiting = waiting_for(wait, words, has_lapsed=lambda reply: reply[3] == -1)
-        grant = Grant(partial(self.release, key, owner, id=id), lease)
-        granted, fence, holds, ms = await self._decide(words, waiting, grant)
-        return LockReply(True, fence, holds, ms, 0) if granted else LockReply(False, 0, 0, 0, ms)
+        grant = Grant(partial(self.release, key, owner, id=id), lease, (key, owner), permits in (None, 1))
+        return Question(words, waiting_for(wait, words, has_lapsed=lambda reply: reply[3] == -1), grant)
 
     async def idem(
         self,
@@ -55,7 +82,7 @@ class LeaseCommands(Caller):
         peek: bool = False,
         owner: Name | None = None,
         lease: Duration | None = None,
-        takeover: bool = True,
+        takeover: bool = False,
         wait: Duration | None = None,
         note: Name | None = None,
     ) -> IdemReply:
@@ -64,18 +91,38 @@ class LeaseCommands(Caller):
         `fingerprint` tells a retry from another request under the same key.
         `peek` only asks.
         `owner` claims the request for `lease`, to commit or release it. Without one it is done at once.
-        `takeover` lets it run again after an earlier owner's lease has lapsed.
+        `takeover` lets it run again after an earlier owner's lease has lapsed. Otherwise it is `unknown`.
         `wait` is how long it may wait for an owner that is at work.
         `note`, of up to 1,024 bytes, stays with an owner's open claim, for `info` to show.
         """
-        extra = options(
-            FINGERPRINT=fingerprint, PEEK=peek, OWNER=owner, LEASE=duration(lease), NOTAKEOVER=not takeover
+        question = self._idem_question(key, ttl, fingerprint, takeover, wait, note, owner, lease, peek)
+        return idem_reply(
+            await (self._decide(question) if owner or peek else self._decide_once(question.words))
         )
-        words = ["RL.IDEM", key, duration(ttl), *extra, *options(NOTE=note)]
+
+    def _idem_question(
+        self,
+        key: Name,
+        ttl: Duration,
+        fingerprint: Name | None,
+        takeover: bool,
+        wait: Duration | None,
+        note: Name | None,
+        owner: Name | None,
+        lease: Duration | None,
+        peek: bool = False,
+    ) -> Question:
+        extra = options(
+            FINGERPRINT=fingerprint,
+            PEEK=peek,
+            OWNER=owner,
+            LEASE=duration(lease),
+            TAKEOVER=takeover,
+            NOTE=note,
+        )
+        words = ["RL.IDEM", key, duration(ttl), *extra]
         waiting = waiting_for(wait, words, has_lapsed=lambda reply: reply[1] == b"busy")
-        grant = None if peek else self._claim_of(key, owner, lease)
-        proceed, status, *rest = await self._decide(words, waiting, grant)
-        return IdemReply(proceed == 1, status.decode(), *rest)
+        return Question(words, waiting, None if peek else self._claim_of(key, owner, lease, is_request=True))
 
     async def try_page(
         self,
@@ -99,6 +146,26 @@ class LeaseCommands(Caller):
         `any_order` allows any rows that have not been served.
         `repeats` is how often the last page may be fetched again.
         """
+        question = self._page_question(
+            key, limit, offset, window, max_limit, any_order, repeats, owner, lease, peek
+        )
+        return page_reply(
+            await (self._decide(question) if owner or peek else self._decide_once(question.words))
+        )
+
+    def _page_question(
+        self,
+        key: Name,
+        limit: Count,
+        offset: Count,
+        window: Duration,
+        max_limit: Count,
+        any_order: bool,
+        repeats: Count | None,
+        owner: Name | None,
+        lease: Duration | None,
+        peek: bool = False,
+    ) -> Question:
         extra = options(
             MAXLIMIT=whole(max_limit),
             PEEK=peek,
@@ -108,12 +175,14 @@ class LeaseCommands(Caller):
             REPEATS=whole(repeats),
         )
         words = ["RL.PAGE", key, whole(limit), whole(offset), duration(window), *extra]
-        grant = None if peek else self._claim_of(key, owner, lease)
-        allowed, status, *rest = await self._decide(words, None, grant)
-        return PageReply(allowed == 1, status.decode(), *rest)
+        return Question(words, None, None if peek else self._claim_of(key, owner, lease, is_request=False))
 
-    def _claim_of(self, key: Name, owner: Name | None, lease: Duration | None) -> Grant | None:
-        return Grant(partial(self.release, key, owner), lease or DEFAULT_LEASE_S) if owner else None
+    def _claim_of(
+        self, key: Name, owner: Name | None, lease: Duration | None, is_request: bool
+    ) -> Grant | None:
+        if not owner:
+            return None
+        return Grant(partial(self.release, key, owner), lease or DEFAULT_LEASE_S, (key, owner), is_request)
 
     async def extend(self, key: Name, owner: Name, lease: Duration) -> int:
         """RL.EXTEND: `owner` keeps `key` for at least `lease`. Gives the ms left, or 0 if it is lost."""
@@ -130,4 +199,4 @@ class LeaseCommands(Caller):
 
         `result` is what duplicates of a request get. `rows` is how many rows of a page were served.
         """
-        return bool(await self._finish("RL.COMMIT", key, owner, *commit_options(result, rows)))
+        return bool(await self._commit(key, owner, *commit_options(result, rows), is_request=rows is None))

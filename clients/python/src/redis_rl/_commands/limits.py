@@ -5,20 +5,17 @@ from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any
 
-from redis.exceptions import RedisClusterException, RedisError, ResponseError
-
-from .._arguments import Count, Name, options, priority_option, whole
+from .._arguments import Count, Name, Word, options, priority_option, whole
 from .._durations import Duration, duration
-from .._errors import ModuleMissing, ModuleTooOld, Overloaded, PoolFull, Unavailable, WaitFull
+from .._errors import PoolFull, Unavailable, Unsure, WaitFull
 from .._replies import LimitReply, ThrottleReply
+from .._rule import Rules
 from .._transport.caller import Caller, log
-from .._transport.calls import Grant, Waiting, Words, waiting_for
-from .._transport.inbox_check import try_a_read
-from .rule_text import Rules, lock_leases_s, read_rule
-from .whole_call import WholeCall, has_a_lapsed_lock, may_be_about_the_options
+from .._transport.calls import Grant, Question, Waiting, Words, waiting_for
+from .whole_call import WholeCall
 
 
-def _limit_reply(reply: list[Any] | None) -> LimitReply:
+def limit_reply(reply: list[Any] | None) -> LimitReply:
     if reply is None:
         return LimitReply(True, 0, 0, 0, 0, unchecked=True)
     allowed = reply[0] == 1
@@ -28,8 +25,12 @@ def _limit_reply(reply: list[Any] | None) -> LimitReply:
     limit, remaining, retry_after_ms, reset_after_ms, sixth = reply[1:6]
     if isinstance(sixth, int):
         return LimitReply(allowed, limit, remaining, retry_after_ms, reset_after_ms, fence=sixth)
-    rules = tuple(map(_limit_reply, sixth))
+    rules = tuple(map(limit_reply, sixth))
     return LimitReply(allowed, limit, remaining, retry_after_ms, reset_after_ms, rules)
+
+
+def cost_words(costs: Mapping[str, Count]) -> list[Word]:
+    return list(chain(*((key, whole(cost)) for key, cost in costs.items())))
 
 
 def _limiter_words(
@@ -55,35 +56,28 @@ class LimitCommands(Caller):
     ) -> Any:
         """None if the call goes through unchecked."""
         try:
-            return await (self._decide(words, waiting, grant) if waiting or grant else self._call(*words))
+            if waiting or grant:
+                return await self._decide(Question(words, waiting, grant))
+            return await self._call(*words)
         except Unavailable as outage:
+            if grant and grant.lease:
+                raise
             # Any flood can fill a pool or slow this process down, so that must not lift the limit.
-            if self._settings.when_down == "refuse" or isinstance(outage, PoolFull | Overloaded | WaitFull):
+            if self._settings.when_down == "refuse" or isinstance(outage, PoolFull | Unsure | WaitFull):
                 raise
             log.warning("%s goes through unchecked: %s", words[0], outage)
             return None
 
     async def _limit(self, words: Words, waiting: Waiting | None, is_peek: bool) -> LimitReply:
         if (refusals := self._settings.refusals) is None or waiting or is_peek:
-            return _limit_reply(await self._call_limiter(words, waiting))
+            return limit_reply(await self._call_limiter(words, waiting))
         if (remembered := refusals.recall(words)) is not None:
             return remembered
         asked_at = time.monotonic()
-        reply = _limit_reply(await self._call_limiter(words))
+        reply = limit_reply(await self._call_limiter(words))
         if not reply:
             refusals.note(words, asked_at, reply)
         return reply
-
-    async def _check_if_too_old(self, call: WholeCall, error: Exception) -> None:
-        """An older server takes the options for a key, and complains of that key."""
-        if not call.has_options or not may_be_about_the_options(error):
-            return
-        try:
-            await try_a_read(self._link, call.first_key)
-        except ModuleMissing:
-            raise ModuleTooOld(f"{error}. This needs redis-rl 0.3.0 or later on the server") from error
-        except RedisError:
-            return
 
     async def fixed(
         self,
@@ -174,12 +168,8 @@ class LimitCommands(Caller):
         `priority` is as in `fixed`.
         """
         call = WholeCall(["RL.ALL"], rules, wait, priority)
-        is_peek = any(read_rule(text).has("PEEK") for text in rules.values())
-        try:
-            return await self._limit(call.words_with([]), call.waiting(), is_peek)
-        except (ResponseError, RedisClusterException) as error:
-            await self._check_if_too_old(call, error)
-            raise
+        is_peek = any(rule.has("PEEK") for rule in rules.values())
+        return await self._limit(call.words_with([]), call.waiting(), is_peek)
 
     async def try_reserve(
         self,
@@ -195,9 +185,10 @@ class LimitCommands(Caller):
         The key `receipt` is kept for `ttl`. It makes the call safe to resend, and lets it be settled.
         `wait` and `priority` are as in `all`.
         """
-        return await self._reserve(receipt, ttl, rules, wait, priority, take_new_receipt=None)
+        question = self._reserve_question(receipt, ttl, rules, wait, priority, take_new_receipt=None)
+        return limit_reply(await self._call_limiter(*question))
 
-    async def _reserve(
+    def _reserve_question(
         self,
         receipt: Name,
         ttl: Duration,
@@ -205,8 +196,8 @@ class LimitCommands(Caller):
         wait: Duration | None,
         priority: int | None,
         take_new_receipt: Callable[[], Name] | None,
-    ) -> LimitReply:
-        """A receipt whose lock ended before it was collected is spent. Only a new one can wait on."""
+    ) -> Question:
+        """A receipt that lapsed before it was collected is spent. Only a new one can wait on."""
         call = WholeCall(["RL.RESERVE", receipt, duration(ttl)], rules, wait, priority)
 
         async def give_back() -> bool:
@@ -218,23 +209,19 @@ class LimitCommands(Caller):
             if take_new_receipt is None:
                 return False
             receipt = call.head[1] = take_new_receipt()
+            grant.lease = grant.lease and (grant.lease[0], receipt)
             return True
 
         if waiting := call.waiting():
-            waiting.has_lapsed = has_a_lapsed_lock
+            waiting.has_lapsed = lambda reply: reply[3] == -1
             waiting.prepare_to_start_again = prepare_to_start_again
-        has_locks = bool(lock_leases_s(rules))
-        decide = self._decide if has_locks else self._call_limiter
-        try:
-            return _limit_reply(await decide(call.words_with([]), waiting, Grant(give_back, ttl, has_locks)))
-        except (ResponseError, RedisClusterException) as error:
-            await self._check_if_too_old(call, error)
-            raise
+        lease = (next(iter(call.locks)), receipt) if call.locks else None
+        grant = Grant(give_back, ttl, lease, any(not lock.is_semaphore for lock in call.locks.values()))
+        return Question(call.words_with([]), waiting, grant)
 
     async def settle(self, receipt: Name, costs: Mapping[str, Count]) -> bool:
         """RL.SETTLE: `costs` maps keys of `receipt` to their real costs. False if the receipt is gone."""
-        words = chain(*((key, whole(cost)) for key, cost in costs.items()))
-        return bool(await self._finish("RL.SETTLE", receipt, *words))
+        return bool(await self._finish("RL.SETTLE", receipt, *cost_words(costs)))
 
     async def throttle(
         self, key: Name, max_burst: Count, count: Count, period_s: Count, quantity: Count = 1

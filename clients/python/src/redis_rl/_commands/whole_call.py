@@ -1,27 +1,11 @@
 """The words of RL.ALL and RL.RESERVE, whose options are one last argument."""
 
-import re
 from itertools import chain
-from typing import Any
 
 from .._arguments import Word, priority_option
 from .._durations import Duration, duration, wait_seconds
+from .._rule import Rules, locks_among
 from .._transport.calls import Waiting, Words
-from .rule_text import Rules, read_rule
-
-# What a server before 0.3.0, or a cluster client that has asked one for the keys, makes of the options.
-_COMPLAINTS_OF_A_KEY = re.compile(
-    r"followed by its rule|same (key )?slot|permissions to access", re.IGNORECASE
-)
-
-
-def may_be_about_the_options(error: Exception) -> bool:
-    return bool(_COMPLAINTS_OF_A_KEY.search(str(error)))
-
-
-def has_a_lapsed_lock(reply: Any) -> bool:
-    """Only a lock's rule has a sixth value."""
-    return any(len(rule) == 6 and rule[3] == -1 for rule in reply[5])
 
 
 class WholeCall:
@@ -29,18 +13,11 @@ class WholeCall:
         self, head: list[Word | None], rules: Rules, wait: Duration | None, priority: int | None
     ) -> None:
         self.head = head
+        self.locks = locks_among(rules)
         self._keys_and_rules = list(chain(*rules.items()))
         wait_s = wait_seconds(wait) if wait else 0
-        self._longest_wait_s = max([wait_s, *(read_rule(text).wait_s for text in rules.values())])
+        self._longest_wait_s = max([wait_s, *(rule.wait_s for rule in rules.values())])
         self._options = [*(["WAIT", duration(wait_s)] if wait_s else []), *priority_option(priority)]
-
-    @property
-    def has_options(self) -> bool:
-        return bool(self._options)
-
-    @property
-    def first_key(self) -> Word | None:
-        return self.words_with([])[1]
 
     def words_with(self, inbox: Words) -> Words:
         options = " ".join(map(str, [*self._options, *inbox]))

@@ -4,13 +4,11 @@ import email.message
 import hashlib
 
 
-def fingerprints(query_string: bytes, content_type: bytes, body: bytes) -> list[bytes]:
-    """The one to store, and then any other under which an earlier version stored the same request."""
+def fingerprint_of(query_string: bytes, content_type: bytes, body: bytes) -> bytes:
     query = hashlib.sha256(query_string).digest()
-    of_bytes = query + hashlib.sha256(body).digest()
     if not (boundary := _multipart_boundary(content_type)):
-        return [of_bytes]
-    return [query + hashlib.sha256(_without_boundary(body, boundary)).digest() + b"multipart", of_bytes]
+        return query + hashlib.sha256(body).digest()
+    return query + hashlib.sha256(_without_boundary(body, boundary)).digest() + b"multipart"
 
 
 def _multipart_boundary(content_type: bytes) -> bytes:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import quote
 
-from .._commands.rule_text import RuleText
 from .._errors import RateLimited
 from .._replies import LimitReply
+from .._rule import Rule
 from .answers import Header, HttpRefusal, header_values, retry_after
 
 LIMIT, REMAINING, RESET = b"x-ratelimit-limit", b"x-ratelimit-remaining", b"x-ratelimit-reset"
@@ -21,7 +21,7 @@ MAX_INTEGER = 10**15 - 1
 
 class NamedRule(NamedTuple):
     name: str
-    text: RuleText
+    text: Rule
     reply: LimitReply
 
 

@@ -14,19 +14,27 @@ RESERVATION_KEY = "redis_rl.reservation"
 class RequestClaim:
     """The claim under which a handler runs.
 
-    `status` is "new", or "recovered" if an earlier attempt was interrupted and may have done the work.
+    `status` is "new". With `takeover` it can be "recovered": an earlier attempt may have done the work.
     `attempt` counts from 1.
-    `is_kept` tells whether `keep` was called.
+    `is_kept` and `is_released` tell whether `keep` or `release` was called.
     """
 
     status: str
     attempt: int
     is_kept: bool = False
+    is_released: bool = False
+
+    def release(self) -> None:
+        """Says that nothing was done. Call it before you respond or raise.
+
+        The response is sent but not stored, and a retry runs.
+        """
+        self.is_released = True
 
     def keep(self) -> None:
         """Says that the outcome is not known, as after a provider's timeout. Call it before you respond.
 
-        The response is sent but not stored, and the key stays claimed until its lease ends.
+        The response is sent but not stored, and the request counts as interrupted.
         """
         self.is_kept = True
 

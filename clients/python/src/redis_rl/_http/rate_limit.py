@@ -7,11 +7,11 @@ from typing import Any
 from redis import DataError, ResponseError
 
 from .._commands import Commands
-from .._commands.rule_text import Rules, lock_leases_s, read_rule
 from .._durations import Duration
 from .._errors import LeaseLost, RateLimited, Unavailable
 from .._leases.reservation import RECEIPT_TTL_S, Reservation
 from .._replies import LimitReply
+from .._rule import Rules, locks_among
 from .._transport.caller import log
 from .answers import Header, HttpRefusal
 from .limit_fields import NamedRule, fields_of, ietf_fields_of, too_many_requests
@@ -57,7 +57,7 @@ class RateLimitSettings:
         self, commands: Commands, rules: Rules, request: MutableMapping[str, Any]
     ) -> Admission | HttpRefusal:
         reservation = None
-        if self.reserve_for or lock_leases_s(rules):
+        if self.reserve_for or locks_among(rules):
             reservation = Reservation(commands, rules, self.reserve_for or RECEIPT_TTL_S, None)
         # Before the call, so that an error of `shown` leaves no slot behind.
         names = [self.shown(key) if self.shown else f"rule{number}" for number, key in enumerate(rules, 1)]
@@ -76,7 +76,7 @@ class RateLimitSettings:
 
     def _fields(self, names: list[str | None], rules: Rules, reply: LimitReply) -> list[Header]:
         # An unchecked reply has no rules.
-        each_rule = zip(names, map(read_rule, rules.values()), reply.rules, strict=False)
+        each_rule = zip(names, rules.values(), reply.rules, strict=False)
         shown = [
             NamedRule(name, text, rule) for name, text, rule in each_rule if name and not text.has("SHADOW")
         ]

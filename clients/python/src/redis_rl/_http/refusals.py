@@ -14,10 +14,7 @@ from .limit_fields import HELD_RETRY_MS, fields_of, too_many_requests
 
 ANSWERED_ERRORS = (Refused, ResultNotKept, Unavailable)
 NOT_KEPT = HttpRefusal(410, "This request has been carried out, but its response was not kept.")
-NOT_ACCEPTED = HttpRefusal(
-    406,
-    "This request has been carried out, but its response is in a coding that this request does not accept.",
-)
+NO_CALLER = HttpRefusal(400, "An Idempotency-Key needs a known caller.")
 _OF_REQUESTS = {
     "busy": (409, "A request with this Idempotency-Key is in progress."),
     "unknown": (409, "A request with this Idempotency-Key was interrupted, and its outcome is not known."),

@@ -17,7 +17,6 @@ class Block(ABC):
         self._commands = commands
         self._io = commands._io
         self._was_entered = False
-        self._error: BaseException | None = None
         # The process that made the block, and later the one that entered it. No other acts for it.
         self._pid = os.getpid()
 
@@ -27,6 +26,10 @@ class Block(ABC):
     @abstractmethod
     async def _exit(self, error_type: ErrorType) -> None: ...
 
+    @abstractmethod
+    async def _undo_entry(self, error: BaseException) -> None:
+        """`error` has kept the block from starting. It can come from any line, as a signal handler's does."""
+
     def _take_new_names(self) -> None:  # noqa: B027
         """Replaces the random names, which every child of the process that made the block has too."""
 
@@ -34,7 +37,7 @@ class Block(ABC):
     def _is_inherited(self) -> bool:
         return self._pid != os.getpid()
 
-    async def _start(self: B) -> B:
+    def _prepare(self) -> None:
         # Shared between threads or tasks, one owner would let them all in.
         if self._was_entered:
             raise RuntimeError("a block is entered once; call the method again for another")
@@ -42,12 +45,20 @@ class Block(ABC):
         if self._is_inherited:
             self._pid = os.getpid()
             self._take_new_names()
-        await self._enter()
-        return self
 
-    async def _leave(self, error_type: ErrorType, error: BaseException | None = None) -> None:
+    async def _start(self: B) -> B:
+        self._prepare()
+        try:
+            await self._enter()
+            return self
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            await self._undo_entry(error)
+            raise
+
+    async def _leave(self, error_type: ErrorType) -> None:
         if not self._is_inherited:
-            self._error = error
             await self._io.despite_cancellation(self._exit(error_type))
 
     def _check_statement(self, blocks: bool) -> None:
@@ -56,14 +67,21 @@ class Block(ABC):
 
     def __enter__(self: B) -> B:
         self._check_statement(blocks=True)
-        return finish(self._start())
+        self._prepare()
+        # This repeats `_start`, so that no line runs between the guard and the user's block.
+        try:
+            finish(self._enter())
+            return self
+        except BaseException as error:
+            finish(self._undo_entry(error))
+            raise
 
-    def __exit__(self, error_type: ErrorType, error: BaseException | None = None, *_: object) -> None:
-        finish(self._leave(error_type, error))
+    def __exit__(self, error_type: ErrorType, *_: object) -> None:
+        finish(self._leave(error_type))
 
     async def __aenter__(self: B) -> B:
         self._check_statement(blocks=False)
         return await self._start()
 
-    async def __aexit__(self, error_type: ErrorType, error: BaseException | None = None, *_: object) -> None:
-        await self._leave(error_type, error)
+    async def __aexit__(self, error_type: ErrorType, *_: object) -> None:
+        await self._leave(error_type)

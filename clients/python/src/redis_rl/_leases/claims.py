@@ -1,20 +1,21 @@
-"""`with rl.once(...)` and `with rl.page(...)`: commit on success, release on an exception."""
+"""`with rl.once(...)` and `with rl.page(...)`: claims, which are committed on success."""
 
 import time
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from redis.exceptions import DataError, ResponseError
 
 from .._arguments import Count, Name
 from .._commands import Commands
-from .._commands.leases import commit_options
+from .._commands.leases import commit_options, idem_reply, page_reply
 from .._durations import Duration
 from .._errors import LeaseLost, ModuleMissing, PageRefused, Refused, RequestRefused, Unavailable
 from .._replies import IdemReply, PageReply
-from .._runtime.io import Job
 from .._transport.caller import log
+from .._transport.calls import Question
 from .._transport.retries import pause
 from .block import ErrorType
 from .lease import Lease, OnLost
@@ -24,37 +25,29 @@ R = TypeVar("R", IdemReply, PageReply)
 ErrorTypes = type[BaseException] | tuple[type[BaseException], ...]
 
 
-class NothingDone(Exception):
-    """A claim that ends with this is released, whichever errors keep it."""
-
-
-class OutcomeUnknown(Exception):
-    """A claim that ends with this is kept until it lapses."""
-
-
-def _involves(error: BaseException, error_types: ErrorTypes, depth: int = 20) -> bool:
-    """Task groups and libraries wrap errors. `depth` ends a chain of causes that is a circle."""
-    if depth == 0:
-        return False
-    members = getattr(error, "exceptions", ())
-    wrapped = [error.__cause__, *(members if isinstance(members, tuple | list) else ())]
-    return isinstance(error, error_types) or any(
-        _involves(each, error_types, depth - 1) for each in wrapped if isinstance(each, BaseException)
-    )
-
-
 class Claim(Lease, Generic[R]):
     reply: R
     _refusal: type[Refused]
 
     def __init__(
-        self, commands: Commands, key: Name, lease: Duration, ask: Callable[..., Job[R]], on_lost: OnLost
+        self,
+        commands: Commands,
+        key: Name,
+        lease: Duration,
+        question: Callable[..., Question],
+        on_lost: OnLost,
     ) -> None:
+        """`question` takes the owner and the lease."""
         super().__init__(commands, key, lease, on_lost)
-        self._ask: Callable[..., Job[R]] = ask
+        self._question = question
+
+    @abstractmethod
+    def _read(self, reply: Any) -> R: ...
 
     async def _acquire(self) -> bool:
-        self.reply = await self._ask(owner=self.owner, lease=self._lease_s)
+        question = self._question(self.owner, self._lease_s)
+        self._grant = question.grant
+        self.reply = self._read(await self._commands._decide(question))
         if not self.reply and self.reply.status != "done":
             raise self._refusal(self.reply)
         return bool(self.reply)
@@ -68,8 +61,8 @@ class Claim(Lease, Generic[R]):
         is_resent = False
         while True:
             try:
-                was_held = await self._commands._finish(
-                    "RL.COMMIT", self.key, self.owner, *words, tells_loss=True
+                was_held = await self._commands._commit(
+                    self.key, self.owner, *words, is_request=self._refusal is RequestRefused, tells_loss=True
                 )
                 return None if is_resent and not was_held else was_held
             except (Unavailable, ModuleMissing):
@@ -97,20 +90,30 @@ class Once(Claim[IdemReply]):
         lease: Duration,
         wait: Duration,
         takeover: bool,
-        keep_claim_on: ErrorTypes,
+        release_on: ErrorTypes,
         on_lost: OnLost = None,
         note: Name | None = None,
     ) -> None:
         # A list, or anything else that `except` would refuse, must fail before the work and not after it.
-        issubclass(Exception, keep_claim_on)
-        self._keep_claim_on = keep_claim_on
-        ask = partial(
-            commands.idem, key, ttl, fingerprint=fingerprint, wait=wait, takeover=takeover, note=note
-        )
-        super().__init__(commands, key, lease, ask, on_lost)
+        issubclass(Exception, release_on)
+        self._release_on = release_on
+        self._has_done_nothing = False
+        question = partial(commands._idem_question, key, ttl, fingerprint, takeover, wait, note)
+        super().__init__(commands, key, lease, question, on_lost)
 
     def __bool__(self) -> bool:
         return bool(self.reply)
+
+    def release(self) -> None:
+        """Says that the work has done nothing. However the block ends, a retry then runs."""
+        self._has_done_nothing = True
+
+    def _keep(self) -> None:
+        """Ends the block so that its claim lapses, as a dead worker's does."""
+        self._over.set()
+
+    def _read(self, reply: Any) -> IdemReply:
+        return idem_reply(reply)
 
     async def _acquire(self) -> bool:
         is_claimed = await super()._acquire()
@@ -121,10 +124,11 @@ class Once(Claim[IdemReply]):
         self._over.set()
         if not self:
             return
+        if self._has_done_nothing or (error_type and issubclass(error_type, self._release_on)):
+            await self._release()
+            return
         if error_type:
-            # Otherwise the claim lapses, as a dead worker's does.
-            if not self._may_have_acted(error_type):
-                await self._release()
+            # The work may have happened, so the claim lapses as a dead worker's does.
             return
         cause: object = "the claim was taken over, or its key is gone"
         try:
@@ -136,17 +140,6 @@ class Once(Claim[IdemReply]):
         # Raising would make the caller, who has the result, try again.
         if not self.recorded:
             log.error("%r is done but not recorded: %s", self.key, cause)
-
-    def _may_have_acted(self, error_type: type[BaseException]) -> bool:
-        if error_type is NothingDone:
-            return False
-        # Work that a lost lease has stopped may be half done.
-        if error_type is OutcomeUnknown or self.lost or self._has_lapsed:
-            return True
-        # Work that was cancelled may go on in a thread.
-        if not issubclass(error_type, Exception) or issubclass(error_type, self._keep_claim_on):
-            return True
-        return self._error is not None and _involves(self._error, self._keep_claim_on)
 
     async def _commit_what_fits(self) -> bool | None:
         try:
@@ -162,6 +155,9 @@ class PageClaim(Claim[PageReply]):
     _refusal = PageRefused
     # Set this after a short last page, so that only that many rows count as served.
     rows: Count | None = None
+
+    def _read(self, reply: Any) -> PageReply:
+        return page_reply(reply)
 
     async def _acquire(self) -> bool:
         asked_at = time.monotonic()

@@ -9,22 +9,18 @@ from contextlib import suppress
 
 from .._arguments import Name, options
 from .._commands import Commands
-from .._durations import Duration, lease_seconds
+from .._durations import Duration, lease_seconds, seconds
 from .._errors import KnownOutage, LeaseLost, ModuleMissing, Unavailable
 from .._names import new_owner
 from .._runtime.io import Blocking
 from .._transport.caller import log
+from .._transport.calls import Grant
 from .._transport.retries import RETRIES_PER_LEASE, release_later
 from .block import Block
 
 OnLost = Callable[[], object] | None
 
 RENEWALS_PER_LEASE = 3
-
-
-def may_have_been_granted(error: Exception) -> bool:
-    """In an outage, the server may have granted a call that was sent."""
-    return isinstance(error, Unavailable) and not isinstance(error, KnownOutage)
 
 
 class Lease(Block):
@@ -40,10 +36,10 @@ class Lease(Block):
         self._lease_s = lease_seconds(lease)
         # On this machine's clock, counted from before the call that confirmed it was sent.
         self._confirmed_until = 0.0
+        # What the block's call may have been given.
+        self._grant: Grant | None = None
         self._was_granted = False
         self._is_known_lost = False
-        # The block could have seen `lost`, although a late renewal has confirmed the lease since.
-        self._has_lapsed = False
         self._over = self._io.Signal()
 
     @property
@@ -54,7 +50,6 @@ class Lease(Block):
     def check(self) -> None:
         """Raises LeaseLost if the lease is lost."""
         if self.lost:
-            self._has_lapsed = True
             raise LeaseLost(self.key)
 
     def _take_new_names(self) -> None:
@@ -66,28 +61,26 @@ class Lease(Block):
 
     async def _enter(self) -> None:
         asked_at = time.monotonic()
-        try:
-            if not await self._acquire():
-                return
-            self._was_granted, self._confirmed_until = True, asked_at + self._lease_s
-            # After a wait, the lease began at a moment that this side does not know.
-            if time.monotonic() - asked_at > self._lease_s / RENEWALS_PER_LEASE:
-                await self._renew()
-                self.check()
-                self._has_lapsed = False
-        except Exception as error:
-            if self._was_granted or may_have_been_granted(error):
-                self._release_later()
-            raise
-        except BaseException:
-            # A call that is interrupted before its reply gives itself back.
-            if self._was_granted:
-                await self._io.despite_cancellation(self._release())
-            raise
+        if not await self._acquire():
+            return
+        self._was_granted, self._confirmed_until = True, asked_at + self._lease_s
+        # After a wait, the lease began at a moment that this side does not know.
+        if time.monotonic() - asked_at > self._lease_s / RENEWALS_PER_LEASE:
+            await self._renew()
+            self.check()
         due_at = time.monotonic() + self._lease_s / RENEWALS_PER_LEASE
         self._io.spawn_by(due_at, lambda: self._keep_renewing(due_at), self._over)
         if self._on_lost:
             self._io.spawn(self._watch())
+
+    async def _undo_entry(self, error: BaseException) -> None:
+        self._over.set()
+        if not self._grant or not self._grant.may_be_held:
+            return
+        if not isinstance(error, Unavailable):
+            await self._io.despite_cancellation(self._commands._abandon(None, self._grant))
+        elif self._was_granted or not isinstance(error, KnownOutage):
+            release_later(self._io, self._grant.give_back, seconds(self._grant.lasts), self._was_granted)
 
     async def _watch(self) -> None:
         """Apart from the renewals, which may hang in a call just when it matters."""
@@ -113,7 +106,9 @@ class Lease(Block):
     async def _give_up_locks(self) -> None:
         was_in_doubt = self.lost
         self._over.set()
-        was_held = await self._release()
+        self._judge(await self._release(), was_in_doubt)
+
+    def _judge(self, was_held: bool | None, was_in_doubt: bool) -> None:
         if was_in_doubt if was_held is None else not was_held:
             self._find_lost()
 
@@ -128,7 +123,6 @@ class Lease(Block):
         asked_at = time.monotonic()
         left_ms = await self._send_renewal()
         if left_ms > 0:
-            self._has_lapsed = self._has_lapsed or self.lost
             self._confirmed_until = asked_at + left_ms / 1_000
         elif not self._over.is_set():
             self._lose()
@@ -152,8 +146,5 @@ class Lease(Block):
             return await self._send_release()
         except (Unavailable, ModuleMissing) as outage:
             log.warning("%r is not released yet: %s", self.key, outage)
-            self._release_later()
+            release_later(self._io, self._send_release, self._lease_s, was_granted=True)
             return None
-
-    def _release_later(self) -> None:
-        release_later(self._io, self._send_release, self._lease_s, self._was_granted)

@@ -116,12 +116,11 @@ class Threads:
     def __init__(self, most: int | None = None) -> None:
         self._executor = PerProcess(lambda: ThreadPoolExecutor(most, thread_name_prefix="redis-rl"))
 
-    async def run(self, job: Job[T], on_cancel: Callable[[], None] = lambda: None) -> T:
+    async def run(self, job: Job[T]) -> T:
         reply = asyncio.wrap_future(self._executor.get().submit(finish, job))
         try:
             return await asyncio.shield(reply)
         except asyncio.CancelledError:
-            on_cancel()
             # A thread cannot be cancelled, and what cleans up must come after its call.
             while not reply.done():
                 with suppress(asyncio.CancelledError):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._arguments import Word
+from .._arguments import Name, Word
 from .._durations import Duration, duration, wait_seconds
 from .._runtime.io import Job
 from .retries import Attempt
@@ -13,21 +13,18 @@ from .retries import Attempt
 Words = Sequence[Word | None]
 
 
-class Outcome(NamedTuple):
-    reply: Any
-    confirmations: int = 0
-    # Why Redis's WAIT gave no number.
-    wait_error: Exception | None = None
-    # Whether the server may have run the call before the sending that it answered.
-    may_have_run_twice: bool = False
-
-
-class Grant(NamedTuple):
+@dataclass(slots=True)
+class Grant:
     """What a call may be given, and how it is given back."""
 
     give_back: Attempt
     lasts: Duration
-    has_a_lease: bool = True
+    # The key and the owner of a lease, which replicas can confirm. A reservation of limiters has none.
+    lease: tuple[Name, Name] | None
+    # Whether it waits for a replica also if `replicas` is not set.
+    is_exclusive: bool
+    # From the first sending until the call has been refused or given back.
+    may_be_held: bool = False
 
 
 def _never(_reply: Any) -> bool:
@@ -43,12 +40,21 @@ class Waiting:
     """How a call waits."""
 
     longest_s: float
-    # Takes the INBOX option, or no words for a call that is to block, and gives the whole call.
+    # Takes the INBOX option, and gives the whole call.
     words_with: Callable[[Words], Words]
     # Whether a collected reply can mean that the lease ended before it was collected.
     has_lapsed: Callable[[Any], bool] = _never
     # Clears up after such a reply, and tells whether the call can be made again.
     prepare_to_start_again: Callable[[], Job[bool]] = _under_the_same_names
+
+
+class Question(NamedTuple):
+    """A call that the module decides."""
+
+    # The call if it does not wait.
+    words: Words
+    waiting: Waiting | None = None
+    grant: Grant | None = None
 
 
 def waiting_for(

@@ -36,6 +36,12 @@ def is_cluster(client: Any) -> bool:
     return not hasattr(client, "connection_pool")
 
 
+def uses_tls(client: Any) -> bool:
+    settings = client.get_connection_kwargs()
+    kind = settings.get("connection_class") if is_cluster(client) else client.connection_pool.connection_class
+    return bool(settings.get("ssl")) or "SSL" in str(kind)
+
+
 def lends_connections(client: Any) -> bool:
     """The nodes of redis-py 6's asyncio cluster have no way to take a connection back."""
     is_asyncio_cluster = is_cluster(client) and is_asyncio(client)

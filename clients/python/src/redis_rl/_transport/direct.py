@@ -1,25 +1,24 @@
 """Sending a call on one connection, past the client's retries and its timeout for reading.
 
 redis-py could send Redis's WAIT for replicas on another connection than the write that it is to confirm.
-It would send a blocked call again after each timeout, and it does not tell when it has resent a release.
+It also does not tell when it has resent a call.
 """
 
 import inspect
-import threading
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from redis import exceptions
 
 from .._runtime.io import Send
-from .calls import Outcome
+from .calls import Words
 from .clients import is_asyncio, is_cluster, lends_connections, with_its_nodes
 
 # How long a reply may be overdue on a client that has no `socket_timeout`.
 DEFAULT_GRACE_S = 5
-CHECK_FOR_CANCELLATION_EVERY_S = 0.05
 MAX_REDIRECTIONS = 5
 
 
@@ -27,17 +26,19 @@ MAX_REDIRECTIONS = 5
 class Exchange:
     """What one call needs of its connection."""
 
-    wait_s: float = 0
-    replicas: int = 0
-    replica_timeout_ms: int = 0
+    # Gives the commands that follow it in the same round trip. It is asked when the connection is there.
+    followers: Callable[[], Sequence[Words]] = tuple
+    # How long the server may take on purpose.
+    blocks_s: float = 0
     # Whether the connection is opened for this call alone, since the pool has none to spare.
     is_outside_the_pool: bool = False
-    # Ends the wait of a thread that works for a task.
-    cancelled: threading.Event | None = None
 
 
-class WaitCancelled(Exception):
-    """It is not a timeout, which calls that queue behind it would take for an outage."""
+class Outcome(NamedTuple):
+    # Of the call, and then of its followers.
+    replies: list[Any]
+    # A redirection has the followers sent again too, although they may have run.
+    may_have_run_twice: bool = False
 
 
 async def _result(value: Any) -> Any:
@@ -85,27 +86,21 @@ class _PoolConnection:
         await _result(self._pool.release(self._connection))
 
 
-async def _read(connection: Any, due_in_s: float, cancelled: threading.Event | None) -> Any:
-    if not due_in_s and connection.socket_timeout:
+async def _read(connection: Any, due_in_s: float) -> Any:
+    # A connection of redis-py 6 with client-side caching does not show its timeout.
+    timeout_s = getattr(connection, "socket_timeout", None)
+    if timeout_s and not due_in_s:
         return await _result(connection.read_response(disable_decoding=True))
-    patience_s = due_in_s + (connection.socket_timeout or DEFAULT_GRACE_S)
+    patience_s = due_in_s + (timeout_s or DEFAULT_GRACE_S)
     if inspect.iscoroutinefunction(connection.read_response):
         started_at = time.monotonic()
         reply = await connection.read_response(disable_decoding=True, timeout=patience_s)
         # redis-py gives None for a timeout too. The server's own nil comes well before that.
         if reply is not None or time.monotonic() - started_at < (due_in_s + patience_s) / 2:
             return reply
-    else:
-        give_up_at = time.monotonic() + patience_s
-        step_s = CHECK_FOR_CANCELLATION_EVERY_S if cancelled else DEFAULT_GRACE_S
-        left_s = patience_s
-        # The last look comes after the time is up, in case this process was held up.
-        while left_s > 0:
-            left_s = max(give_up_at - time.monotonic(), 0)
-            if cancelled and cancelled.is_set():
-                raise WaitCancelled
-            if connection.can_read(timeout=min(left_s, step_s)):
-                return connection.read_response(disable_decoding=True)
+    # The second look comes after the time is up, in case this process was held up.
+    elif connection.can_read(timeout=patience_s) or connection.can_read(timeout=0):
+        return connection.read_response(disable_decoding=True)
     raise exceptions.TimeoutError(f"no reply within {patience_s:g} s")
 
 
@@ -115,24 +110,19 @@ async def _disconnect(connection: Any) -> None:
     await _result(connection.disconnect(nowait=True) if is_async else connection.disconnect())
 
 
-async def _converse(connection: Any, exchange: Exchange, words: tuple[object, ...], asks: bool) -> Outcome:
-    before = [("ASKING",)] if asks else []
-    after = [("WAIT", exchange.replicas, exchange.replica_timeout_ms)] if exchange.replicas else []
-    commands = [*before, words, *after]
-    due_in_s = exchange.wait_s + exchange.replica_timeout_ms / 1_000
-    replies: list[Any] = []
+async def _converse(connection: Any, exchange: Exchange, words: tuple[object, ...], asks: bool) -> list[Any]:
+    commands = [*([("ASKING",)] if asks else []), words, *exchange.followers()]
     try:
-        await _result(connection.send_packed_command(connection.pack_commands(commands)))
-        for _ in commands:
-            replies.append(await _read(connection, due_in_s, exchange.cancelled))
+        # Only a connection's own `send_command` keeps its cache from answering for the server.
+        await _result(connection.send_command(*commands[0]))
+        if commands[1:]:
+            await _result(connection.send_packed_command(connection.pack_commands(commands[1:]), False))
+        replies = [await _read(connection, exchange.blocks_s) for _ in commands]
     except BaseException as error:
-        if len(commands) > 1 or not isinstance(error, exceptions.ResponseError):
+        if commands[1:] or not isinstance(error, exceptions.ResponseError):
             await _disconnect(connection)
-        # The call has its reply, so it is the WAIT that has failed.
-        if len(replies) > len(before) and isinstance(error, exceptions.RedisError):
-            return Outcome(replies[-1], wait_error=error)
         raise
-    return Outcome(replies[len(before)], replies[-1] if after else 0)
+    return replies[1:] if asks else replies
 
 
 def direct(client: Any, execute: Send) -> Send:
@@ -146,7 +136,7 @@ def direct(client: Any, execute: Send) -> Send:
 
     async def on_a_server(*words: object, exchange: Exchange, **_: object) -> Any:
         async with connection_from(client.connection_pool, exchange) as connection:
-            return await _converse(connection, exchange, words, asks=False)
+            return Outcome(await _converse(connection, exchange, words, asks=False))
 
     def connection_to(node: Any, exchange: Exchange) -> Any:
         if not is_asyncio(client):
@@ -157,11 +147,12 @@ def direct(client: Any, execute: Send) -> Send:
 
     async def on_a_cluster(*words: object, exchange: Exchange, **options: object) -> Any:
         key, importing_node = words[1], None
-        for _ in range(MAX_REDIRECTIONS):
+        for redirections in range(MAX_REDIRECTIONS):
             node = importing_node or (await with_its_nodes(client)).get_node_from_key(key)
             try:
                 async with connection_to(node, exchange) as connection:
-                    return await _converse(connection, exchange, words, asks=node is importing_node)
+                    replies = await _converse(connection, exchange, words, asks=node is importing_node)
+                return Outcome(replies, may_have_run_twice=redirections > 0 and len(replies) > 1)
             except exceptions.MovedError:
                 importing_node = None
                 # An ordinary call teaches the client where the slot is now.

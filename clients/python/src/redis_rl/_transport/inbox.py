@@ -13,20 +13,22 @@ from .._arguments import Word
 from .._errors import Unavailable
 from .._names import new_owner
 from .._runtime.io import IO, Bell, Job
-from .retries import LONGEST_PAUSE_S, Backoff
+from .retries import Backoff
 
 # Sends RL.INBOX with a key, an inbox's id and a cursor.
 Read = Callable[[Word | None, bytes, int], Job[Any]]
 
 
 @dataclass(eq=False)
-class Ticket:
+class Waiter:
     """One call's tag. Tags count up, so they also give the calls' ages."""
 
     tag: int
     is_told: bool = False
     # Its inbox has closed, so it has left the server's queue.
     is_displaced: bool = False
+    # Why its inbox cannot be read.
+    failure: RedisError | None = None
     # While it sleeps.
     bell: Bell | None = None
     reader: "_Reader | None" = None
@@ -38,7 +40,7 @@ class _Reader:
     # Both are those of the latest call that was queued, since they lead to the right node.
     read: Read
     key: Word | None
-    sleepers: set[Ticket] = field(default_factory=set)
+    sleepers: set[Waiter] = field(default_factory=set)
 
 
 class Inbox:
@@ -50,10 +52,8 @@ class Inbox:
         self._tags = itertools.count(1)
         # The garbage collector can close an abandoned call, which takes the lock, while this thread has it.
         self._lock = threading.RLock()
-        self._tickets: dict[int, Ticket] = {}
+        self._waiters: dict[int, Waiter] = {}
         self._readers: dict[bytes, _Reader] = {}
-        # None until the server has been asked.
-        self.is_usable: bool | None = None
 
     def name(self, label: str | None) -> str:
         if not self._name:
@@ -67,37 +67,37 @@ class Inbox:
         with self._lock:
             return any(not reader.sleepers for reader in self._readers.values())
 
-    def register(self) -> Ticket:
+    def register(self) -> Waiter:
         """Before the first sending, since a tag can be told before its `queued` has been handled."""
         with self._lock:
-            ticket = Ticket(next(self._tags))
-            self._tickets[ticket.tag] = ticket
-        return ticket
+            waiter = Waiter(next(self._tags))
+            self._waiters[waiter.tag] = waiter
+        return waiter
 
-    def unregister(self, ticket: Ticket) -> None:
+    def unregister(self, waiter: Waiter) -> None:
         with self._lock:
-            del self._tickets[ticket.tag]
+            self._waiters.pop(waiter.tag, None)
 
     async def sleep(
-        self, ticket: Ticket, bell: Bell, inbox_id: bytes, read: Read, key: Word | None, longest_s: float
+        self, waiter: Waiter, bell: Bell, inbox_id: bytes, read: Read, key: Word | None, longest_s: float
     ) -> None:
         """Until the tag is told, the inbox is gone, or the time is over."""
         if longest_s <= 0:
             return
         try:
             with self._lock:
-                if ticket.is_told:
+                if waiter.is_told:
                     return
                 reader = self._readers.get(inbox_id) or self._start_reader(inbox_id, read, key)
                 reader.read = read
                 reader.key = key
-                reader.sleepers.add(ticket)
-                ticket.reader = reader
-                ticket.bell = bell
+                reader.sleepers.add(waiter)
+                waiter.reader = reader
+                waiter.bell = bell
             await bell.wait(longest_s)
         finally:
             with self._lock:
-                _leave_reader(ticket)
+                _leave_reader(waiter)
 
     def _start_reader(self, inbox_id: bytes, read: Read, key: Word | None) -> _Reader:
         reader = _Reader(inbox_id, read, key)
@@ -106,16 +106,15 @@ class Inbox:
         return reader
 
     async def _keep_reading(self, reader: _Reader) -> None:
-        cursor, backoff = 0, Backoff()
+        cursor, backoff, failure = 0, Backoff(), None
         try:
             while self._is_still_needed(reader):
                 try:
                     reply = await reader.read(reader.key, reader.inbox_id, cursor)
                 except Exception as error:
-                    # Reading again cannot cure a denial. The calls find out what it means for them.
+                    # Reading again cannot cure a denial.
                     if isinstance(error, RedisError) and not isinstance(error, Unavailable):
-                        self.is_usable = None
-                        await self._io.sleep(LONGEST_PAUSE_S)
+                        failure = error
                         return
                     await self._io.sleep(backoff.next_s())
                     continue
@@ -127,38 +126,39 @@ class Inbox:
                 backoff = Backoff()
                 self._tell(tags)
         finally:
-            self._displace_sleepers(reader)
+            self._displace_sleepers(reader, failure)
 
     def _is_still_needed(self, reader: _Reader) -> bool:
         with self._lock:
-            if not reader.sleepers:
+            if not reader.sleepers and self._readers.get(reader.inbox_id) is reader:
                 del self._readers[reader.inbox_id]
             return bool(reader.sleepers)
 
     def _tell(self, tags: list[bytes]) -> None:
         with self._lock:
             for tag in tags:
-                if ticket := self._tickets.get(int(tag)):
-                    ticket.is_told = True
-                    _wake(ticket)
+                if waiter := self._waiters.get(int(tag)):
+                    waiter.is_told = True
+                    _wake(waiter)
 
-    def _displace_sleepers(self, reader: _Reader) -> None:
+    def _displace_sleepers(self, reader: _Reader, failure: RedisError | None) -> None:
         with self._lock:
             if self._readers.get(reader.inbox_id) is reader:
                 del self._readers[reader.inbox_id]
-            for ticket in sorted(reader.sleepers, key=lambda each: each.tag):
-                ticket.is_displaced = True
-                _wake(ticket)
+            for waiter in sorted(reader.sleepers, key=lambda each: each.tag):
+                waiter.is_displaced = True
+                waiter.failure = failure
+                _wake(waiter)
 
 
-def _wake(ticket: Ticket) -> None:
-    if ticket.bell:
-        ticket.bell.ring()
-    _leave_reader(ticket)
+def _wake(waiter: Waiter) -> None:
+    if waiter.bell:
+        waiter.bell.ring()
+    _leave_reader(waiter)
 
 
-def _leave_reader(ticket: Ticket) -> None:
-    if ticket.reader:
-        ticket.reader.sleepers.discard(ticket)
-    ticket.reader = None
-    ticket.bell = None
+def _leave_reader(waiter: Waiter) -> None:
+    if waiter.reader:
+        waiter.reader.sleepers.discard(waiter)
+    waiter.reader = None
+    waiter.bell = None

@@ -1,6 +1,5 @@
 """How commands reach the server."""
 
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,8 +12,11 @@ from .._runtime.io import IO, Asyncio, Job, Send, Threads
 from .clients import is_cluster, lends_connections, rewrites_commands, with_its_nodes
 from .direct import Exchange, direct
 from .inbox import Inbox, Read
-from .pool import FINISHING_COMMANDS, MAX_BLOCKED_CALLS, has_one_connection
+from .node import Node
+from .pool import FINISHING_COMMANDS, has_one_connection
 from .sender import Sender
+
+CONFIRMING_THREADS = 32
 
 _RETRIED_ERRORS = (
     exceptions.ConnectionError,
@@ -32,6 +34,7 @@ class Link:
     call_direct: Send
     # Whether a direct call takes a connection that an ordinary one could have taken.
     is_direct_alike: bool
+    node_of: Callable[[object], Node]
     inbox: Callable[[], Inbox]
     read_inbox: Read
     # The options of `call` that reach each primary, in an order that does not change.
@@ -39,7 +42,7 @@ class Link:
 
     def off_the_loop(self) -> "Link":
         """A blocking client's link for async functions. Each kind of call has threads of its own."""
-        starting, finishing, waiting = Threads(), Threads(), Threads(MAX_BLOCKED_CALLS)
+        starting, finishing, confirming = Threads(), Threads(), Threads(CONFIRMING_THREADS)
 
         def threads_for(command: str) -> Threads:
             return finishing if command in FINISHING_COMMANDS else starting
@@ -48,12 +51,8 @@ class Link:
             return await threads_for(command).run(self.call(command, *words, **options))
 
         async def call_direct(command: str, *words: object, exchange: Exchange, **options: object) -> Any:
-            send = partial(self.call_direct, command, *words, **options)
-            if not exchange.wait_s:
-                return await threads_for(command).run(send(exchange=exchange))
-            cancelled = threading.Event()
-            job = send(exchange=replace(exchange, cancelled=cancelled))
-            return await waiting.run(job, on_cancel=cancelled.set)
+            threads = confirming if exchange.blocks_s else threads_for(command)
+            return await threads.run(self.call_direct(command, *words, exchange=exchange, **options))
 
         return replace(self, call=call, call_direct=call_direct)
 
@@ -92,6 +91,7 @@ def link_to(client: Any, io: IO) -> Link:
         partial(sender.send, execute),
         sender.send_direct,
         lends_connections(client) and not rewrites_commands(client) and not has_one_connection(client),
+        sender.node_of,
         lambda: sender.shares.get().inbox,
         sender.read_inbox,
         primaries,

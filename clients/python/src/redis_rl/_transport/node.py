@@ -1,4 +1,4 @@
-"""Remembering a server that cannot be reached, so that not every call waits to find that out."""
+"""What is known of one server: above all that it cannot be reached, so that not every call finds that out."""
 
 import math
 import threading
@@ -19,6 +19,11 @@ class Node:
 
     def __init__(self) -> None:
         self.replied_at = -math.inf
+        # None until the server has been asked.
+        self.has_replicas: bool | None = None
+        self.replicas_known_until = 0.0
+        # When too few replicas last confirmed a call.
+        self.fell_short_at = -math.inf
         # Only the error's text, since the error would keep the pool alive through its traceback.
         self._outage: str | None = None
         # One failure may be only a cut connection, which must not let a crowd of calls pass.

@@ -1,7 +1,6 @@
 """Sending each call in its turn, and learning from its outcome whether its node can be reached."""
 
 import time
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,11 +8,10 @@ from redis import exceptions
 from redis.client import NEVER_DECODE
 
 from .._durations import duration
-from .._errors import Overloaded, TimedOut, Unreachable, is_reply, translated
+from .._errors import TimedOut, Unreachable, Unsure, is_reply, translated
 from .._runtime.io import IO, Asyncio, Send
-from .calls import Outcome
-from .clients import is_cluster, rewrites_commands
-from .direct import DEFAULT_GRACE_S, Exchange
+from .clients import is_cluster, rewrites_commands, uses_tls
+from .direct import DEFAULT_GRACE_S, Exchange, Outcome
 from .node import Node
 from .pool import FINISHING_COMMANDS, Shares, shares_of
 from .stalls import StallWatch
@@ -27,6 +25,7 @@ class Sender:
         self._client, self._io, self._execute, self._direct = client, io, execute, direct
         self.shares = shares_of(io, client)
         self._is_cluster = is_cluster(client)
+        self._uses_tls = uses_tls(client)
         self._may_rename_keys = rewrites_commands(client)
         settings = client.get_connection_kwargs()
         timeouts_s = (settings.get(name) for name in ("socket_timeout", "socket_connect_timeout"))
@@ -47,39 +46,45 @@ class Sender:
                 probe = partial(self.send, self._execute, "RL.INFO", words[0], is_resend=True)
                 await node.check_if_it_is_back(self._io, probe)
             async with gate:
+                if shares.sentinel:
+                    await shares.sentinel.catch_up()
                 # An outage may have begun while the call queued.
                 if is_always_sent or not node.is_unreachable:
                     return await self._send_now(node, way, command, words, options)
 
     async def send_direct(self, command: str, *words: object, exchange: Exchange, **options: Any) -> Any:
         """Gives an `Outcome`."""
+        if exchange.blocks_s:
+            async with self.shares.get().confirming:
+                return await self.send(self._direct, command, *words, exchange=exchange, **options)
         way: Send = self._through_the_subclass if self._may_rename_keys else self._direct
-        if not exchange.wait_s:
-            return await self.send(way, command, *words, exchange=exchange, **options)
-        shares = self.shares.get()
-        exchange = replace(exchange, is_outside_the_pool=shares.is_pool_small and not self._may_rename_keys)
-        async with shares.blocking:
-            return await self.send(way, command, *words, exchange=exchange, **options)
+        return await self.send(way, command, *words, exchange=exchange, **options)
 
     async def _through_the_subclass(self, *words: object, exchange: Exchange, **options: object) -> Outcome:
-        return Outcome(await self._execute(*words, **options))
+        return Outcome([await self._execute(*words, **options)])
 
     async def read_inbox(self, key: object, inbox_id: bytes, cursor: int) -> Any:
         """It queues behind nothing. Its failure marks no outage, since it blocks for most of a timeout."""
         words = ("RL.INBOX", key, inbox_id, cursor, duration(self._read_s))
         options = {NEVER_DECODE: True}
+        shares = self.shares.get()
+        if shares.sentinel:
+            await shares.sentinel.catch_up()
         try:
-            if self.shares.get().is_pool_small:
-                exchange = Exchange(self._read_s, is_outside_the_pool=True)
-                reply = (await self._direct(*words, exchange=exchange, **options)).reply
+            if shares.is_pool_small:
+                exchange = Exchange(blocks_s=self._read_s, is_outside_the_pool=True)
+                (reply,), _ = await self._direct(*words, exchange=exchange, **options)
             else:
                 reply = await self._execute(*words, **options)
         except (exceptions.RedisError, exceptions.RedisClusterException) as error:
             if ours := translated(error, "RL.INBOX"):
                 raise ours from error
             raise
-        self._node_of(self.shares.get(), "RL.INBOX", (key,)).note_reply()
+        self.node_of(key).note_reply()
         return reply
+
+    def node_of(self, key: object) -> Node:
+        return self._node_of(self.shares.get(), "", (key,))
 
     def _node_of(self, shares: Shares, command: str, words: tuple[object, ...]) -> Node:
         """A call whose node is not known gets one of its own, so nothing is remembered of it."""
@@ -97,19 +102,19 @@ class Sender:
     async def _send_now(
         self, node: Node, way: Send, command: str, words: tuple[object, ...], options: dict[str, Any]
     ) -> Any:
-        due_at = time.monotonic() + (options["exchange"].wait_s if "exchange" in options else 0)
+        due_at = time.monotonic() + (options["exchange"].blocks_s if "exchange" in options else 0)
         watch = StallWatch(self._timeout_s) if isinstance(self._io, Asyncio) else None
         # Results are bytes, whatever decode_responses says.
         options[NEVER_DECODE] = True
         try:
             reply = await way(command, *words, **options)
         except (exceptions.RedisError, exceptions.RedisClusterException) as error:
-            ours = translated(error, command)
+            ours = translated(error, command, self._uses_tls)
             is_answering_others = node.replied_at > due_at
             if isinstance(ours, TimedOut) and is_answering_others:
-                ours = Overloaded(f"{ours}, while the server answered other calls")
+                ours = Unsure(f"{ours}, while the server answered other calls")
             elif isinstance(ours, Unreachable) and watch and watch.saw_a_stall():
-                ours = Overloaded(f"{ours}, while this process's event loop was held up")
+                ours = Unsure(f"{ours}, while this process's event loop was held up")
 
             if is_reply(error):
                 node.note_reply()

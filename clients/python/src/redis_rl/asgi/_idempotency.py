@@ -15,13 +15,15 @@ class IdempotencyMiddleware(IdempotencySettings):
     """Runs `app` once for each Idempotency-Key, and gives duplicates the response that `rl` has stored.
 
     `caller` takes the scope and names who sent the request, so that nobody gets another's response.
+    If it gives None or empty text, the request gets 400.
     `ttl` is how long a response is kept, under a key that starts with `prefix`.
-    `lease`, `wait`, `takeover` and `keep_claim_on` are as in `RL.once`.
+    `lease`, `wait`, `takeover` and `release_on` are as in `RL.once`. An error that the framework turns into a
+    response never gets here, and that response is stored.
     `fingerprint` takes the scope and the body, and gives what a retry must have in common with the first
     request. By default that is the query and the body.
     `methods` are those that it acts on.
     `retry_statuses` say "nothing was done; try again", and so free the key. A 503 that is not among them
-    is not stored, and keeps the claim until its lease ends, since the handler may still be running.
+    is not stored, and keeps the claim, since the handler may still be running.
     `max_request_bytes` bounds a request's body. A body above `max_response_bytes` is sent but not kept.
     `required` answers 400 to a request with one of the `methods` that has no Idempotency-Key.
     `on_refusal` takes the scope and an `HttpRefusal`, and gives the ASGI app that answers, such as a
@@ -30,7 +32,7 @@ class IdempotencyMiddleware(IdempotencySettings):
 
     app: App
     rl: AsyncRL
-    caller: Callable[[Scope], str]
+    caller: Callable[[Scope], str | None]
     _: KW_ONLY
     on_refusal: OnRefusal = None
 
@@ -65,7 +67,6 @@ class IdempotencyMiddleware(IdempotencySettings):
             token=token,
             query=scope.get("query_string", b""),
             content_type=next(iter(header_values(scope["headers"], b"content-type")), b""),
-            accept_encoding=b",".join(header_values(scope["headers"], b"accept-encoding")),
             body=bytes(body),
         )
         once = await self._claim_or_answer(self.rl, request)

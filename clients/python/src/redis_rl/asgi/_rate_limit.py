@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
 from .._client.clients import RL, AsyncRL
-from .._commands.rule_text import Rules
 from .._http.answers import HttpRefusal, body_length, header_values
 from .._http.limit_fields import with_the_strictest
 from .._http.rate_limit import Admission, RateLimitSettings
 from .._http.turned_away import note_turning_away
+from .._rule import Rules
 from ._protocol import (
     App,
     Message,
@@ -35,7 +35,7 @@ class RateLimitMiddleware(RateLimitSettings):
     `shown` takes a key, and gives its rule's name for clients, or None to hide it. By default all are shown.
     `ietf_fields` adds RateLimit and RateLimit-Policy to the X-RateLimit fields.
     `reserve_for` makes each request a reservation with that `ttl`, which its handler gets from
-    `reservation_of`. Let it cover the slowest request.
+    `reservation_of`.
     `on_refusal` takes the scope and an `HttpRefusal`, and gives the ASGI app that answers, such as a
     Response of Starlette. By default the body is {"detail": "TEXT"}.
     `limit_websockets` charges handshakes too. `rules` then also gets scopes that have no "method".

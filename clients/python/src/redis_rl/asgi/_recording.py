@@ -3,11 +3,10 @@
 import asyncio
 
 from .._http.answers import Answer
+from .._http.claimed import Claimed
 from .._http.idempotency import IdempotencySettings
-from .._http.on_the_request import CLAIM_KEY, RequestClaim
 from .._http.stored import encode
-from .._http.turned_away import watch_for_turning_away
-from .._leases.claims import Once, OutcomeUnknown
+from .._leases.claims import Once
 from ._protocol import App, Message, Receive, Scope, Send
 
 # These send a body that the middleware never sees, and so cannot store.
@@ -39,8 +38,8 @@ class Recording:
     ) -> None:
         self._once, self._receive, self._send = once, receive, send
         self._scope, self._settings = scope, settings
-        self._claim = scope[CLAIM_KEY] = RequestClaim(once.reply.status, once.reply.attempt)
-        self._turned_away = watch_for_turning_away(scope)
+        self._claimed = Claimed(once, scope, settings.retry_statuses)
+        self._outer_headers = scope["headers"]
         self._request: list[Message] = [{"type": "http.request", "body": request_body, "more_body": False}]
         self._held: list[Message] = []
         self._held_bytes = 0
@@ -54,11 +53,13 @@ class Recording:
             self._scope["extensions"] = {
                 name: on for name, on in extensions.items() if not name.startswith("http.response.")
             }
+        # A plain body suits every retry.
+        others = (header for header in self._outer_headers if header[0].lower() != b"accept-encoding")
+        self._scope["headers"] = [*others, (b"accept-encoding", b"identity")]
         try:
             await app(self._scope, self._app_receives, self._app_sends)
         except BaseException as error:
-            # Half a response would keep the framework from sending its 500.
-            await self._finish(error, is_answer=self._once.result is not None)
+            await self._finish(type(error))
             raise
         await self._finish()
 
@@ -75,25 +76,23 @@ class Recording:
         self._held_bytes += len(message.get("body", b""))
         if message["type"] == "http.response.start":
             self._start = message
-            if ending := self._settings._ending_of(message["status"], self._claim, self._turned_away):
-                await self._finish(ending)
+            self._claimed.status = message["status"]
+            if not self._claimed.is_to_be_stored:
+                await self._finish()
         elif self._held_bytes > self._settings.max_response_bytes or message["type"] in FILE_MESSAGES:
             await self._finish()
         elif message["type"] == "http.response.body" and not message.get("more_body"):
             body = b"".join(part.get("body", b"") for part in self._held)
             self._once.result = encode(Answer(self._start["status"], self._start.get("headers", []), body))
-            # A framework sends a 500 and then raises. After any other response, only background tasks can.
-            if self._start["status"] != 500:
-                await self._finish()
+            await self._finish()
 
-    async def _finish(self, error: BaseException | None = None, is_answer: bool = True) -> None:
-        """`is_answer` says whether the client gets what has been held back."""
+    async def _finish(self, error_type: type[BaseException] | None = None) -> None:
         if self._finished.is_set():
             return
         self._finished.set()
-        if self._claim.is_kept:
-            error = OutcomeUnknown()
-        await self._once._leave(None if error is None else type(error), error)
-        if is_answer:
+        self._scope["headers"] = self._outer_headers
+        await self._claimed.finish(error_type)
+        # Half a response would keep the framework from sending its 500.
+        if not error_type:
             for message in self._held:
                 await self._send(message)

@@ -8,7 +8,6 @@ from .._client.clients import RL, AsyncRL
 from .._http.answers import Answer, HttpRefusal
 from .._http.idempotency import IdempotencySettings, Request
 from .._runtime.io import finish
-from ._caught_errors import listen_to_frameworks
 from ._protocol import App, Environ, OnRefusal, StartResponse, raw, refuse, respond
 from ._recording import Recording
 
@@ -26,13 +25,15 @@ class IdempotencyMiddleware(IdempotencySettings):
     """Runs `app` once for each Idempotency-Key, and gives duplicates the response that `rl` has stored.
 
     `caller` takes the environ and names who sent the request, so that nobody gets another's response.
+    If it gives None or empty text, the request gets 400.
     `ttl` is how long a response is kept, under a key that starts with `prefix`.
-    `lease`, `wait`, `takeover` and `keep_claim_on` are as in `RL.once`.
+    `lease`, `wait`, `takeover` and `release_on` are as in `RL.once`. An error that the framework turns into a
+    response never gets here, and that response is stored.
     `fingerprint` takes the environ and the body, and gives what a retry must have in common with the first
     request. By default that is the query and the body.
     `methods` are those that it acts on.
     `retry_statuses` say "nothing was done; try again", and so free the key. A 503 that is not among them
-    is not stored, and keeps the claim until its lease ends, since the handler may still be running.
+    is not stored, and keeps the claim, since the handler may still be running.
     `max_request_bytes` bounds a request's body. A body above `max_response_bytes` is sent but not kept.
     `required` answers 400 to a request with one of the `methods` that has no Idempotency-Key.
     `on_refusal` takes the environ and an `HttpRefusal`, and gives the WSGI app that answers, such as a
@@ -41,14 +42,13 @@ class IdempotencyMiddleware(IdempotencySettings):
 
     app: App
     rl: RL
-    caller: Callable[[Environ], str]
+    caller: Callable[[Environ], str | None]
     _: KW_ONLY
     on_refusal: OnRefusal = None
 
     def __post_init__(self) -> None:
         if isinstance(self.rl, AsyncRL):
             raise TypeError("WSGI middleware takes an RL")
-        listen_to_frameworks()
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         values = [raw(environ, "HTTP_IDEMPOTENCY_KEY")] if "HTTP_IDEMPOTENCY_KEY" in environ else []
@@ -68,7 +68,6 @@ class IdempotencyMiddleware(IdempotencySettings):
             token=token,
             query=raw(environ, "QUERY_STRING"),
             content_type=raw(environ, "CONTENT_TYPE"),
-            accept_encoding=raw(environ, "HTTP_ACCEPT_ENCODING"),
             body=body,
         )
         once = finish(self._claim_or_answer(self.rl, request))

@@ -6,11 +6,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from .._client.clients import RL, AsyncRL
-from .._commands.rule_text import Rules
 from .._http.answers import HttpRefusal, as_bytes, as_text, body_length
 from .._http.limit_fields import with_the_strictest
 from .._http.rate_limit import Admission, RateLimitSettings
 from .._http.turned_away import note_turning_away
+from .._rule import Rules
 from .._runtime.io import finish
 from ._protocol import App, ClosingBody, Environ, OnRefusal, StartResponse, close_body, refuse, status_code
 
@@ -23,7 +23,7 @@ class RateLimitMiddleware(RateLimitSettings):
     `shown` takes a key, and gives its rule's name for clients, or None to hide it. By default all are shown.
     `ietf_fields` adds RateLimit and RateLimit-Policy to the X-RateLimit fields.
     `reserve_for` makes each request a reservation with that `ttl`, which its handler gets from
-    `reservation_of`. Let it cover the slowest request.
+    `reservation_of`.
     `on_refusal` takes the environ and an `HttpRefusal`, and gives the WSGI app that answers, such as a
     Response of Flask. By default the body is {"detail": "TEXT"}.
     """
