@@ -56,7 +56,7 @@ export class LeaseLost extends NamedError {
 export class Unavailable extends NamedError {
   override name = "Unavailable";
 }
-/** Fewer replicas than `replicas` confirmed a write in time. */
+/** Too few replicas confirmed a write in time. */
 export class NotReplicated extends Unavailable {
   override name = "NotReplicated";
 }
@@ -64,7 +64,7 @@ export class NotReplicated extends Unavailable {
 export class QueueFull extends Unavailable {
   override name = "QueueFull";
 }
-/** The server has no redis-rl module, or an older one than this call needs. */
+/** The server does not know one of the module's commands. */
 export class ModuleMissing extends NamedError {
   override name = "ModuleMissing";
 }
@@ -77,9 +77,8 @@ export class NotSent extends Unavailable {}
 const REPLY = /^[A-Z]{3,} /;
 const OUTAGE_REPLY =
   /^(LOADING|READONLY|CLUSTERDOWN|TRYAGAIN|MASTERDOWN|OOM|NOREPLICAS|MISCONF|UNBLOCKED|BUSY|ERR max number of clients)\b/;
-const OLDER_MODULE_REPLY =
-  /^ERR (rule \d+: )?(unknown option|a rule must be|each key must be followed|STATUS .* not '(overridden|waited)')/;
-const DENIAL = /(^|: )(NOPERM|WRONGPASS|NOAUTH|WAITFULL) /;
+const DENIAL = /(^|: )(NOPERM|WRONGPASS|NOAUTH|WAITFULL) |certificate|alert (unknown ca|handshake failure)/;
+const CURE_OF_NOPERM = ". Give the ACL user the rights that the manual lists";
 // Where the clients keep the error that is behind one of their own.
 const CAUSE_FIELDS = ["cause", "lastNodeError", "originalError", "error"];
 const DEEPEST_CAUSE = 4;
@@ -117,11 +116,11 @@ export function isPassing(error: unknown): boolean {
   return error instanceof Unavailable || error instanceof ModuleMissing;
 }
 
-export function moduleMissing(command: string, cause: unknown): ModuleMissing {
+function moduleMissing(command: string, cause: unknown): ModuleMissing {
   const setting = command === "CL.THROTTLE" ? " cl-throttle yes" : "";
   return new ModuleMissing(
-    `the server has no redis-rl, or one too old for this ${command}. Add the line ` +
-      `'loadmodule /path/to/libredis_rl.so${setting}' to redis.conf, and restart the server`,
+    `the server does not know ${command}. Load the redis-rl module of this library's version, ` +
+      `with the line 'loadmodule /path/to/libredis_rl.so${setting}' in redis.conf`,
     { cause },
   );
 }
@@ -129,11 +128,12 @@ export function moduleMissing(command: string, cause: unknown): ModuleMissing {
 export function translated(error: unknown, command: string): unknown {
   if (error instanceof NamedError) return error;
   const text = messageOf(error);
-  if (text.startsWith("ERR unknown command") || OLDER_MODULE_REPLY.test(text))
-    return moduleMissing(command, error);
+  if (text.startsWith("ERR unknown command")) return moduleMissing(command, error);
   if (text === "The queue is full") return new QueueFull(text, { cause: error });
   const denial = denialIn(error);
   if (denial?.message.includes("WAITFULL ")) return new QueueFull(denial.message, { cause: error });
+  if (denial?.message.startsWith("NOPERM ") && !denial.message.endsWith(CURE_OF_NOPERM))
+    denial.message += CURE_OF_NOPERM;
   if (isReply(error) && !OUTAGE_REPLY.test(text)) return error;
   // Clients report an outage in many ways, even as a TypeError, so all but a reply counts as one.
   return denial ?? new Unavailable(text, { cause: error });

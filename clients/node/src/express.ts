@@ -3,7 +3,7 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { type Answer, answerTo, type FieldOptions, prepare, type Refusal, send } from "./http/answers.js";
 import { peekBody } from "./http/body.js";
-import { claim, type IdempotencyOptions, noteError, requestLimit, tokenOf } from "./http/idempotency.js";
+import { claim, type IdempotencyOptions, requestLimit, tokenOf } from "./http/idempotency.js";
 import { limit, type RateLimitOptions } from "./http/limit.js";
 import type { RL } from "./rl.js";
 
@@ -55,7 +55,7 @@ export function rateLimit<Request extends IncomingMessage, Response extends Serv
 }
 
 /**
- * Runs each request with an `Idempotency-Key` once. Put it before the body parser, and use {@link answerErrors}.
+ * Runs each request with an `Idempotency-Key` once. Put it before the body parser.
  * @param rl The library's client.
  * @param options Who sent a request, and more.
  */
@@ -87,7 +87,7 @@ export function idempotency<
 }
 
 /**
- * Turns the library's errors into 429, 409, 422 and 503, and tells {@link idempotency} that a handler threw.
+ * Turns the library's errors into 429, 409, 422 and 503.
  * Put it after the routes, and before your own error handlers.
  * @param options Which rules of a refused reservation clients see.
  */
@@ -95,7 +95,6 @@ export function answerErrors(
   options?: FieldOptions,
 ): (error: unknown, request: IncomingMessage, response: ServerResponse, next: Next) => void {
   return (error, _request, response, next) => {
-    noteError(response, error);
     const answer = response.headersSent ? undefined : answerTo(error, response, options);
     if (answer) send(response, answer);
     else next(error);

@@ -7,7 +7,7 @@ import type { FastifyPluginAsync, FastifyReply, FastifyRequest } from "fastify";
 import type { FastifyInstance, RequestPayload } from "fastify";
 import { type Answer, answerTo, type FieldOptions, prepare, type Refusal, send } from "./http/answers.js";
 import { peekBody } from "./http/body.js";
-import { claim, type IdempotencyOptions, noteError, requestLimit, tokenOf } from "./http/idempotency.js";
+import { claim, type IdempotencyOptions, requestLimit, tokenOf } from "./http/idempotency.js";
 import { limit, type RateLimitOptions } from "./http/limit.js";
 import type { RL } from "./rl.js";
 
@@ -128,7 +128,6 @@ export function idempotency(
         .then((outcome) => (outcome === true ? done() : respond(reply, outcome, options)))
         .catch(done);
     });
-    app.addHook("onError", async (_request, reply, error) => noteError(reply.raw, error));
   });
 }
 

@@ -11,13 +11,13 @@ export interface Settings {
   timeout?: Duration;
   /** Starts the name of each owner, so that `RL.INFO` shows who holds. The default is host and pid. */
   label?: string;
-  /** How many replicas must confirm a grant, a claim or a commit. The default is 0. */
+  /** How many replicas must confirm each lease and commit. By default one confirms a request or a lock with one permit, if the node has a replica. */
   replicas?: number;
   /** How soon they must confirm it. The default is 1 s. */
   replicaTimeout?: Duration;
   /** Repeats a limiter's refusal from memory for up to 1 s, so that a flood hardly reaches Redis. */
   rememberRefusals?: boolean;
-  /** Bounds the connections for `replicas`, and again those for waits of a user who lacks `RL.INBOX`. The default is 64. */
+  /** Bounds the connections on which calls wait for replicas. Further calls queue. The default is 64. */
   maxConnections?: number;
   /** Gets warnings, such as a result that was not stored. The default is `console.warn`. */
   warn?: (message: string) => void;
@@ -61,7 +61,7 @@ export interface RequestOptions extends LeaseOptions {
   fingerprint?: string | Uint8Array;
   /** How long to wait for a duplicate that is in flight. The default is 0. */
   wait?: Duration;
-  /** Whether a request whose worker has died runs again. The default is true. */
+  /** Lets a request run again after an attempt that failed or died, and may have done the work. The default is false. */
   takeover?: boolean;
   /** Tells a person which request this is, in up to 1,024 bytes. `RL.INFO` shows it until the commit. */
   note?: string;

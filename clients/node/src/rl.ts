@@ -7,7 +7,7 @@ import { Commands, LEASE_MS } from "./commands/commands.js";
 import type { Driver } from "./transport/driver.js";
 import * as errors from "./errors.js";
 import { Hearing } from "./transport/hearing.js";
-import { type Held, keepsClaim, Lock, PageClaim, RequestClaim, Reservation } from "./leases/held.js";
+import { type Held, Lock, PageClaim, RequestClaim, Reservation } from "./leases/held.js";
 import { ioredisDriver } from "./transport/ioredis.js";
 import { Lease } from "./leases/lease.js";
 import { Link } from "./transport/link.js";
@@ -45,14 +45,14 @@ export interface LockOptions extends SharingOptions, LeaseOptions, CallOptions {
 
 /** The options of `reserve` and `withReservation`. */
 export interface ReserveOptions extends WholeCallOptions {
-  /** How long the costs can be settled. Let it cover the work. The default is 10 minutes. */
+  /** How long the receipt outlives the work. It is renewed meanwhile. The default is 10 minutes. */
   ttl?: Duration;
 }
 
 /** The options of `once`. */
 export interface OnceOptions<T> extends RequestOptions {
-  /** Whether the work may have happened despite this error, as after a provider's timeout. The claim then stays. */
-  keepClaimOn?: (error: unknown) => boolean;
+  /** Whether this error means that nothing was done, so that a retry runs. After any other, the request is `unknown`. */
+  releaseOn?: (error: unknown) => boolean;
   /** How the result is stored. The default is JSON. */
   serializer?: {
     /** Gives the stored form. */
@@ -118,12 +118,12 @@ export class RL extends Commands implements AsyncDisposable {
     const link = new Link(driverOf(client), Hearing.of(client as unknown as EventEmitter), {
       timeoutMs: toMs("timeout", settings.timeout ?? 5_000),
       maxConnections: Math.max(Number(count("maxConnections", settings.maxConnections ?? 64)), 1),
-      replicas: Number(count("replicas", settings.replicas ?? 0)),
+      replicas: settings.replicas === undefined ? undefined : Number(count("replicas", settings.replicas)),
       replicaTimeoutMs: toMs("replicaTimeout", settings.replicaTimeout ?? 1_000),
     });
     const warn = settings.warn ?? ((message: string) => console.warn("redis-rl:", message));
     const label = cut(text("label", settings.label ?? `${cut(hostname(), 50)}:${process.pid}`), 64);
-    const transport = new Transport(link, newOwner(label).replace(/\s/g, "_"), warn);
+    const transport = new Transport(link, newOwner(label).replace(/\s/g, "_"));
     super(
       transport,
       warn,
@@ -157,7 +157,7 @@ export class RL extends Commands implements AsyncDisposable {
     } catch (error) {
       for (const lease of held?.leases ?? []) lease.stop();
       // A call that was cancelled, or that too few replicas confirmed, has been given back already.
-      const isKnown = error instanceof errors.NotSent || error instanceof errors.NotReplicated;
+      const isKnown = error instanceof errors.NotSent || progress.wasGranted;
       const mayBeGranted =
         error instanceof errors.Unavailable ? !isKnown : progress.cancelling && !signal?.aborted;
       if (held || mayBeGranted) await this.cleanup.abandon(attempt.grant(), progress.cancelling);
@@ -172,8 +172,10 @@ export class RL extends Commands implements AsyncDisposable {
    */
   async lock(key: string, options: LockOptions = {}): Promise<Lock> {
     const { reenter, signal, permits, cost, shared, priority, wait = 30_000 } = options;
-    const outer = reenter?.leases[0];
-    if (outer && outer.key !== key) throw new RangeError("reenter must be a lock on the same key");
+    if (reenter && reenter.leases[0]?.key !== key)
+      throw new RangeError("reenter must be a lock on the same key");
+    // The owner of a lock that has ended would let in everybody who has that lock.
+    const outer = reenter?.leases.find((lease) => lease.isHeld);
     const leaseMs = toMs("lease", options.lease ?? LEASE_MS);
     const lock = await this.acquire(() => {
       const id = newOwner(this.label);
@@ -182,7 +184,7 @@ export class RL extends Commands implements AsyncDisposable {
       return {
         ask: async (progress) =>
           new Lock(await this.askToLock(key, lease.owner, leaseMs, asking, progress), [lease], signal),
-        grant: () => this.holdOf(key, lease.owner, leaseMs, id),
+        grant: () => this.holdOf(key, lease.owner, leaseMs, false, id),
       };
     }, signal);
     if (!lock.reply.allowed) throw new errors.LockRefused(lock.reply);
@@ -216,12 +218,14 @@ export class RL extends Commands implements AsyncDisposable {
       return {
         ask: async (progress) => {
           const reply = await this.askToReserve(receipt, ttlMs, rules, options, progress);
-          return new Reservation(reply, leases, signal, this, rules, now() + ttlMs, receipt);
+          const receiptLease = new Lease(this, receipt, this.link.prefixed(receipt), ttlMs);
+          return new Reservation(reply, leases, signal, this, rules, receiptLease, receipt);
         },
         grant: () => this.chargeOf(receipt, ttlMs, rules),
       };
     }, signal);
     if (!held.reply.allowed) throw new errors.RateLimited(held.reply, rules);
+    if (!held.reply.unchecked) void held.receiptLease.begin(now());
     return held;
   }
 
@@ -248,7 +252,7 @@ export class RL extends Commands implements AsyncDisposable {
       return {
         ask: async (progress) =>
           new RequestClaim(await this.askToClaim(key, ttl, asking, progress), [lease], signal),
-        grant: () => this.holdOf(key, lease.owner, lease.leaseMs),
+        grant: () => this.holdOf(key, lease.owner, lease.leaseMs, false),
       };
     }, signal);
     if (!claim.reply.allowed && claim.reply.status !== "done") throw new errors.RequestRefused(claim.reply);
@@ -256,12 +260,13 @@ export class RL extends Commands implements AsyncDisposable {
   }
 
   /**
-   * Runs `work` once for a key, and gives its value to duplicates too. If it throws, a retry runs.
+   * Runs `work` once for a key, and gives its value to duplicates too. If it throws, it may have done
+   * the work, so a retry is refused as `unknown`.
    * Throws `RequestRefused` or `ResultNotKept`.
    * @param key The name of the request.
    * @param ttl How long duplicates get the result.
    * @param work What to do.
-   * @param options The fingerprint, the errors that keep the claim, and the like.
+   * @param options The fingerprint, the errors that release the claim, and the like.
    */
   async once<T>(
     key: string,
@@ -279,13 +284,16 @@ export class RL extends Commands implements AsyncDisposable {
     try {
       value = await work(claim);
     } catch (error) {
-      await claim.fail(keepsClaim(options.keepClaimOn, error));
+      // This comes first, in case the user's function throws.
+      claim.leases[0]?.stop();
+      if (claim.hasDoneNothing || options.releaseOn?.(error)) await claim.giveBack();
       throw error;
     }
+    if (claim.hasDoneNothing) return claim.giveBack().then(() => value);
     try {
       result = bytes("the encoded result", serializer.encode(value));
     } catch (error) {
-      // Throwing would let the work be done again.
+      // The work is done, so its caller gets the result.
       this.warn(`${JSON.stringify(key)} is recorded without its result: ${errors.messageOf(error)}`);
     }
     await claim.commit(this, result);
@@ -310,13 +318,20 @@ export class RL extends Commands implements AsyncDisposable {
     options: PageOptions,
   ): Promise<T> {
     const lease = new Lease(this, key, newOwner(this.label), toMs("lease", options.lease ?? LEASE_MS));
-    const ask = async () => {
+    const ask = async (progress: Progress) => {
       const askedAt = now();
-      const reply = await this.tryPage(key, limit, offset, window, { ...options, owner: lease.owner });
+      const reply = await this.askForPage(
+        key,
+        limit,
+        offset,
+        window,
+        { ...options, owner: lease.owner },
+        progress,
+      );
       lease.windowEndsAt = askedAt + reply.resetAfterMs - 1;
       return new PageClaim(reply, [lease], options.signal);
     };
-    const grant = () => this.holdOf(key, lease.owner, lease.leaseMs);
+    const grant = () => this.holdOf(key, lease.owner, lease.leaseMs, false);
     const claim = await this.acquire(() => ({ ask, grant }), options.signal);
     if (!claim.reply.allowed) throw new errors.PageRefused(claim.reply);
     let value: T, isCommitted: boolean;

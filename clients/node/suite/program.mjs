@@ -5,9 +5,10 @@ import { fixed, LeaseLost, Refused, RL, slot, Unavailable } from "redis-rl";
 import { CONNECTORS } from "./clients.mjs";
 
 class WorkFailed extends Error {}
-class OutcomeUnknown extends WorkFailed {}
+class NothingDone extends WorkFailed {}
 
 const running = new Map();
+const blocks = new Map();
 let rl, redis;
 
 function report(id, event, fields = {}) {
@@ -17,6 +18,7 @@ function report(id, event, fields = {}) {
 /** The work of a block. It does nothing until its `end` comes, or until it is cancelled. */
 async function work(id, held, fields) {
   const { cancelling, ending } = running.get(id);
+  blocks.set(id, held);
   report(id, "started", fields);
   const reportLoss = () => held.signal.reason instanceof LeaseLost && report(id, "lost");
   if (held.signal.aborted) reportLoss();
@@ -25,7 +27,8 @@ async function work(id, held, fields) {
   cancelling.signal.throwIfAborted();
   for (const [key, cost] of Object.entries(costs)) held.report(key, cost);
   if (how === "fail") throw new WorkFailed();
-  if (how === "unknown") throw new OutcomeUnknown();
+  if (how === "nothing_done") throw new NothingDone();
+  if (how === "release") held.release();
   if (how === "check") held.check();
   return result;
 }
@@ -57,14 +60,18 @@ const STEPS = {
     return { held: (await rl.tryLock(key, owner, lease_ms, { id: "1", wait, signal })).allowed };
   },
 
-  lock({ id, key, lease_ms: lease, wait_ms: wait = 0, permits, cost, priority }, signal) {
-    const options = { lease, wait, permits, cost, priority, signal };
+  async idem({ key }) {
+    return (await rl.idem(key, "1h")).status;
+  },
+
+  lock({ id, key, lease_ms: lease, wait_ms: wait = 0, permits, cost, priority, reenter }, signal) {
+    const options = { lease, wait, permits, cost, priority, signal, reenter: blocks.get(reenter) };
     return rl.withLock(key, (lock) => work(id, lock, { fence: lock.fence }), options);
   },
 
   once({ id, key, lease_ms: lease, wait_ms: wait, takeover, note }, signal) {
-    const keepClaimOn = (error) => error instanceof OutcomeUnknown;
-    const options = { lease, wait, takeover, note, keepClaimOn, signal };
+    const releaseOn = (error) => error instanceof NothingDone;
+    const options = { lease, wait, takeover, note, releaseOn, signal };
     return rl.once(key, "1h", (claim) => work(id, claim, { status: claim.reply.status }), options);
   },
 
@@ -72,11 +79,11 @@ const STEPS = {
     return rl.page(key, 10, 0, "1h", (claim) => work(id, claim), { lease, maxLimit: 10, signal });
   },
 
-  reserve({ id, rules, wait_ms: wait }, signal) {
-    const ruleOf = ({ limit, window_ms, cost, lease_ms }) =>
-      lease_ms ? slot(lease_ms, { wait }) : fixed(limit, window_ms, { cost, wait });
+  reserve({ id, rules, wait_ms: wait, ttl_ms: ttl = "1h" }, signal) {
+    const ruleOf = ({ limit, window_ms, cost, lease_ms, permits }) =>
+      lease_ms ? slot(lease_ms, { wait, permits }) : fixed(limit, window_ms, { cost, wait });
     const byKey = Object.fromEntries(rules.map((rule) => [rule.key, ruleOf(rule)]));
-    return rl.withReservation(byKey, (reservation) => work(id, reservation), { ttl: "1h", signal });
+    return rl.withReservation(byKey, (reservation) => work(id, reservation), { ttl, signal });
   },
 
   async close() {

@@ -50,7 +50,7 @@ async function useEverything(rl: RL, replicated: RL, key: string): Promise<void>
   await rl.withReservation(rules, (reservation) => reservation.report(`${key}:tokens`, 2));
   await assert.rejects(
     replicated.lock(`${key}:lock`),
-    new NotReplicated("0 of 1 replicas confirmed RL.LOCK"),
+    new NotReplicated("0 of 1 replicas confirmed the call in time"),
   );
 }
 

@@ -60,7 +60,7 @@ for (const [framework, { claimOf, reservationOf }] of Object.entries({
       if (claim?.status === "new") claim.keep();
       return [claim?.status, claim?.attempt];
     };
-    const { post } = await serve(t, framework, { handle, keys: { lease: 600, wait: "1m" } });
+    const { post } = await serve(t, framework, { handle, keys: { lease: 600, wait: "1m", takeover: true } });
     const bodies = [];
     for (const token of [undefined, "t1", "t1", "t1"]) bodies.push(String((await post(PAY, token)).body));
     assert.deepEqual(bodies, ["[null,null]", '["new",1]', '["recovered",2]', '["recovered",2]']);

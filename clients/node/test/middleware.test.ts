@@ -10,23 +10,22 @@ import * as forExpress from "redis-rl/express";
 import * as forFastify from "redis-rl/fastify";
 import { eventually, HOST, openAlone, PATIENCE_MS } from "./servers.js";
 
-const unknownOutcome = new Error("the provider timed out");
-
 /** Serves one route, which does what the field `act` of its body says. */
 async function serve(t: TestContext, framework: string, ...stack: Rules[]) {
   const { rl, server } = await openAlone(t, "ioredis");
-  const [events, site] = [new EventEmitter(), { runs: 0 }];
-  const handle = async (body?: { act?: string }) => {
+  const [events, site] = [new EventEmitter(), { runs: 0, caller: "ann" as unknown }];
+  const handle = async (request: { body?: unknown }) => {
+    const body = request.body as { act?: string } | undefined;
     const run = ++site.runs;
-    if (body?.act === "throw") throw new Error("failed");
-    if (body?.act === "unknown") throw unknownOutcome;
+    if (body?.act === "keep") forExpress.claimOf(request)?.keep();
+    if (body?.act === "release") forExpress.claimOf(request)?.release();
+    if (body?.act === "throw" || body?.act === "release") throw new Error("failed");
     if (body?.act === "lock") await rl.withLock("k", () => rl.lock("k", { wait: 0 }));
     if (body?.act === "hang") await once(events, "go");
     return body?.act === "large" ? Readable.from(Array(50).fill("x".repeat(1_000))) : { run, body };
   };
   const settings = {
-    caller: () => "ann",
-    keepClaimOn: (error: unknown) => error === unknownOutcome,
+    caller: () => site.caller as string,
     maxRequestBytes: 90_000,
     maxResponseBytes: 1_500,
   };
@@ -44,7 +43,7 @@ async function serve(t: TestContext, framework: string, ...stack: Rules[]) {
       express.json(),
     );
     app.post("/pay", async (request, response) => {
-      const value = await handle(request.body);
+      const value = await handle(request);
       response.status(201).set("set-cookie", ["a=1", "b=2"]);
       if (value instanceof Readable) value.pipe(response);
       else response.json(value);
@@ -55,7 +54,7 @@ async function serve(t: TestContext, framework: string, ...stack: Rules[]) {
     for (const each of limits) await app.register(forFastify.rateLimit(rl, each));
     await app.register(forFastify.idempotency(rl, settings));
     app.post("/pay", async (request, reply) => {
-      const value = await handle(request.body as object);
+      const value = await handle(request);
       return reply.code(201).header("set-cookie", ["a=1", "b=2"]).send(value);
     });
     await app.listen({ host: HOST, port: 0 });
@@ -96,8 +95,9 @@ for (const framework of ["express", "fastify"]) {
   test(`how a handler ends decides whether it runs again (${framework})`, async (t) => {
     const { post, site } = await serve(t, framework);
     for (const [act, expected] of Object.entries({
-      throw: [500, 500, 2],
-      unknown: [500, 409, 1],
+      throw: [500, 500, 1],
+      keep: [201, 409, 1],
+      release: [500, 500, 2],
       lock: [429, 429, 2],
       large: [201, 410, 1],
     })) {
@@ -106,6 +106,13 @@ for (const framework of ["express", "fastify"]) {
       assert.deepEqual([first.status, again.status, site.runs], expected, act);
       if (act === "large") assert.equal(first.text.length, 50_000);
     }
+  });
+
+  test(`a request without a known caller does not run (${framework})`, async (t) => {
+    const { post, site } = await serve(t, framework);
+    const statuses = [];
+    for (site.caller of [undefined, null, "", 7, { id: 7 }]) statuses.push((await post("t")).status);
+    assert.deepEqual([statuses, site.runs], [[400, 400, 400, 500, 500], 0]);
   });
 
   test(`a client that leaves frees its slot, and finds its response stored (${framework})`, async (t) => {

@@ -59,7 +59,13 @@ function view({ status, headers, body }: Received, ...ignored: string[]) {
   };
 }
 
-async function assertAlike(bare: Post, guarded: Post, ...notReplayed: string[]): Promise<void> {
+/** With `asksForPlain`, a request with a key is to be answered as if it accepted no coding. */
+async function assertAlike(
+  bare: Post,
+  guarded: Post,
+  asksForPlain: boolean,
+  ...notReplayed: string[]
+): Promise<void> {
   for (const request of REQUESTS) {
     for (const coding of ["gzip", "identity"]) {
       const sent = {
@@ -70,11 +76,17 @@ async function assertAlike(bare: Post, guarded: Post, ...notReplayed: string[]):
         ...view(received, ...ignored),
         sent: [sent.path, sent.headers],
       });
-      const [expected, token] = [await bare(sent), randomUUID()];
-      // We may give the length of a body that would have come in chunks, but never lose one.
-      const framing = expected.headers["content-length"] ? [] : FRAMING;
-      assert.deepEqual(labelled(await guarded(sent), ...framing), labelled(expected, ...framing));
-      assert.deepEqual(labelled(await guarded(sent, token), ...framing), labelled(expected, ...framing));
+      const plain = { ...sent, headers: { ...sent.headers, "accept-encoding": "identity" } };
+      const [withoutKey, expected] = [await bare(sent), await bare(asksForPlain ? plain : sent)];
+      const token = randomUUID();
+      for (const [got, wanted] of [
+        [await guarded(sent), withoutKey],
+        [await guarded(sent, token), expected],
+      ] as const) {
+        // We may give the length of a body that would have come in chunks, but never lose one.
+        const framing = wanted.headers["content-length"] ? [] : FRAMING;
+        assert.deepEqual(labelled(got, ...framing), labelled(wanted, ...framing));
+      }
       const replay = await guarded(sent, token);
       const ignored = [...FRAMING, ...notReplayed];
       if (sent.path.startsWith("/large")) assert.equal(replay.status, 410);
@@ -126,6 +138,7 @@ for (const [name, neighbour] of Object.entries(EXPRESS_NEIGHBOURS)) {
       await assertAlike(
         await serveExpress(t, expressApp([neighbour()])),
         await serveExpress(t, expressApp(stack)),
+        side === "inside",
         ...notReplayed,
       );
     });
@@ -177,6 +190,8 @@ for (const side of SIDES) {
     await assertAlike(
       await serveFastify(t, await fastifyApp(tmpdir, installNeighbours)),
       await serveFastify(t, await fastifyApp(tmpdir, ...stack)),
+      // Its compression is a hook of each route, and so always stands inside.
+      true,
     );
     await eventually("the uploads have left the disk", () => readdirSync(tmpdir).length === 0);
   });

@@ -5,7 +5,6 @@ import { EventEmitter, once } from "node:events";
 import { connect } from "node:http2";
 import type { AddressInfo } from "node:net";
 import { test, type TestContext } from "node:test";
-import { brotliCompressSync, deflateSync, gzipSync } from "node:zlib";
 import serverlessExpress from "@codegenie/serverless-express";
 import timeout from "connect-timeout";
 import express, { type Express } from "express";
@@ -110,42 +109,13 @@ for (const framework of FRAMEWORKS) {
     }
   });
 
-  test(`a replay is in a coding that the retry accepts (${framework})`, async (t) => {
+  test(`a response that has a coding anyway is replayed unchanged (${framework})`, async (t) => {
     const { rl } = await openAlone(t, "ioredis");
-    const plain = Buffer.from("tea ".repeat(100));
-    let made: Made = {};
-    const post = await serve(t, framework, rl, () => made);
-    const retry = (token: string, accepted?: string) =>
-      post({ ...PAY, headers: accepted === undefined ? {} : { "accept-encoding": accepted } }, token);
-    const bodies = {
-      gzip: gzipSync(plain),
-      deflate: deflateSync(plain),
-      br: brotliCompressSync(plain),
-      "gzip, br": brotliCompressSync(gzipSync(plain)),
-    };
-    for (const [coding, body] of Object.entries(bodies)) {
-      made = { headers: { "content-encoding": coding }, body };
-      await retry(coding, coding);
-      for (const accepted of [coding.toUpperCase(), "*", "zstd, *;q=0.1"]) {
-        const replay = await retry(coding, accepted);
-        assert.deepEqual([replay.headers["content-encoding"], replay.body], [coding, body]);
-      }
-      for (const accepted of [undefined, "", "identity", `${coding};q=0, *`, "*;q=0.0"]) {
-        const { headers, body: sent } = await retry(coding, accepted);
-        assert.deepEqual(
-          [headers["content-encoding"], headers["content-length"], sent],
-          [undefined, "400", plain],
-        );
-      }
-    }
-    for (const coding of ["unheard-of", "gzip"]) {
-      made = { headers: { "content-encoding": coding }, body: plain };
-      await retry(`broken ${coding}`, coding);
-      const { status, body } = await retry(`broken ${coding}`);
-      const detail =
-        "This request has been carried out, but its response is in a coding that this request does not accept.";
-      assert.deepEqual([status, JSON.parse(String(body))], [406, { detail }]);
-    }
+    const body = Buffer.from("opaque");
+    const post = await serve(t, framework, rl, () => ({ headers: { "content-encoding": "br" }, body }));
+    await post(PAY, "t1");
+    const replay = await post({ ...PAY, headers: { "accept-encoding": "gzip" } }, "t1");
+    assert.deepEqual([replay.headers["content-encoding"], replay.body], ["br", body]);
   });
 
   test(`the fields of a proxied service and ours make one set (${framework})`, async (t) => {
@@ -203,7 +173,7 @@ test("a timeout that answers before the claim is made leaves the handler unstart
 
 test("an error after the response has begun cuts the connection, and keeps the claim", async (t) => {
   const { rl } = await openAlone(t, "ioredis");
-  const app = express().use(forExpress.idempotency(rl, { caller, lease: 600, takeover: false }));
+  const app = express().use(forExpress.idempotency(rl, { caller, lease: 600, abandonAfter: 0 }));
   app.post("/pay", (_request, response) => {
     response.write("half");
     throw new Error("failed");

@@ -6,7 +6,6 @@ import { test } from "node:test";
 import { fixed, LockRefused, RateLimited, type RL, slot } from "redis-rl";
 import {
   eventually,
-  ignore,
   MODULE,
   open,
   openAlone,
@@ -108,22 +107,4 @@ test("a whole call waits, an urgent one passes it, and a slot has a weight", asy
   await first.release();
   await Promise.all([batch, urgent]);
   assert.deepEqual(order, ["urgent", "batch"]);
-});
-
-testEach("without inboxes, waits take turns on a few connections, after one warning", async (t, kind) => {
-  const warnings: string[] = [];
-  const warn = (message: string) => warnings.push(message);
-  const { rl, server } = await openAlone(t, kind, { maxConnections: 2, warn });
-  await server.run("ACL", "SETUSER", "default", "-rl.inbox", "-rl.cancel");
-  const connectionsBefore = await server.stat("total_connections_received:");
-  await holdElsewhere(server);
-  const order = queueUp(rl, 5);
-  await untilWaiting(rl, "k", 2);
-  // A call that gets no connection in its time is still answered by the server.
-  await assert.rejects(rl.withLock("k", ignore, { wait: 1 }), LockRefused);
-  await release(server);
-  assert.deepEqual((await order).sort(), numbers(5));
-  assert.equal(await server.stat("total_connections_received:"), connectionsBefore + 2);
-  assert.equal(warnings.length, 1);
-  assert.match(String(warnings[0]), /\+rl\.inbox \+rl\.cancel/);
 });

@@ -1,6 +1,6 @@
 /** A method for each command that decides, or that finishes a lease. */
 
-import { NotReplicated, Overdue, QueueFull, Unavailable } from "../errors.js";
+import { messageOf, NotReplicated, NotSent, Overdue, QueueFull, Unavailable } from "../errors.js";
 import type {
   CallOptions,
   Cancellable,
@@ -9,7 +9,7 @@ import type {
   TryPageOptions,
   WholeCallOptions,
 } from "../options.js";
-import { now } from "../timing.js";
+import { now, pause } from "../timing.js";
 import type { Cleanup, Grant } from "../transport/cleanup.js";
 import { isGrant, type Progress, type Request } from "../transport/request.js";
 import type { Transport } from "../transport/transport.js";
@@ -39,7 +39,7 @@ const WARN_EVERY_MS = 1_000;
 // These are the answers to a queued call whose lease has ended before it was collected.
 const isLapsedLock = (raw: unknown) => replies.lockReply(raw).retryAfterMs < 0;
 const isLapsedClaim = (raw: unknown) => replies.idemReply(raw).status === "busy";
-const isLapsedSlot = (raw: unknown) => replies.limitReply(raw).retryAfterMs < 0;
+const isLapsedReceipt = (raw: unknown) => replies.limitReply(raw).retryAfterMs < 0;
 
 /** The module's commands, one call each. A refusal is a reply here, and not an error. */
 export class Commands extends Controls {
@@ -73,17 +73,17 @@ export class Commands extends Controls {
   private limit(request: Request, rules: Rule[], name: string | undefined) {
     request.signal?.throwIfAborted();
     if (name && (request.waitMs > 0 || rules.some((rule) => rule.words.includes("PEEK")))) name = undefined;
-    return (name ? this.refusals?.recall(name) : undefined) ?? this.ask(request, name);
+    return (name ? this.refusals?.recall(name) : undefined) ?? this.ask(request, rules, name);
   }
 
-  private async ask(request: Request, name: string | undefined) {
+  private async ask(request: Request, rules: Rule[], name: string | undefined) {
     const askedAt = name ? now() : 0;
     try {
       const reply = replies.limitReply(await this.transport.request(request));
       if (name) this.refusals?.note(name, reply, askedAt);
       return reply;
     } catch (error) {
-      const hasLock = request.isGrant !== undefined;
+      const hasLock = rules.some((rule) => rule.kind === "LOCK");
       if (hasLock || request.signal?.aborted) throw error;
       return this.unchecked(error);
     }
@@ -116,7 +116,6 @@ export class Commands extends Controls {
       ...entries.flatMap(([key, rule]) => [this.link.prefixed(key), [rule.kind, ...wordsOf(rule)].join(" ")]),
       ...(last.length > 0 ? [last.join(" ")] : []),
     ];
-    const hasLock = each.some((rule) => rule.kind === "LOCK");
     const request: Request = {
       key: head[1] ?? this.link.prefixed(entries[0][0]),
       waitMs: Math.max(...each.map((rule) => rule.waitMs ?? wholeWaitMs)),
@@ -124,9 +123,7 @@ export class Commands extends Controls {
       words: () => join((rule) => rule.words, ranking),
       waitingWords: (inbox) =>
         join((rule) => rule.waitingWords(wholeWaitMs > 0), [...wholeWait, ...ranking, ...inbox]),
-      hasOptionsArgument: wholeWait.length > 0 || ranking.length > 0,
-      isGrant: hasLock ? isGrant : undefined,
-      isLapsed: hasLock ? isLapsedSlot : undefined,
+      isLapsed: isLapsedReceipt,
       progress,
     };
     const name = this.refusals && head[0] === "RL.ALL" ? JSON.stringify(request.words()) : undefined;
@@ -137,40 +134,71 @@ export class Commands extends Controls {
   private claim(
     words: Word[],
     grant: Grant | undefined,
-    options: Cancellable & { wait?: Duration },
+    options: Cancellable & { wait?: Duration; peek?: boolean },
     progress: Progress,
     isLapsed?: (reply: unknown) => boolean,
   ) {
     const waitMs = toWaitMs(options.wait);
+    if (!grant && !options.peek && waitMs === 0) return this.transport.sendOnce(words, options.signal);
     const request: Request = {
       key: words[1] as string,
       waitMs,
       signal: options.signal,
       words: () => words,
       waitingWords: (inbox) => [...words, "WAIT", `${waitMs}ms`, ...inbox],
-      isGrant: grant && isGrant,
       isLapsed,
       progress,
     };
-    return this.granting(grant, options, progress, () => this.transport.request(request));
+    return this.granting(grant, options, progress, () => this.transport.request(request), isGrant);
   }
 
   /** @internal */
-  protected holdOf(key: string, owner: string, lease: Duration | undefined, id?: string): Grant {
-    const leaseMs = toMs("lease", lease ?? LEASE_MS);
-    return { name: `${key}\n${owner}\n${id}`, leaseMs, giveBack: () => this.release(key, owner, id) };
+  protected holdOf(
+    key: string,
+    owner: string,
+    lease: Duration | undefined,
+    isExclusive: boolean,
+    id?: string,
+  ): Grant {
+    return {
+      name: `${key}\n${owner}\n${id}`,
+      leaseMs: toMs("lease", lease ?? LEASE_MS),
+      lease: [this.link.prefixed(key), owner],
+      isExclusive,
+      giveBack: () => this.release(key, owner, id),
+    };
   }
 
   /** @internal */
   protected chargeOf(receipt: string, ttl: Duration, rules: Rules): Grant {
     const giveBack = () =>
       this.settle(receipt, Object.fromEntries(Object.keys(rules).map((key) => [key, 0])));
-    return { name: receipt, leaseMs: Math.min(toMs("ttl", ttl), LEASE_MS), giveBack };
+    const entries = entriesOf(rules);
+    const lock = entries.find(([, rule]) => rule.kind === "LOCK");
+    return {
+      name: receipt,
+      leaseMs: Math.min(toMs("ttl", ttl), LEASE_MS),
+      lease: lock && [this.link.prefixed(lock[0]), this.link.prefixed(receipt)],
+      isExclusive: entries.some(([, rule]) => rule.isExclusive),
+      giveBack,
+    };
   }
 
   /** The claim that a request or a page asks for, if any. */
-  private claimOf(key: string, { owner, lease, peek }: IdemOptions): Grant | undefined {
-    return owner === undefined || peek ? undefined : this.holdOf(key, owner, lease);
+  private claimOf(key: string, { owner, lease, peek }: IdemOptions, isRequest: boolean): Grant | undefined {
+    return owner === undefined || peek ? undefined : this.holdOf(key, owner, lease, isRequest);
+  }
+
+  private replicasFor(
+    { lease, isExclusive }: Grant,
+    signal: AbortSignal | undefined,
+  ): number | Promise<number> {
+    const needed = lease ? this.transport.replicas.needed(lease[0], isExclusive) : 0;
+    if (typeof needed === "number") return needed;
+    return pause(Infinity, signal, needed).then(Number, (error: unknown) => {
+      // The call itself has stayed here, so there is nothing to give back.
+      throw error instanceof Unavailable ? new NotSent(error.message, { cause: error }) : error;
+    });
   }
 
   /** Gives the grant back if the call is cancelled, if too few replicas have it, or if a part of it has lapsed. */
@@ -179,18 +207,28 @@ export class Commands extends Controls {
     { signal }: Cancellable,
     progress: Progress,
     ask: () => T | Promise<T>,
+    isAllowed: (reply: T) => boolean,
   ): Promise<T> {
     signal?.throwIfAborted();
     if (!grant) return ask();
     const { timeoutMs } = this.link.settings;
+    // The question comes first, so that a failover cannot slip in between the grant and its answer.
+    const asking = this.replicasFor(grant, signal);
+    let replicas = typeof asking === "number" ? asking : await asking;
     this.cleanup.reclaim(grant.name);
     try {
       const reply = await this.cleanup.track(Promise.resolve(ask()));
+      progress.wasGranted = isAllowed(reply);
       if (progress.hasLapsed) await this.cleanup.abandon(grant, undefined, timeoutMs);
+      if (!progress.wasGranted || !grant.lease) return reply;
+      if (progress.deadline !== undefined) replicas = await this.replicasFor(grant, signal);
+      const repeat = ["RL.EXTEND", ...grant.lease, "1ms"];
+      if (replicas > 0)
+        await this.cleanup.track(this.transport.replicas.confirm(grant.lease[0], repeat, replicas, signal));
       return reply;
     } catch (error) {
-      if (error instanceof NotReplicated) await this.cleanup.abandon(grant, undefined, timeoutMs);
-      else if (signal?.aborted || this.link.isClosed) await this.cleanup.abandon(grant, progress.cancelling);
+      if (signal?.aborted || this.link.isClosed) await this.cleanup.abandon(grant, progress.cancelling);
+      else if (progress.wasGranted) await this.cleanup.abandon(grant, undefined, timeoutMs);
       throw error;
     }
   }
@@ -278,7 +316,13 @@ export class Commands extends Controls {
   ) {
     const head = ["RL.RESERVE", this.link.prefixed(receipt), duration("ttl", ttl)];
     const ask = () => this.combined(head, rules, options, progress);
-    return this.granting(this.chargeOf(receipt, ttl, rules), options, progress, ask);
+    return this.granting(
+      this.chargeOf(receipt, ttl, rules),
+      options,
+      progress,
+      ask,
+      (reply) => reply.allowed,
+    );
   }
 
   /**
@@ -341,7 +385,7 @@ export class Commands extends Controls {
   ) {
     const words = ["RL.LOCK", this.link.prefixed(key), text("owner", owner), duration("lease", lease)];
     words.push("ID", text("id", options.id), ...sharing(options), ...priorityWords(options.priority));
-    const hold = this.holdOf(key, owner, lease, options.id);
+    const hold = this.holdOf(key, owner, lease, Number(options.permits ?? 1) === 1, options.id);
     return this.claim(words, hold, options, progress, isLapsedLock).then(replies.lockReply);
   }
 
@@ -364,10 +408,10 @@ export class Commands extends Controls {
       ...option("OWNER", owner, text),
       ...option("LEASE", options.lease, duration),
       ...option("NOTE", options.note, text),
-      ...flag("NOTAKEOVER", options.takeover === false),
+      ...flag("TAKEOVER", options.takeover),
       ...flag("PEEK", options.peek),
     ];
-    return this.claim(words, this.claimOf(key, options), options, progress, isLapsedClaim).then(
+    return this.claim(words, this.claimOf(key, options, true), options, progress, isLapsedClaim).then(
       replies.idemReply,
     );
   }
@@ -387,7 +431,19 @@ export class Commands extends Controls {
     window: Duration,
     options: TryPageOptions,
   ): Promise<PageReply> {
-    const { owner, signal } = options;
+    return this.askForPage(key, limit, offset, window, options, {});
+  }
+
+  /** @internal */
+  protected async askForPage(
+    key: string,
+    limit: number,
+    offset: number,
+    window: Duration,
+    options: TryPageOptions,
+    progress: Progress,
+  ) {
+    const { owner, signal, peek } = options;
     const words = [
       ...["RL.PAGE", this.link.prefixed(key), count("limit", limit), count("offset", offset)],
       ...[duration("window", window), "MAXLIMIT", count("maxLimit", options.maxLimit)],
@@ -397,7 +453,9 @@ export class Commands extends Controls {
       ...flag("ANYORDER", options.anyOrder),
       ...flag("PEEK", options.peek),
     ];
-    return replies.pageReply(await this.claim(words, this.claimOf(key, options), { signal }, {}));
+    return replies.pageReply(
+      await this.claim(words, this.claimOf(key, options, false), { signal, peek }, progress),
+    );
   }
 
   /**
@@ -434,17 +492,27 @@ export class Commands extends Controls {
     owner: string,
     outcome: { result?: string | Uint8Array; rows?: number } = {},
   ): Promise<boolean> {
+    return this.cleanup.track(this.sendCommit(key, owner, outcome, outcome.rows === undefined));
+  }
+
+  /** @internal An outage of the confirmation is thrown, since a failover may have lost the commit. */
+  async sendCommit(
+    key: string,
+    owner: string,
+    outcome: { result?: string | Uint8Array; rows?: number },
+    isRequest: boolean,
+  ): Promise<boolean> {
     const prefixed = this.link.prefixed(key);
     const extra = [...option("RESULT", outcome.result, bytes), ...option("ROWS", outcome.rows, count)];
     const words = ["RL.COMMIT", prefixed, text("owner", owner), ...extra];
-    const isDone = (reply: unknown) => Number(reply) === 1;
+    const replicas = await this.transport.replicas.needed(prefixed, isRequest, true);
+    if (Number(await this.link.send(prefixed, words)) !== 1) return false;
     try {
-      const committing = this.transport.send({ key: prefixed, isGrant: isDone }, words);
-      return isDone(await this.cleanup.track(committing));
+      if (replicas > 0) await this.transport.replicas.confirm(prefixed, words, replicas);
     } catch (error) {
-      if (!(error instanceof NotReplicated)) throw error;
-      this.warn(`a failover could lose the commit of ${JSON.stringify(key)}: ${error.message}`);
-      return true;
+      if (error instanceof Unavailable && !(error instanceof NotReplicated)) throw error;
+      this.warn(`a failover could lose the commit of ${JSON.stringify(key)}: ${messageOf(error)}`);
     }
+    return true;
   }
 }

@@ -75,6 +75,12 @@ export class Rule {
     return optsOut ? [...this.words, "WAIT", "0ms"] : this.words;
   }
 
+  /** @internal A lock that has a single permit. */
+  get isExclusive(): boolean {
+    const at = this.words.indexOf("PERMITS");
+    return this.kind === "LOCK" && (at < 0 || this.words[at + 1] === "1");
+  }
+
   /** The rule as the module reads it, such as `SLIDE 100 60000ms`. */
   toString(): string {
     return [this.kind, ...this.waitingWords()].join(" ");

@@ -13,7 +13,7 @@ export interface Refusal {
   readonly status: number;
   /** The text that the library would send. */
   readonly detail: string;
-  /** What refused: a `RateLimited`, a `RequestRefused`, a `ResultNotKept` or an `Unavailable`. A 400, 406 or 413 has none. */
+  /** What refused: a `RateLimited`, a `RequestRefused`, a `ResultNotKept` or an `Unavailable`. A 400 or 413 has none. */
   readonly error?: Error;
 }
 

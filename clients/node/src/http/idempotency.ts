@@ -1,17 +1,16 @@
 /** The Idempotency-Key middleware, apart from any framework. */
 
 import type { IncomingMessage, ServerResponse } from "node:http";
-import { RequestRefused, ResultNotKept } from "../errors.js";
-import { keepsClaim, type RequestClaim } from "../leases/held.js";
+import { ResultNotKept } from "../errors.js";
+import type { RequestClaim } from "../leases/held.js";
 import type { RequestOptions } from "../options.js";
 import type { RL } from "../rl.js";
 import { later } from "../timing.js";
 import { type Duration, text, toMs } from "../values.js";
 import { type Answer, answer, turnAway } from "./answers.js";
-import { acceptable, notAcceptable } from "./coding.js";
 import { isLimitField } from "./fields.js";
-import { isGone, linesOf, record, type Recorded } from "./response.js";
-import { decode, encode, fingerprints, keyHash, noteOf, sha256 } from "./stored.js";
+import { isGone, linesOf, onHeaders, record, type Recorded } from "./response.js";
+import { decode, encode, fingerprintOf, keyHash, noteOf, sha256 } from "./stored.js";
 
 const MOST_BYTES = 8 << 20;
 const METHODS = ["POST", "PUT", "PATCH", "DELETE"];
@@ -21,14 +20,12 @@ const UNKNOWN_OUTCOME_STATUS = 503;
 
 /** The settings of the Idempotency-Key middleware. */
 export interface IdempotencyOptions<Request> extends Pick<RequestOptions, "lease" | "wait" | "takeover"> {
-  /** Names who sent a request, so that nobody gets another's response. */
-  caller: (request: Request) => string | Promise<string>;
+  /** Names who sent a request, so that nobody gets another's response. If it gives nothing or empty text, the request gets 400. */
+  caller: (request: Request) => string | null | undefined | Promise<string | null | undefined>;
   /** How long duplicates get the response. The default is 1 day. */
   ttl?: Duration;
   /** Gives what tells this request from another under the same key. The default is its query and body. */
   fingerprint?: (request: Request, body: Buffer) => string | Uint8Array | Promise<string | Uint8Array>;
-  /** Whether the work may have happened despite this error of the handler. The claim then stays. */
-  keepClaimOn?: (error: unknown) => boolean;
   /** Answers 400 to a request of one of the `methods` that has no `Idempotency-Key`. The default is false. */
   required?: boolean;
   /** Renewals end if the handler has not answered this long after its client left. The default is 10 minutes. */
@@ -47,12 +44,14 @@ export interface IdempotencyOptions<Request> extends Pick<RequestOptions, "lease
 
 /** The claim under which a handler runs. */
 export interface IdempotencyClaim {
-  /** `recovered` means that an earlier attempt may have done the work, so look before you do it again. */
+  /** With `takeover` it can be `recovered`, which means that an earlier attempt may have done the work, so look before you do it again. */
   readonly status: "new" | "recovered";
   /** The number of the attempt, from 1. */
   readonly attempt: number;
-  /** Says that the outcome is not known. The response is sent but not stored, and the claim stays until its lease ends. */
+  /** Says that the outcome is not known. The response is sent but not stored, and the request counts as interrupted. */
   keep(): void;
+  /** Says that nothing was done. The response is sent but not stored, and a retry runs. */
+  release(): void;
 }
 
 /** One request, as both frameworks have it. */
@@ -68,7 +67,7 @@ export interface Exchange<Request> {
   outerHeaders: Record<string, unknown>;
 }
 
-const claims = new WeakMap<ServerResponse, { onError(error: unknown): void; onNotStarted(): void }>();
+const whenNotStarted = new WeakMap<ServerResponse, () => void>();
 
 const ofRequest = new WeakMap<object, IdempotencyClaim>();
 
@@ -80,14 +79,9 @@ export function claimOf(request: object): IdempotencyClaim | undefined {
   return ofRequest.get(request);
 }
 
-/** Tells a claim that its handler has thrown. */
-export function noteError(response: ServerResponse, error: unknown): void {
-  claims.get(response)?.onError(error);
-}
-
 /** Tells a claim that the limit middleware inside it has answered, so that the handler does not run. */
 export function noteNotStarted(response: ServerResponse): void {
-  claims.get(response)?.onNotStarted();
+  whenNotStarted.get(response)?.();
 }
 
 /** The request's token, a 400, or nothing if the middleware does not act on it. */
@@ -121,19 +115,24 @@ export async function claim<Request extends object>(
   const { request, raw, response, body } = exchange;
   const { lease, wait, takeover, ttl = "1d", prefix = "idem:" } = options;
   const [, path = "", query = ""] = /^(?:https?:\/\/[^/?]*)?([^?]*)\??(.*)$/is.exec(exchange.url) ?? [];
-  const key =
-    prefix + keyHash(text("caller", await options.caller(request)), String(raw.method), path, exchange.token);
-  const [fingerprint, earlier] = options.fingerprint
-    ? [sha256(await options.fingerprint(request, body))]
-    : fingerprints(query, raw.headers["content-type"] ?? "", body);
-  const asking = { lease, wait, takeover, note: noteOf(String(raw.method), path, exchange.token) };
+  const caller = text("caller", (await options.caller(request)) ?? "");
+  // All who have no name would get each other's responses.
+  if (caller === "") return answer(400, "An Idempotency-Key needs a known caller.");
+  const key = prefix + keyHash(caller, String(raw.method), path, exchange.token);
+  const fingerprint = options.fingerprint
+    ? sha256(await options.fingerprint(request, body))
+    : fingerprintOf(query, raw.headers["content-type"] ?? "", body);
+  const asking = {
+    fingerprint,
+    lease,
+    wait,
+    takeover,
+    note: noteOf(String(raw.method), path, exchange.token),
+  };
   const abandonMs = Math.min(toMs("abandonAfter", options.abandonAfter ?? "10m", 0), toMs("ttl", ttl));
   let held: RequestClaim;
   try {
-    held = await rl.claimRequest(key, ttl, { ...asking, fingerprint }).catch((error: unknown) => {
-      if (!earlier || !(error instanceof RequestRefused) || error.reply.status !== "mismatch") throw error;
-      return rl.claimRequest(key, ttl, { ...asking, fingerprint: earlier });
-    });
+    held = await rl.claimRequest(key, ttl, asking);
   } catch (error) {
     return turnAway(error, response);
   }
@@ -141,19 +140,23 @@ export async function claim<Request extends object>(
     const stored = held.reply.result && decode(held.reply.result);
     if (!stored)
       return turnAway(new ResultNotKept("the request has run, but its response was not kept"), response);
-    const replay = await acceptable(stored, raw.headers["accept-encoding"]);
-    if (!replay) return notAcceptable();
-    return { ...replay, headers: { ...replay.headers, "idempotent-replayed": "true" } };
+    return { ...stored, headers: { ...stored.headers, "idempotent-replayed": "true" } };
   }
   // Once the client has gone or a timeout has answered it, the body cannot be parsed and no response be stored.
-  if (isGone(response) || response.headersSent) return held.fail(false).then(() => false);
+  if (isGone(response) || response.headersSent) return held.giveBack().then(() => false);
+  askForPlainBody(raw, response);
   finishWithResponse(rl, held, options, exchange, abandonMs);
   return true;
 }
 
-function statusOf(error: unknown): unknown {
-  const { status, statusCode } = Object(error) as { status?: unknown; statusCode?: unknown };
-  return statusCode ?? status;
+/** A plain body suits every retry. Compression outside looks at the field only when the headers are fixed. */
+function askForPlainBody({ headers }: IncomingMessage, response: ServerResponse): void {
+  const accepted = headers["accept-encoding"];
+  headers["accept-encoding"] = "identity";
+  onHeaders(response, () => {
+    if (accepted === undefined) delete headers["accept-encoding"];
+    else headers["accept-encoding"] = accepted;
+  });
 }
 
 /** Commits, frees or keeps the claim, as the handler's response says. */
@@ -166,24 +169,20 @@ function finishWithResponse<Request extends object>(
 ) {
   const { raw, response, body: requestBody } = exchange;
   const retryStatuses = options.retryStatuses ?? RETRY_STATUSES;
-  const isTimeout = (status: unknown) => status === UNKNOWN_OUTCOME_STATUS && !retryStatuses.includes(status);
   const outer = new Map(Object.entries(exchange.outerHeaders).map(([name, value]) => [name, linesOf(value)]));
-  let hasThrown = false;
-  let hasStarted = true;
   let isOutcomeUnknown = false;
   let isFinished = false;
   let giveUp: NodeJS.Timeout | undefined;
 
-  const finish = ({ status, headers, body }: Recorded) => {
+  const finish = async ({ status, headers, body }: Recorded) => {
     isFinished = true;
     clearTimeout(giveUp);
-    if (!hasStarted) return held.fail(false);
-    if (isOutcomeUnknown || isTimeout(status)) return held.fail(true);
+    if (isOutcomeUnknown) return held.keep();
     // The 4xx is then about a body that left with the client, and not about the request.
     const lostItsBody =
       requestBody.length > 0 && raw.destroyed && !raw.readableEnded && status >= 400 && status < 500;
-    if (retryStatuses.includes(status) || (hasThrown && status >= 500) || lostItsBody)
-      return held.fail(false);
+    if (held.hasDoneNothing || retryStatuses.includes(status) || lostItsBody) return held.giveBack();
+    if (status === UNKNOWN_OUTCOME_STATUS) return held.keep();
     const own = headers.filter(
       ([name, line]) =>
         !outer.get(name)?.includes(line) && !isLimitField(name) && name !== "transfer-encoding",
@@ -191,27 +190,18 @@ function finishWithResponse<Request extends object>(
     return held.commit(rl, body && encode(status, own, body));
   };
   record(response, options.maxResponseBytes ?? MOST_BYTES, finish);
-  const lapse = () => void held.fail(true);
+  const lapse = () => held.keep();
   ofRequest.set(exchange.request, {
     status: held.reply.status === "recovered" ? "recovered" : "new",
     attempt: held.reply.attempt,
     keep() {
       isOutcomeUnknown = true;
     },
+    release: () => held.release(),
   });
-  claims.set(response, {
-    onError(error) {
-      if (isFinished) return;
-      hasThrown = true;
-      // An error handler may give a timeout another status. And a response that has begun may follow finished work.
-      isOutcomeUnknown ||=
-        isTimeout(statusOf(error)) || response.headersSent || keepsClaim(options.keepClaimOn, error);
-      if (response.headersSent) lapse();
-    },
-    onNotStarted() {
-      hasStarted = false;
-      if (!isFinished && isGone(response)) void held.fail(false);
-    },
+  whenNotStarted.set(response, () => {
+    held.release();
+    if (!isFinished && isGone(response)) void held.giveBack();
   });
 
   // A handler goes on without its client, but a piped or destroyed response will never end.

@@ -13,7 +13,7 @@ import { delayEnd, isGone } from "./response.js";
 export interface RateLimitOptions<Request> extends FieldOptions {
   /** Gives a request's keys and their rules. All are charged or none; with no rules, it passes. */
   rules: (request: Request) => Rules | undefined | Promise<Rules | undefined>;
-  /** Lets the handler report real costs through `reservationOf(request)`, for 10 minutes. It costs a receipt in Redis. */
+  /** Lets the handler report real costs through `reservationOf(request)`. It costs a receipt in Redis. */
   reserve?: boolean;
 }
 

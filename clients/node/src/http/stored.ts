@@ -34,18 +34,16 @@ export function noteOf(method: string, rawPath: string, token: string): string {
   return `${method} ${cut(decodedPath(rawPath), pathBytes)} ${token}`;
 }
 
-/** The one to store, and then any other under which an earlier version stored the same request. */
-export function fingerprints(query: string, contentType: string, body: Buffer): Buffer[] {
+export function fingerprintOf(query: string, contentType: string, body: Buffer): Buffer {
   const ofQuery = sha256(latin1(query));
-  const plain = Buffer.concat([ofQuery, sha256(body)]);
   const found = /^\s*multipart\/.*?;\s*boundary\s*=\s*(?:"([^"]+)"|([^;\s"]+))/i.exec(contentType);
-  if (!found) return [plain];
+  if (!found) return Buffer.concat([ofQuery, sha256(body)]);
   // Clients choose a new boundary for each try. A marker that no content can imitate takes its place.
   const delimiter = `\r\n--${found[1] ?? found[2]}`;
   const marked = `\r\n${body.toString("latin1").replaceAll("\0", "\0\x01")}`
     .replaceAll(`${delimiter}\r\n`, "\0\x02")
     .replaceAll(`${delimiter}--`, "\0\x03");
-  return [Buffer.concat([ofQuery, sha256(latin1(marked)), latin1("multipart")]), plain];
+  return Buffer.concat([ofQuery, sha256(latin1(marked)), latin1("multipart")]);
 }
 
 export function encode(status: number, headers: string[][], body: Buffer): Buffer {

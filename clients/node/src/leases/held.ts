@@ -5,7 +5,6 @@ import type { Lease } from "./lease.js";
 import type { IdemReply, LimitReply, LockReply, PageReply } from "../commands/replies.js";
 import type { Commands } from "../commands/commands.js";
 import type { Rules } from "../commands/rules.js";
-import { now } from "../timing.js";
 import { count } from "../values.js";
 
 /** Leases that are renewed while your code runs. */
@@ -73,7 +72,7 @@ export class Reservation extends Held<LimitReply> implements AsyncDisposable {
     cancellation: AbortSignal | undefined,
     private readonly commands: Commands,
     private readonly rules: Rules,
-    private readonly receiptEndsAt: number,
+    /** @internal Its end is no loss, since only the settlement needs it. */ readonly receiptLease: Lease,
     /** The key of the receipt. */
     readonly receipt: string,
   ) {
@@ -105,6 +104,7 @@ export class Reservation extends Held<LimitReply> implements AsyncDisposable {
 
   /** Settles the costs and gives the slots back. Throws `LeaseLost` if one was not held to the end. */
   async release(): Promise<void> {
+    this.receiptLease.stop();
     // The costs go first, so that whoever gets a slot is judged by them.
     this.ending ??= Promise.all([this.settle(), ...this.leases.map((lease) => lease.release())]);
     await this.ending;
@@ -121,7 +121,7 @@ export class Reservation extends Held<LimitReply> implements AsyncDisposable {
     } catch (error) {
       this.commands.warn(`${name} is not settled yet: ${messageOf(error)}`);
       if (!isPassing(error)) return;
-      void this.commands.cleanup.retry(this.receiptEndsAt - now(), settle).then((isAnswered) => {
+      void this.commands.cleanup.retry(this.receiptLease.leftMs, settle).then((isAnswered) => {
         if (!isAnswered) this.commands.warn(`${name} could not be settled, so the reserved cost stands`);
       });
     }
@@ -133,11 +133,18 @@ export class Reservation extends Held<LimitReply> implements AsyncDisposable {
   }
 }
 
-/** The claim of a request. `reply.status` is `recovered` if an earlier attempt may have done the work. */
+/** The claim of a request. With `takeover`, `reply.status` is `recovered` if an earlier attempt may have done the work. */
 export class RequestClaim extends Held<IdemReply> {
   /** After the work: whether duplicates will hear of it. */
   recorded = false;
+  /** @internal */
+  hasDoneNothing = false;
   private isKept = false;
+
+  /** Says that the work has done nothing. However it ends, a retry then runs. */
+  release(): void {
+    this.hasDoneNothing = true;
+  }
 
   /** @internal It never throws, since that would make a caller who has the result try again. */
   async commit(commands: Commands, result: string | Uint8Array | undefined): Promise<void> {
@@ -156,13 +163,15 @@ export class RequestClaim extends Held<IdemReply> {
     if (!this.recorded) commands.warn(`${name} is done but not recorded: ${cause}`);
   }
 
-  /** @internal A claim that is kept lapses as a dead worker's does. */
-  async fail(isOutcomeUnknown: boolean): Promise<void> {
-    const lease = this.leases[0] as Lease;
-    // Work that was told to stop may have stopped halfway.
-    if (isOutcomeUnknown || lease.findLoss() || this.cancellation?.aborted) this.isKept = true;
-    if (this.isKept) lease.stop();
-    else await lease.release();
+  /** @internal The claim lapses as a dead worker's does. */
+  keep(): void {
+    this.isKept = true;
+    this.leases[0]?.stop();
+  }
+
+  /** @internal */
+  async giveBack(): Promise<void> {
+    if (!this.isKept) await this.leases[0]?.release();
   }
 }
 
@@ -170,13 +179,4 @@ export class RequestClaim extends Held<IdemReply> {
 export class PageClaim extends Held<PageReply> {
   /** Set this after a short last page, so that only this many rows count as served. */
   rows?: number;
-}
-
-/** Asks the user's function. If that throws, the outcome is not known either. */
-export function keepsClaim(keepClaimOn: ((error: unknown) => boolean) | undefined, error: unknown): boolean {
-  try {
-    return keepClaimOn?.(error) ?? false;
-  } catch {
-    return true;
-  }
 }

@@ -34,6 +34,15 @@ export class Lease {
     readonly id?: string,
   ) {}
 
+  /** Whether it has been granted, and is neither lost nor ended. */
+  get isHeld(): boolean {
+    return !this.isOver && !this.findLoss();
+  }
+
+  get leftMs(): number {
+    return this.confirmedUntil - now();
+  }
+
   /** The lease began after `askedAt`. If that was long ago, it must be confirmed before the work. */
   begin(askedAt: number): Promise<void> | undefined {
     this.confirmedUntil = askedAt + this.leaseMs;
@@ -130,7 +139,12 @@ export class Lease {
     const askedAt = now();
     for (let isResent = false; ; isResent = true) {
       try {
-        const wasHeld = await this.commands.commit(this.key, this.owner, outcome);
+        const wasHeld = await this.commands.sendCommit(
+          this.key,
+          this.owner,
+          outcome,
+          this.windowEndsAt === Infinity,
+        );
         this.judge(wasHeld, !isResent, askedAt);
         return wasHeld;
       } catch (error) {

@@ -23,6 +23,10 @@ export interface Grant {
   /** The same for each call that asks for this grant. */
   name: string;
   leaseMs: number;
+  /** The key and the owner of a lease, as they are sent. A reservation of limiters has none. */
+  lease?: [key: string, owner: string];
+  /** Whether it waits for a replica also if `replicas` is not set. */
+  isExclusive: boolean;
   giveBack(): Promise<boolean>;
 }
 
@@ -64,7 +68,7 @@ export class Cleanup {
     const giveBack = async () => {
       // A call that still waits could be granted after the release.
       await cancelling;
-      // Until the server sees a waiter's connection close it can still grant, so a 0 is asked again.
+      // A sending that was cut off may still be on its way, so a 0 is asked again.
       if (isUnwanted() && !(await grant.giveBack()) && isUnwanted()) await grant.giveBack();
     };
     const firstTry = this.track(giveBack()).then(forget, (error: unknown) => {

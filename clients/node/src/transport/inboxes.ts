@@ -92,7 +92,7 @@ export class Inboxes {
   private async read(inbox: Inbox): Promise<void> {
     const { key } = inbox;
     const words = ["RL.INBOX", key, inbox.id, inbox.cursor, `${READ_MS}ms`];
-    const reply = await this.reading.sendInTurn({ key }, words, READ_MS + this.link.settings.timeoutMs);
+    const [reply] = await this.reading.send(key, () => [words], READ_MS + this.link.settings.timeoutMs);
     if (reply === null) {
       for (const waiter of inbox.waiters) this.resendLater(waiter, key);
       return;

@@ -54,6 +54,34 @@ function commandClassOf(client: Redis | Cluster): typeof Command {
   return found as typeof Command;
 }
 
+interface SentinelConnector {
+  initFailoverDetector(): Promise<void>;
+  failoverDetector?: { cleanup(): void };
+}
+
+/** After a failover the old primary takes writes for ten seconds more, and by default ioredis stays with it. */
+function followSentinel(client: Redis): void {
+  if (client.options.failoverDetector) return;
+  client.options.failoverDetector = true;
+  const { connector } = client as unknown as { connector: SentinelConnector };
+  // The option is read when the client connects.
+  if (client.status === "connect" || client.status === "ready")
+    connector.initFailoverDetector().catch(ignore);
+  // After `quit`, version 5 would leave the detector's connections open.
+  client.on("end", () => connector.failoverDetector?.cleanup());
+}
+
+/** Connects straight to where the client is, since a copy of it would begin with a Sentinel that may be dead. */
+async function sentinelPrimary(client: Redis): Promise<Primary> {
+  if (client.status !== "ready") await client.ping();
+  // A certificate is checked against the name, if Sentinel has given one.
+  const { _host, remoteAddress, remotePort: port } = client.stream as Socket & { _host?: string };
+  const tls = client.options.enableTLSForSentinelMode ? client.options.tls : undefined;
+  const place = { sentinels: undefined, host: _host || remoteAddress, port, tls };
+  if (!port) throw new Error("the connection to the primary has closed");
+  return { address: `${place.host}:${port}`, connect: () => connectLike(client, place) };
+}
+
 export function ioredisDriver(client: Redis | Cluster): Driver {
   const cluster = client.isCluster ? (client as Cluster) : undefined;
   const single = client.isCluster ? undefined : (client as Redis);
@@ -65,6 +93,7 @@ export function ioredisDriver(client: Redis | Cluster): Driver {
       .nodes()
       .some(({ stream, options }) => stream === socket && `${options.host}:${options.port}` === nodeOf(key));
   const Base = commandClassOf(client);
+  if (single?.options.sentinels) followSentinel(single);
 
   class KeyedCommand extends Base {
     constructor(private readonly call: Call) {
@@ -105,12 +134,8 @@ export function ioredisDriver(client: Redis | Cluster): Driver {
     },
     async primary(key, address) {
       if (!single) return clusterPrimary(client as Cluster, key, address);
-      // Under Sentinel, connections to the old primary must not be used once the client has moved on.
-      const socket = single.options.sentinels ? single.stream : undefined;
-      return {
-        address: `${socket?.remoteAddress}:${socket?.remotePort}`,
-        connect: () => connectLike(single),
-      };
+      if (single.options.sentinels) return sentinelPrimary(single);
+      return { address: ONLY_NODE, connect: () => connectLike(single) };
     },
   };
 }

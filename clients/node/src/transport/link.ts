@@ -1,6 +1,6 @@
 /** Sends commands on the user's client, and judges their failures. */
 
-import { isReply, isTimeout, messageOf, NO_ANSWER, NotSent, Unavailable } from "../errors.js";
+import { isReply, isTimeout, messageOf, NO_ANSWER } from "../errors.js";
 import { answered, ignore, now, pause } from "../timing.js";
 import { text, type Word } from "../values.js";
 import type { Call, Driver } from "./driver.js";
@@ -15,7 +15,7 @@ const ALWAYS_SENT = new Set<unknown>(["RL.EXTEND", "RL.COMMIT", "RL.RELEASE", "R
 export interface LinkSettings {
   timeoutMs: number;
   maxConnections: number;
-  replicas: number;
+  replicas: number | undefined;
   replicaTimeoutMs: number;
 }
 
@@ -94,18 +94,6 @@ export class Link {
       .then(() => pause(RELEARNING_PAUSE_MS))
       .finally(() => delete this.relearning);
     return this.relearning;
-  }
-
-  /** Before a call takes a connection to itself, a harmless one finds out whether its node is back. */
-  async ensureReachable(key: string, words: Word[], signal?: AbortSignal): Promise<void> {
-    const isDown = () => this.outages.isRemembered(this.driver.nodeOf(key));
-    if (!isDown() || ALWAYS_SENT.has(words[0])) return;
-    try {
-      await this.send(key, ["RL.INFO", key], signal);
-    } catch (error) {
-      if (!isDown()) return;
-      throw error instanceof Unavailable ? new NotSent(error.message, { cause: error }) : error;
-    }
   }
 
   /** A way to send to each primary, for the commands that have no key. */

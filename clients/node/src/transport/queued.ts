@@ -1,13 +1,12 @@
 /** One call that waits through an inbox, from its first send to its answer. */
 
-import { isReply, isTimeout, NotReplicated, NotSent, Overdue, QueueFull, Unavailable } from "../errors.js";
+import { isReply, isTimeout, NotSent, Overdue, QueueFull, Unavailable } from "../errors.js";
 import { now } from "../timing.js";
 import type { Word } from "../values.js";
 import type { Cleanup } from "./cleanup.js";
-import { needsReplicas } from "./connections.js";
 import type { Inboxes } from "./inboxes.js";
+import type { Link } from "./link.js";
 import { GRACE_MS, isGrant, type Progress, type Request } from "./request.js";
-import type { Sender } from "./sender.js";
 import type { Waiter } from "./waiter.js";
 
 type Queued = [refused: unknown, status: unknown, inboxId: unknown, waitLeftMs: unknown];
@@ -17,7 +16,7 @@ function isQueued(reply: unknown): reply is Queued {
 }
 
 function isOutage(error: unknown): error is Unavailable {
-  return error instanceof Unavailable && !(error instanceof NotReplicated) && !(error instanceof QueueFull);
+  return error instanceof Unavailable && !(error instanceof QueueFull);
 }
 
 /** A cluster client sends a call again after some errors, and in the end reports them in its own words. */
@@ -41,7 +40,7 @@ export class QueuedCall {
   private isTagSpoiled = false;
 
   constructor(
-    private readonly sender: Sender,
+    private readonly link: Link,
     private readonly inboxes: Inboxes,
     private readonly cleanup: Cleanup,
     private readonly request: Request,
@@ -99,7 +98,7 @@ export class QueuedCall {
     this.waiter.isTold = false;
     this.hasEnded ||= wasTold;
     const earlier = this.isTagSpoiled ? await this.leaveTag() : null;
-    if (earlier !== null) return this.confirmed(earlier);
+    if (earlier !== null) return earlier;
     const sentAt = now();
     try {
       const reply = await this.send();
@@ -114,8 +113,10 @@ export class QueuedCall {
   private send(): Promise<unknown> {
     const words = this.request.waitingWords(["INBOX", this.inboxes.name, this.waiter.tag]);
     this.sends++;
-    if (this.progress.deadline === undefined) return this.sender.send(this.request, words);
-    return this.sender.insist(this.request, words);
+    const { key, signal } = this.request;
+    if (this.progress.deadline === undefined) return this.link.send(key, words, signal);
+    // A wait that has begun is not ended by what other calls have found.
+    return this.link.insist(key, words, signal);
   }
 
   private cancelWords(): Word[] {
@@ -126,7 +127,7 @@ export class QueuedCall {
   private async leaveTag(): Promise<unknown> {
     const { key, signal } = this.request;
     try {
-      const answer = await this.sender.link.insist(key, this.cancelWords(), signal);
+      const answer = await this.link.insist(key, this.cancelWords(), signal);
       // The refusal of a call that still waited comes only from the cancelling.
       if (answer !== null && (this.hasEnded || isGrant(answer))) return answer;
     } catch (error) {
@@ -140,28 +141,17 @@ export class QueuedCall {
 
   /** Takes the answer at the deadline. */
   private async end(): Promise<unknown> {
-    const answer = await this.sender.link.send(this.request.key, this.cancelWords(), this.request.signal);
+    const answer = await this.link.send(this.request.key, this.cancelWords(), this.request.signal);
     // The server had lost the call. Under a cancelled tag it is judged at once.
-    return answer === null ? this.send() : this.confirmed(answer);
-  }
-
-  /** Cancelling writes nothing, so replicas can confirm a grant only if it is collected as well. */
-  private async confirmed(answer: unknown): Promise<unknown> {
-    if (!needsReplicas(this.sender.link, this.request) || !isGrant(answer)) return answer;
-    try {
-      return await this.send();
-    } catch (error) {
-      if (!isOutage(error)) throw error;
-      throw new NotReplicated(`no replica confirmed the grant: ${error.message}`, { cause: error });
-    }
+    return answer ?? this.send();
   }
 
   /** Takes the call out of the server's queue if it may be there, and gives the caller's error. */
   private giveUp(error: unknown): unknown {
     const wasTurnedAway = this.sends === 1 && !this.wasQueued && (error instanceof NotSent || isReply(error));
-    if (wasTurnedAway || error instanceof NotReplicated) return error;
+    if (wasTurnedAway) return error;
     const words = this.cancelWords();
-    this.progress.cancelling = this.cleanup.cancel(() => this.sender.link.insist(this.request.key, words));
+    this.progress.cancelling = this.cleanup.cancel(() => this.link.insist(this.request.key, words));
     // An earlier send has reached the server, so something may have been granted.
     return error instanceof NotSent ? new Unavailable(error.message, { cause: error }) : error;
   }

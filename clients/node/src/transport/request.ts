@@ -7,25 +7,17 @@ import type { Word } from "../values.js";
 export const GRACE_MS = 100;
 export const CLOSED = "the RL was closed during the wait";
 
-/** Where a command goes, and whether replicas must confirm it. */
-export interface Errand {
+/** A command that may wait on the server. */
+export interface Request {
   /** The command's first key, with the client's prefix. */
   key: string;
   signal?: AbortSignal;
-  /** Only a grant, a claim and a commit have this. It says whether the reply is one. */
-  isGrant?(reply: unknown): boolean;
-}
-
-/** A command that may wait on the server. */
-export interface Request extends Errand {
   /** The longest of its waits, or 0. */
   waitMs: number;
   /** The command without any wait. */
   words(): Word[];
-  /** The command with its waits. `inbox` is `INBOX name tag`, or nothing for a call that blocks. */
+  /** The command with its waits. `inbox` is `INBOX name tag`. */
   waitingWords(inbox: string[]): Word[];
-  /** Its caller has asked for options of a whole call, which an older module takes for a key. */
-  hasOptionsArgument?: boolean;
   /** Whether this answer, to a call that was queued, can mean that its lease ended before it was collected. */
   isLapsed?(reply: unknown): boolean;
   progress?: Progress;
@@ -38,6 +30,7 @@ export interface Progress {
   /** When the call was sent that collected the answer, and so renewed its leases. */
   collectedAt?: number;
   hasLapsed?: boolean;
+  wasGranted?: boolean;
   /** Of a call that was given up. It ends when the server can no longer grant the call. */
   cancelling?: Promise<void>;
 }
