@@ -4,38 +4,64 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
-// Lock runs work while it holds the lock, and then releases it, also after a panic. It is not
-// reentrant. Pass the fence to whatever the lock guards.
+// Lock runs work while it holds the lock, and then releases it, also after a panic.
+// Pass the fence to whatever the lock guards.
 //
 // If the lease is lost, the context of work ends with the cause [ErrLeaseLost], and the error of Lock
 // matches that too. A lock that others hold gives a [RefusedError].
 func (c *Client) Lock(ctx context.Context, key string, options LockOptions, work func(ctx context.Context, fence int64) error) (err error) {
-	l, reply, err := c.askForLock(ctx, key, options)
+	l, id, err := c.askForLock(ctx, key, options)
 	if err != nil {
 		return err
 	}
-	ctx, end, err := hold(ctx, l.askedAt, l)
+	ctx, end, err := hold(withLock(ctx, l), l.askedAt, l)
 	defer end()
 	if err != nil {
-		_ = l.release(ctx, l.owner)
+		_ = l.release(ctx, id)
 		return err
 	}
-	defer func() { err = joined(err, l.release(ctx, l.owner)) }()
-	return work(ctx, reply.Fence)
+	defer func() { err = joined(err, l.release(ctx, id)) }()
+	return work(ctx, l.fence)
 }
 
-func (c *Client) askForLock(ctx context.Context, key string, options LockOptions) (*lease, LockReply, error) {
-	l := c.newLease(key, c.NewOwner(), options.Lease)
-	answer, err := c.ask(ctx, l, lockRequest(c.prefixed(key), l.owner, l.owner, options))
-	reply := lockReply(answer)
-	if err == nil && !reply.Allowed {
-		err = &RefusedError{Key: key, Status: StatusBusy, RetryAfter: reply.RetryAfter, Reply: reply}
+// heldLockKey finds a lock's lease in the context of its holder.
+type heldLockKey struct {
+	client *Client
+	key    string
+}
+
+func withLock(ctx context.Context, l *lease) context.Context {
+	return context.WithValue(ctx, heldLockKey{l.client, l.key}, l)
+}
+
+func (c *Client) askForLock(ctx context.Context, key string, options LockOptions) (l *lease, id string, err error) {
+	id = c.NewOwner()
+	l = c.newLease(key, id, options.Lease)
+	var outer *lease
+	// The owner of a lock that has ended would let in everybody who has its context.
+	if held, ok := ctx.Value(heldLockKey{c, key}).(*lease); ok && options.Reenter && held.isHeld() {
+		outer, l.owner = held, held.owner
 	}
-	return l, reply, err
+	answer, err := c.ask(ctx, l, lockRequest(c.prefixed(key), l.owner, id, options))
+	if err != nil {
+		return nil, "", err
+	}
+	reply := lockReply(answer)
+	if !reply.Allowed {
+		return nil, "", &RefusedError{Key: key, Status: StatusBusy, RetryAfter: reply.RetryAfter, Reply: reply}
+	}
+	l.fence = reply.Fence
+	// The outer hold had lapsed, and its renewals would now succeed again on this new one.
+	if outer != nil && outer.fence != l.fence {
+		_ = outer.lose()
+	}
+	return l, id, nil
 }
 
 // Outcome is what came of [Client.Once].
@@ -45,14 +71,11 @@ type Outcome struct {
 	Recorded bool   // Duplicates will hear of it. If not, that is logged; do not retry.
 }
 
-// Once runs work unless the request with this key has run, and stores its result for ttl. On
-// [StatusRecovered] in claim, an earlier worker may have done the work. A request that is in flight,
-// unknown or has another fingerprint gives a [RefusedError].
+// Once runs work unless the request with this key has run, and stores its result for ttl. A request that is
+// in flight, is unknown or has another fingerprint gives a [RefusedError].
 //
-// An error or a panic releases the claim, so that a retry runs. The exceptions are timeouts,
-// cancellations, errors that wrap [ErrOutcomeUnknown] or [ErrLeaseLost], and any failure after the
-// lease was lost or ctx has ended. They keep the claim, so that a retry hears [StatusRecovered] or
-// [StatusUnknown] when the lease has run out.
+// After an error or a panic the work may have happened, so a retry hears [StatusUnknown]. If the work
+// knows that it has done nothing, it calls [IdemReply.Release], or returns an error of ReleaseOn.
 func (c *Client) Once(ctx context.Context, key string, ttl time.Duration, options IdemOptions, work func(ctx context.Context, claim IdemReply) ([]byte, error)) (Outcome, error) {
 	l := c.newLease(key, c.NewOwner(), options.Lease)
 	answer, err := c.ask(ctx, l, idemRequest(c.prefixed(key), l.owner, ttl, options))
@@ -72,40 +95,32 @@ func (c *Client) Once(ctx context.Context, key string, ttl time.Duration, option
 		_ = l.release(ctx, "")
 		return Outcome{}, err
 	}
-	mayHaveHappened := false
+	reply.hasDoneNothing = new(atomic.Bool)
 	defer func() {
-		panicked := recover()
-		cause, _ := panicked.(error)
-		// Work that was interrupted can fail with any error, which then proves nothing.
-		wasInterrupted := !l.stop() || ctx.Err() != nil
-		if !mayHaveHappened && !wasInterrupted && !isOutcomeUnknown(cause) {
+		if l.stop(); reply.hasDoneNothing.Load() {
 			_ = l.release(ctx, "")
-		}
-		if panicked != nil {
-			panic(panicked)
 		}
 	}()
 	result, err := work(ctx, reply)
-	if mayHaveHappened = err == nil || isOutcomeUnknown(err); err != nil {
+	if err != nil {
+		if slices.ContainsFunc(options.ReleaseOn, func(named error) bool { return errors.Is(err, named) }) {
+			reply.Release()
+		}
 		if !l.stop() {
 			err = joined(err, l.loss())
 		}
 		return Outcome{}, err
 	}
-	return Outcome{Result: result, Recorded: c.record(ctx, l, result)}, nil
-}
-
-func isOutcomeUnknown(err error) bool {
-	return errors.Is(err, ErrOutcomeUnknown) || errors.Is(err, ErrLeaseLost) || errors.Is(err, context.Canceled) || isTimeout(err)
+	return Outcome{Result: result, Recorded: !reply.hasDoneNothing.Load() && c.record(ctx, l, result)}, nil
 }
 
 // record only logs a failure, since an error would make a caller who has the result try again.
 func (c *Client) record(ctx context.Context, l *lease, result []byte) bool {
 	defer c.delayClose()()
-	wasHeld, _, err := l.commit(ctx, commit(c.prefixed(l.key), l.owner, result != nil, "RESULT", result))
+	wasHeld, _, err := l.commit(ctx, commit(c.prefixed(l.key), l.owner, result))
 	if err != nil && strings.Contains(err.Error(), "rl.max-result-bytes") {
 		c.options.Logger.Warn("redisrl: recorded without its result", "key", l.key, "error", err)
-		wasHeld, _, err = l.commit(ctx, commit(c.prefixed(l.key), l.owner, false))
+		wasHeld, _, err = l.commit(ctx, commit(c.prefixed(l.key), l.owner, nil))
 	}
 	if !wasHeld || err != nil {
 		c.options.Logger.Error("redisrl: done but not recorded", "key", l.key, "error", cmp.Or(err, ErrLeaseLost))
@@ -152,7 +167,11 @@ func (c *Client) Page(ctx context.Context, key string, page PageRequest, work fu
 		}
 		return err
 	}
-	wasHeld, wasResent, err := l.commit(ctx, commit(c.prefixed(key), l.owner, rows != page.Limit, "ROWS", rows))
+	var shortRows *int64
+	if rows != page.Limit {
+		shortRows = &rows
+	}
+	wasHeld, wasResent, err := l.commit(ctx, commitOfPage(c.prefixed(key), l.owner, shortRows))
 	// A resent commit answers 0 once the next page has been committed.
 	if isCommitted = err == nil; isCommitted && !wasHeld && !(wasResent && wasConfirmed) {
 		return l.loss()

@@ -9,8 +9,8 @@ case ${1:-} in
     scripts/setup.sh go
     for module in clients/go clients/go/neighbours clients/go/recipes examples/go examples/orders/go benches/clients/go; do
       # This is the gofmt of the Go version that the module asks for.
-      changes=$("$(go env -C "$module" GOROOT)/bin/gofmt" -d "$module" || true)
-      [ -z "$changes" ] || { echo "$changes" >&2; exit 1; }
+      unformatted=$("$(go env -C "$module" GOROOT)/bin/gofmt" -l "$module")
+      [ -z "$unformatted" ] || { echo "gofmt would change: $unformatted" >&2; exit 1; }
       go vet -C "$module" ./...
       go mod tidy -C "$module" -diff
     done ;;

@@ -17,6 +17,9 @@ type LockOptions struct {
 	Permits  int64         // Let so many owners hold it at once.
 	Cost     int64         // Take so many of the Permits. The default is 1.
 	Priority int           // From -100 to 100. The call passes waiters of a lower priority, also without Wait.
+	// Reenter enters the lock again if ctx comes from its holder: from the work of [Client.Lock], or from
+	// [HeldLock.Context]. Without it, the call is another owner, and waits for that holder.
+	Reenter bool
 }
 
 // IdemOptions are the settings of a claim on a request.
@@ -24,7 +27,8 @@ type IdemOptions struct {
 	Fingerprint string        // A hash of the request, so that its key cannot be used for another.
 	Lease       time.Duration // How long the claim outlives a dead worker. The default is 30 s.
 	Wait        time.Duration // How long to wait for an owner that is still working.
-	NoTakeover  bool          // After a lapsed lease, answer [StatusUnknown] and do not run again.
+	Takeover    bool          // Run again after an attempt that failed or died, and may have done the work.
+	ReleaseOn   []error       // These errors of the work of [Client.Once] mean that it has done nothing.
 	Peek        bool          // Only look. This is for [Client.Idem] without an owner.
 	Note        string        // Up to 1,024 bytes that [Client.Info] shows while the claim is open. It needs an owner.
 }
@@ -49,12 +53,14 @@ func (c *Client) TryLock(ctx context.Context, key, owner, id string, options Loc
 }
 
 func lockRequest(key, owner, id string, options LockOptions) request {
-	r := command("RL.LOCK", key, owner, millis(cmp.Or(options.Lease, defaultLease)), "ID", id)
+	r := command("RL.LOCK", key, owner)
+	r.add(true, r.span("lease", cmp.Or(options.Lease, defaultLease)), "ID", id)
 	r.add(options.Shared, "SHARED")
 	r.add(options.Permits != 0, "PERMITS", options.Permits)
 	r.add(options.Cost != 0, "COST", options.Cost)
 	r.add(options.Priority != 0, "PRIORITY", options.Priority)
-	r.isDurable, r.undo = true, new(release(key, owner, id))
+	r.undo = new(release(key, owner, id))
+	r.takesLease(key, owner, options.Permits <= 1)
 	return r.waitingUpTo(options.Wait)
 }
 
@@ -67,9 +73,10 @@ func (c *Client) Idem(ctx context.Context, key, owner string, ttl time.Duration,
 }
 
 func idemRequest(key, owner string, ttl time.Duration, options IdemOptions) request {
-	r := command("RL.IDEM", key, millis(ttl))
+	r := command("RL.IDEM", key)
+	r.add(true, r.span("ttl", ttl))
 	r.add(options.Fingerprint != "", "FINGERPRINT", options.Fingerprint)
-	r.add(options.NoTakeover, "NOTAKEOVER")
+	r.add(options.Takeover, "TAKEOVER")
 	r.claim(owner, options.Lease, options.Peek)
 	r.add(options.Note != "", "NOTE", options.Note)
 	return r.waitingUpTo(options.Wait)
@@ -88,7 +95,8 @@ func (c *Client) TryPage(ctx context.Context, key, owner string, page PageReques
 var errNoMaxLimit = errors.New("redisrl: MaxLimit must be at least 1, since the remote caller picks Limit")
 
 func pageRequest(key, owner string, page PageRequest) request {
-	r := command("RL.PAGE", key, page.Limit, page.Offset, millis(page.Window), "MAXLIMIT", page.MaxLimit)
+	r := command("RL.PAGE", key, page.Limit, page.Offset)
+	r.add(true, r.span("window", page.Window), "MAXLIMIT", page.MaxLimit)
 	r.add(page.AnyOrder, "ANYORDER")
 	r.add(page.Repeats != 0, "REPEATS", page.Repeats)
 	r.claim(owner, page.Lease, page.Peek)
@@ -97,10 +105,14 @@ func pageRequest(key, owner string, page PageRequest) request {
 
 func (r *request) claim(owner string, lease time.Duration, isPeek bool) {
 	r.add(isPeek, "PEEK")
-	r.add(lease != 0, "LEASE", millis(lease))
+	if lease != 0 {
+		r.add(true, "LEASE", r.span("lease", lease))
+	}
+	r.isSentOnce = owner == "" && !isPeek
 	if owner != "" {
 		r.words = append(r.words, "OWNER", owner)
-		r.isDurable, r.undo = true, new(release(r.key(), owner, ""))
+		r.undo = new(release(r.key(), owner, ""))
+		r.takesLease(r.key(), owner, r.words[0] == "RL.IDEM")
 	}
 }
 
@@ -115,13 +127,15 @@ func parsed[Reply any](parse func(values) Reply, answer any, err error) (Reply, 
 // Extend makes a lease last at least so long from now. It returns what is left of the lease, or 0 if
 // the owner holds nothing.
 func (c *Client) Extend(ctx context.Context, key, owner string, lease time.Duration) (time.Duration, error) {
-	left, err := c.call(ctx, upkeep("RL.EXTEND", c.prefixed(key), owner, millis(lease)))
+	r := upkeep("RL.EXTEND", c.prefixed(key), owner)
+	r.add(true, r.span("lease", lease))
+	left, err := c.call(ctx, r)
 	return values{left}.duration(0), err
 }
 
 // Release gives up a lock's hold with this id or, with "", a claim. It is false if the owner holds nothing.
 func (c *Client) Release(ctx context.Context, key, owner, id string) (bool, error) {
-	return c.confirm(ctx, release(c.prefixed(key), owner, id))
+	return c.isYes(ctx, release(c.prefixed(key), owner, id))
 }
 
 func release(key, owner, id string) request {
@@ -133,22 +147,36 @@ func release(key, owner, id string) request {
 // Commit finishes a claim, and stores a request's result unless that is nil. It is false if the owner
 // holds nothing. If too few replicas confirm, the commit stands, and a warning is logged.
 func (c *Client) Commit(ctx context.Context, key, owner string, result []byte) (bool, error) {
-	return c.confirm(ctx, commit(c.prefixed(key), owner, result != nil, "RESULT", result))
+	return c.isYes(ctx, commit(c.prefixed(key), owner, result))
 }
 
 // CommitRows finishes the claim of a page, of which only the first rows count as served.
 func (c *Client) CommitRows(ctx context.Context, key, owner string, rows int64) (bool, error) {
-	return c.confirm(ctx, commit(c.prefixed(key), owner, true, "ROWS", rows))
+	return c.isYes(ctx, commitOfPage(c.prefixed(key), owner, &rows))
 }
 
-func commit(key, owner string, hasOption bool, option ...any) request {
+func commit(key, owner string, result []byte) request {
 	r := upkeep("RL.COMMIT", key, owner)
-	r.add(hasOption, option...)
-	r.isDurable = true
+	r.add(result != nil, "RESULT", result)
+	r.repeat, r.isExclusive = r.words, true
 	return r
 }
 
-func (c *Client) confirm(ctx context.Context, r request) (bool, error) {
+// commitOfPage counts all rows if rows is nil.
+func commitOfPage(key, owner string, rows *int64) request {
+	r := upkeep("RL.COMMIT", key, owner)
+	if rows != nil {
+		r.add(true, "ROWS", *rows)
+	}
+	r.repeat = r.words
+	return r
+}
+
+func (c *Client) isYes(ctx context.Context, r request) (bool, error) {
+	defer c.delayClose()()
 	answer, err := c.call(ctx, r)
+	if answer == int64(1) && err == nil {
+		err = c.confirmCommit(ctx, r)
+	}
 	return answer == int64(1), err
 }

@@ -50,15 +50,13 @@ type Options struct {
 	// Label starts every owner's name, so that RL.INFO shows who holds a lease. It is cut to
 	// 64 bytes. The default is the host and the process id.
 	Label string
-	// Replicas is how many replicas must confirm a grant of a lock, a claim or a commit.
+	// Replicas is how many replicas must confirm each lease and commit. By default one confirms a request
+	// or a lock with one permit, if the node has a replica. [NoReplicas] turns that off.
 	Replicas int
 	// ReplicaTimeout is how long they may take. The default is 1 s.
 	ReplicaTimeout time.Duration
 	// RememberRefusals repeats a limiter's refusal from memory for its RetryAfter, at most 1 s.
 	RememberRefusals bool
-	// MaxWaiting matters only if the server or the ACL user lacks RL.INBOX. Each waiting call then takes
-	// a connection, and this bounds those. Further calls queue for one. The default is 128.
-	MaxWaiting int
 	// Logger hears of trouble that no error reports. The default is [slog.Default].
 	Logger *slog.Logger
 	// Prefix starts every key and receipt in Redis, and [Client.Top] and [Client.Scan] show only such
@@ -73,12 +71,10 @@ type Client struct {
 	nodes    sync.Map
 	turns    sync.Map
 	workers  workers
-	lines    linePool
 	refusals refusalMemory
 	doubts   chan struct{}
 
-	inboxes      *inboxes
-	inboxSupport inboxSupport
+	inboxes *inboxes
 
 	// These are for a cluster.
 	hasSlots atomic.Bool
@@ -105,19 +101,16 @@ func New(rdb redis.UniversalClient, options Options) (*Client, error) {
 	switch {
 	case options.WhenDown != Allow && options.WhenDown != Refuse:
 		return nil, errors.New("redisrl: WhenDown must be Allow or Refuse")
-	case options.Replicas < 0 || options.ReplicaTimeout < 0 || options.MaxWaiting < 0:
-		return nil, errors.New("redisrl: Replicas, ReplicaTimeout and MaxWaiting must not be negative")
+	case options.Replicas < NoReplicas || options.ReplicaTimeout < 0:
+		return nil, errors.New("redisrl: Replicas must be NoReplicas, or at least 0, and ReplicaTimeout at least 0")
 	case !leavesRoomForReceipts(options.Prefix):
 		return nil, errors.New("redisrl: Prefix must have at most 128 bytes, and braces only around a hash tag")
 	}
 	options.Label = shortened(cmp.Or(options.Label, defaultLabel()), maxLabelBytes)
 	options.ReplicaTimeout = cmp.Or(options.ReplicaTimeout, time.Second)
-	options.MaxWaiting = cmp.Or(options.MaxWaiting, 128)
 	options.Logger = cmp.Or(options.Logger, slog.Default())
 	c := &Client{rdb: rdb, options: options, workers: make(workers), doubts: make(chan struct{}, maxDoubtfulReleases)}
-	c.lines.permits = make(chan struct{}, options.MaxWaiting)
 	c.inboxes = newInboxes(c.NewOwner(), c.startReader)
-	c.inboxSupport.asking = make(chan struct{}, 1)
 	c.open, c.close = context.WithCancel(context.Background())
 	c.finishing, c.giveUp = context.WithCancel(context.Background())
 	return c, nil
@@ -133,7 +126,6 @@ func (c *Client) Close() error {
 	c.starting.Unlock()
 	time.AfterFunc(closeGrace, c.giveUp)
 	c.cleanups.Wait()
-	c.lines.close()
 	return nil
 }
 

@@ -23,7 +23,6 @@ func TestLimitersAndTheirOptions(t *testing.T) {
 		{redisrl.Fixed("f", 5, hour).Cost(4).Shadow(), "true 5 3"},
 		{redisrl.Fixed("f", 5, hour).Cost(4).Force(), "true 5 0"},
 		{redisrl.Fixed("f", 5, hour).Ban(2 * hour), "false 5 0"},
-		{redisrl.Fixed("tiny", 5, time.Nanosecond), "true 5 4"},
 		{redisrl.Monthly("m", 5, "Europe/Berlin"), "true 5 4"},
 		{redisrl.Slide("s", 5, hour).Grain(time.Minute), "true 5 4"},
 		{redisrl.Bucket("b", 5, hour).Burst(1), "true 1 0"},
@@ -33,6 +32,15 @@ func TestLimitersAndTheirOptions(t *testing.T) {
 		equal(t, fmt.Sprint(reply.Allowed, reply.Limit, reply.Remaining), step.want)
 	}
 	equal(t, s.field("f", "kind"), "ban")
+	// A number without a unit counts nanoseconds.
+	for _, err := range []error{
+		errorOf(rl.Limit(ctx, redisrl.Fixed("tiny", 5, 60))),
+		errorOf(rl.All(ctx, redisrl.Bucket("tiny", 5, 60))),
+		errorOf(rl.Once(ctx, "tiny", 60, redisrl.IdemOptions{}, nil)),
+		rl.Lock(ctx, "tiny", redisrl.LockOptions{Lease: 60}, nil),
+	} {
+		isMistake(t, err, "at least 1ms")
+	}
 
 	reply := must(rl.All(ctx, redisrl.Slide("x", 9, hour), redisrl.Fixed("y", 1, hour).Cost(2)))
 	equal(t, fmt.Sprint(reply.Allowed, reply.RetryAfter < 0, reply.Rules[0].Allowed, reply.Rules[0].Remaining), "false true true 9")

@@ -2,7 +2,6 @@ package redisrl
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -20,17 +19,16 @@ var (
 	ErrUnavailable = errors.New("redisrl: Redis is unavailable")
 	// ErrNotReplicated means that too few replicas confirmed. It also matches [ErrUnavailable].
 	ErrNotReplicated = fmt.Errorf("%w: too few replicas confirmed", ErrUnavailable)
-	// ErrModuleMissing means that the server has no redis-rl, or one that is too old for the call.
-	ErrModuleMissing = errors.New("redisrl: the server has no redis-rl, or an older one")
+	// ErrModuleMissing means that the server does not know one of the module's commands.
+	ErrModuleMissing = errors.New("redisrl: the server lacks a command of redis-rl")
 	// ErrLeaseLost means that a lease ended before the work did, so another may have acted meanwhile.
 	ErrLeaseLost = errors.New("redisrl: the lease was lost")
-	// ErrOutcomeUnknown is for the work of [Client.Once] to wrap. Such an error keeps the claim.
-	ErrOutcomeUnknown = errors.New("redisrl: the outcome is not known")
 
 	// None of these lifts a limit, since none shows that Redis is down.
 	errPoolFull = fmt.Errorf("%w: the client has no connection to spare", ErrUnavailable)
 	errClosed   = fmt.Errorf("%w: %w", ErrUnavailable, redis.ErrClosed)
 	errSlow     = fmt.Errorf("%w: the call timed out, but the server answers others", ErrUnavailable)
+	errCutOff   = fmt.Errorf("%w: the server cut the TLS connection, as it does if it rejects a certificate", ErrUnavailable)
 	errWaitFull = fmt.Errorf("%w: the server has no room for another waiter", ErrUnavailable)
 
 	errNoReply = fmt.Errorf("%w: no reply came", ErrUnavailable)
@@ -67,7 +65,7 @@ var outagePrefixes = []string{
 }
 
 // These are found anywhere in an error's text, since Sentinel's client and hooks put their own around it.
-var mistakeCodes = []string{"NOPERM", "WRONGPASS", "NOAUTH", "WRONGTYPE"}
+var mistakeCodes = []string{"WRONGPASS", "NOAUTH", "WRONGTYPE"}
 
 // translated sorts an error of go-redis. A mistake, such as a wrong password, is never an outage.
 func translated(err error) error {
@@ -77,10 +75,13 @@ func translated(err error) error {
 	has := func(prefix string) bool { return redis.HasErrorPrefix(err, prefix) }
 	mentions := func(text string) bool { return strings.Contains(err.Error(), text) }
 	_, isReply := errors.AsType[redis.Error](err)
-	_, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	// Either side may have rejected the other's certificate.
+	isUntrusted := !isReply && (mentions("certificate") || mentions("tls: handshake failure"))
 	switch {
 	case mentions("WAITFULL"):
 		return fmt.Errorf("%w: %w", errWaitFull, err)
+	case mentions("NOPERM"):
+		return fmt.Errorf("redisrl: %w. Give the ACL user the rights that the manual lists", err)
 	case isUntrusted, slices.ContainsFunc(mistakeCodes, mentions):
 		return fmt.Errorf("redisrl: %w", err)
 	case errors.Is(err, redis.Nil) && mentions("sentinels"):
@@ -93,16 +94,13 @@ func translated(err error) error {
 		return errClosed
 	case !isReply:
 		return fmt.Errorf("%w: %w", errNoReply, err)
-	case has("unknown command"), isUnknownWord(err.Error()):
-		return moduleMissing(err)
+	case has("unknown command"):
+		const cure = "Load the module of this library's version, with 'loadmodule /path/to/libredis_rl.so'"
+		return fmt.Errorf("%w: %w. %s", ErrModuleMissing, err, cure)
 	case slices.ContainsFunc(outagePrefixes, has):
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	return fmt.Errorf("redisrl: %w", err)
-}
-
-func moduleMissing(cause error) error {
-	return fmt.Errorf("%w; load this version with 'loadmodule /path/to/libredis_rl.so': %w", ErrModuleMissing, cause)
 }
 
 // replyIn gives the server's error reply, or nil if err has another cause.
@@ -116,18 +114,12 @@ func replyIn(err error) error {
 // isOutage says whether [Allow] lets a limit pass after this error.
 func isOutage(err error) bool {
 	isCause := func(cause error) bool { return errors.Is(err, cause) }
-	return isCause(ErrUnavailable) && !slices.ContainsFunc([]error{errPoolFull, errClosed, errSlow, errWaitFull}, isCause)
+	return isCause(ErrUnavailable) && !slices.ContainsFunc([]error{errPoolFull, errClosed, errSlow, errCutOff, errWaitFull}, isCause)
 }
 
 func isTimeout(err error) bool {
 	network, isNetwork := errors.AsType[net.Error](err)
 	return errors.Is(err, errOverdue) || errors.Is(err, context.DeadlineExceeded) || isNetwork && network.Timeout()
-}
-
-// The library sends only options that fit their command, so only an older module does not know one.
-func isUnknownWord(text string) bool {
-	return strings.Contains(text, "unknown option") || strings.Contains(text, "unexpected argument") ||
-		strings.Contains(text, "FIXED, SLIDE or BUCKET and")
 }
 
 // mayPass says whether the same call can succeed later, as after a restart or a reload.

@@ -14,7 +14,7 @@ func TestWorkThatFailsAfterAnInterruptionKeepsItsClaim(t *testing.T) {
 	for _, interruption := range []string{"a lost lease", "a lost lease and a panic", "a cancellation"} {
 		t.Run(interruption, func(t *testing.T) {
 			ctx, s, rl := setUp(t)
-			options := redisrl.IdemOptions{Lease: shortLease, NoTakeover: true}
+			options := redisrl.IdemOptions{Lease: shortLease}
 			working, cancel := context.WithCancel(ctx)
 			defer cancel()
 			func() {

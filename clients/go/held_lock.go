@@ -20,22 +20,22 @@ type HeldLock struct {
 // The end of ctx stops the wait, but does not affect a lock that was taken. A lock that others hold
 // gives a [RefusedError].
 func (c *Client) Acquire(ctx context.Context, key string, options LockOptions) (*HeldLock, error) {
-	l, reply, err := c.askForLock(ctx, key, options)
+	l, id, err := c.askForLock(ctx, key, options)
 	if err != nil {
 		return nil, err
 	}
-	held, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	held, end := context.WithCancelCause(context.WithoutCancel(withLock(ctx, l)))
 	l.onLost = end
 	release := sync.OnceValue(func() error {
 		// Work that follows the context must stop before the next holder starts.
 		end(nil)
-		return l.release(held, l.owner)
+		return l.release(held, id)
 	})
 	if err := l.start(ctx, l.askedAt); err != nil {
 		_ = release()
 		return nil, err
 	}
-	return &HeldLock{Fence: reply.Fence, ctx: held, release: release}, nil
+	return &HeldLock{Fence: l.fence, ctx: held, release: release}, nil
 }
 
 // Context ends when the lock is released, or with the cause [ErrLeaseLost] when it is lost.

@@ -14,7 +14,6 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf16"
-	"unicode/utf8"
 )
 
 // What this file writes is the same in every language's library, to the byte.
@@ -34,44 +33,15 @@ func target(r *http.Request) *url.URL {
 }
 
 func requestKey(prefix, caller, token string, r *http.Request) string {
-	// A lone surrogate stands for each byte that is not UTF-8, so that two callers never share a key.
-	callerText := decodeUTF8(caller, func(bad string) []rune {
-		letters := fromLatin1(bad)
-		for index := range letters {
-			letters[index] += 0xdc00
-		}
-		return letters
-	})
 	method := []rune(strings.ToUpper(r.Method))
-	names := fmt.Appendf(nil, "[%s, %s, %s, %s]", asciiJSON(callerText), asciiJSON(method), asciiJSON(pathOf(r)), asciiJSON(fromLatin1(token)))
+	names := fmt.Appendf(nil, "[%s, %s, %s, %s]", asciiJSON([]rune(caller)), asciiJSON(method), asciiJSON([]rune(target(r).Path)), asciiJSON(fromLatin1(token)))
 	return fmt.Sprintf("%s%x", prefix, sha256.Sum256(names))
-}
-
-func pathOf(r *http.Request) []rune {
-	return decodeUTF8(target(r).Path, func(string) []rune { return []rune{utf8.RuneError} })
 }
 
 // requestNote tells a person which request a key stands for. It leaves out the caller, which may be a secret.
 func requestNote(token string, r *http.Request) string {
 	start, end := strings.ToUpper(r.Method)+" ", " "+string(fromLatin1(token))
-	return start + shortened(string(pathOf(r)), max(maxNoteBytes-len(start)-len(end), 0)) + end
-}
-
-// decodeUTF8 treats a cut-off sequence as one fault, as Unicode advises. Go's own decoding does not.
-func decodeUTF8(text string, replace func(bad string) []rune) (letters []rune) {
-	for text != "" {
-		letter, size := utf8.DecodeRuneInString(text)
-		if letter == utf8.RuneError && size == 1 {
-			for size < len(text) && !utf8.FullRuneInString(text[:size+1]) {
-				size++
-			}
-			letters = append(letters, replace(text[:size])...)
-		} else {
-			letters = append(letters, letter)
-		}
-		text = text[size:]
-	}
-	return letters
+	return start + shortened(target(r).Path, max(maxNoteBytes-len(start)-len(end), 0)) + end
 }
 
 func asciiJSON(letters []rune) []byte {
@@ -115,19 +85,18 @@ func hashed(content []byte) string {
 // mime.ParseMediaType refuses boundaries that clients send, such as one with "=" and no quotes.
 var boundaryPattern = regexp.MustCompile(`(?i)^\s*multipart/.*?;\s*boundary\s*=\s*(?:"([^"]+)"|([^;\s"]+))`)
 
-// fingerprints gives the one to store, and then any other under which an upload may have been stored.
-func fingerprints(r *http.Request, body []byte) []string {
+func fingerprintOf(r *http.Request, body []byte) string {
 	query := hashed([]byte(target(r).RawQuery))
 	found := boundaryPattern.FindStringSubmatch(r.Header.Get("Content-Type"))
 	if found == nil {
-		return []string{query + hashed(body)}
+		return query + hashed(body)
 	}
 	// Clients choose a new boundary for each try. A marker that no content can imitate takes its place.
 	delimiter := "\r\n--" + found[1] + found[2]
 	marked := append([]byte("\r\n"), bytes.ReplaceAll(body, []byte{0}, []byte{0, 1})...)
 	marked = bytes.ReplaceAll(marked, []byte(delimiter+"\r\n"), []byte{0, 2})
 	marked = bytes.ReplaceAll(marked, []byte(delimiter+"--"), []byte{0, 3})
-	return []string{query + hashed(marked) + "multipart", query + hashed(body)}
+	return query + hashed(marked) + "multipart"
 }
 
 type response struct {

@@ -13,7 +13,7 @@ import (
 
 func TestAHandlerSeesThatItIsRecovered(t *testing.T) {
 	_, _, rl := setUp(t)
-	post := serve(t, rl.Idempotency(ann, redisrl.IdempotencyOptions{Lease: shortLease, Wait: patience})(
+	post := serve(t, rl.Idempotency(ann, redisrl.IdempotencyOptions{Lease: shortLease, Wait: patience, Takeover: true})(
 		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			claim, ok := redisrl.ClaimOf(r)
 			if claim.Status == redisrl.StatusNew {

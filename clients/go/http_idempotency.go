@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+	"unicode/utf8"
 )
 
 const (
@@ -24,7 +25,7 @@ type IdempotencyOptions struct {
 	TTL              time.Duration // How long a response is kept. The default is 1 day.
 	Lease            time.Duration // How long a claim outlives a dead worker. The default is 30 s.
 	Wait             time.Duration // How long a duplicate waits for the first, before it gets 409.
-	NoTakeover       bool          // After a worker's death, answer 409 and do not run again.
+	Takeover         bool          // Run again after an attempt that panicked or died, and may have done the work.
 	Methods          []string      // The default is POST, PUT, PATCH and DELETE.
 	RetryStatuses    []int         // These responses free the key. The default is 429.
 	Prefix           string        // It starts each key in Redis. The default is "idem:".
@@ -40,6 +41,7 @@ type IdempotencyOptions struct {
 
 // Idempotency is middleware that runs a request with an Idempotency-Key once, and replays its response
 // to duplicates. The function caller names who sent a request, so that nobody gets another's response.
+// If it gives "", the request gets 400.
 //
 // The response is held back until it is stored. The handler's context does not end when the client
 // goes away, but only at the request's deadline or if the claim is lost.
@@ -70,7 +72,7 @@ func runOf(r *http.Request) *handlerRun {
 }
 
 // ClaimOf gives the claim under which [Client.Idempotency] runs this request, and false if there is none.
-// With [StatusRecovered], an earlier attempt may have done the work, so look before you repeat it.
+// A handler that has done nothing can call its [IdemReply.Release], so that a retry runs.
 func ClaimOf(r *http.Request) (IdemReply, bool) {
 	if run := runOf(r); run != nil {
 		return run.claim, true
@@ -121,13 +123,21 @@ func (m *idempotency) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (m *idempotency) serveOnce(w http.ResponseWriter, r *http.Request, token string, body []byte) (err error) {
-	key, note := requestKey(m.Prefix, m.caller(r), token, r), requestNote(token, r)
-	var candidates []string
+func (m *idempotency) serveOnce(w http.ResponseWriter, r *http.Request, token string, body []byte) error {
+	caller := m.caller(r)
+	// All who have no name would get each other's responses.
+	if caller == "" {
+		m.WriteRefusal(w, r, HTTPRefusal{Status: http.StatusBadRequest, Detail: "An Idempotency-Key needs a known caller."})
+		return nil
+	}
+	if !utf8.ValidString(caller) {
+		return errors.New("redisrl: the caller must be UTF-8 text; give a hash in hex")
+	}
+	options := IdemOptions{Lease: m.Lease, Wait: m.Wait, Takeover: m.Takeover, Note: requestNote(token, r)}
 	if m.Fingerprint != nil {
-		candidates = []string{hashed(m.Fingerprint(r, body))}
+		options.Fingerprint = hashed(m.Fingerprint(r, body))
 	} else {
-		candidates = fingerprints(r, body)
+		options.Fingerprint = fingerprintOf(r, body)
 	}
 	run := &handlerRun{middleware: m, request: r, body: body}
 	run.recorder = recorder{client: w, outerHeader: w.Header().Clone(), mostBytes: m.MaxResponseBytes}
@@ -137,17 +147,8 @@ func (m *idempotency) serveOnce(w http.ResponseWriter, r *http.Request, token st
 		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
 	}
-	var outcome Outcome
-	for _, fingerprint := range candidates {
-		options := IdemOptions{Fingerprint: fingerprint, Lease: m.Lease, Wait: m.Wait, NoTakeover: m.NoTakeover, Note: note}
-		outcome, err = m.client.Once(ctx, key, m.TTL, options, run.serve)
-		if refusal, ok := errors.AsType[*RefusedError](err); !ok || refusal.Status != StatusMismatch {
-			break
-		}
-	}
+	outcome, err := m.client.Once(ctx, requestKey(m.Prefix, caller, token, r), m.TTL, options, run.serve)
 	switch {
-	case run.latePanic != nil:
-		panic(run.latePanic)
 	case run.recorder.held.status != 0:
 		run.recorder.send()
 		return nil
@@ -172,23 +173,20 @@ type handlerRun struct {
 	keepsClaim atomic.Bool
 	// The limit middleware stands inside, and has answered in place of the handler.
 	wasTurnedAway atomic.Bool
-	// After a part of the response has gone out, a panic must not free the key.
-	latePanic any
 }
 
-var errNothingDone = errors.New("the response asks for a retry")
+var errNotStored = errors.New("the response is not to be stored")
 
 func (h *handlerRun) serve(ctx context.Context, claim IdemReply) (result []byte, err error) {
 	h.claim = claim
 	r := h.request.WithContext(context.WithValue(ctx, runKey{}, h))
 	r.Body, h.hasStarted = io.NopCloser(bytes.NewReader(h.body)), true
+	// A plain body suits every retry. Middleware outside keeps the original field.
+	r.Header = r.Header.Clone()
+	r.Header.Set("Accept-Encoding", "identity")
 	defer func() {
-		verdict := h.verdict()
-		if h.recorder.isPassing || verdict == ErrOutcomeUnknown {
-			h.latePanic = recover()
-		}
-		if verdict != nil {
-			result, err = nil, verdict
+		if !h.judge() {
+			result, err = nil, errNotStored
 		}
 	}()
 	serveCopy(h.middleware.next, &h.recorder, h.request, r)
@@ -202,18 +200,16 @@ func (h *handlerRun) serve(ctx context.Context, claim IdemReply) (result []byte,
 	return h.recorder.toStore().encode(), nil
 }
 
-// verdict is nil if the response settles the request. Otherwise it keeps the claim or frees the key.
-func (h *handlerRun) verdict() error {
+// judge says whether the response is to be stored. It releases a claim under which nothing was done.
+func (h *handlerRun) judge() bool {
 	status := h.recorder.held.status
-	switch {
-	case h.keepsClaim.Load():
-		return ErrOutcomeUnknown
-	case slices.Contains(h.middleware.RetryStatuses, status):
-		return errNothingDone
-	case status != http.StatusServiceUnavailable:
-		return nil
-	case h.wasTurnedAway.Load():
-		return errNothingDone
+	isUnavailable := status == http.StatusServiceUnavailable
+	if h.keepsClaim.Load() {
+		h.claim.hasDoneNothing.Store(false)
+		return false
 	}
-	return ErrOutcomeUnknown
+	if slices.Contains(h.middleware.RetryStatuses, status) || isUnavailable && h.wasTurnedAway.Load() {
+		h.claim.Release()
+	}
+	return !isUnavailable
 }

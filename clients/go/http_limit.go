@@ -16,8 +16,8 @@ const requestReceiptTTL = time.Minute
 type RateLimitOptions struct {
 	// DraftFields adds RateLimit and RateLimit-Policy, of draft-ietf-httpapi-ratelimit-headers-10.
 	DraftFields bool
-	// ReserveFor makes each request a reservation that lasts so long, which its handler gets from
-	// [ReservationOf]. Let it cover the slowest request. The default is no reservation.
+	// ReserveFor makes each request a reservation with this ttl, which its handler gets from
+	// [ReservationOf]. The default is no reservation.
 	ReserveFor time.Duration
 	// WriteRefusal writes each answer of the middleware's own. The default writes {"detail": "TEXT"}.
 	WriteRefusal RefusalWriter

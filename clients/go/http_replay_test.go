@@ -1,10 +1,6 @@
 package redisrl_test
 
 import (
-	"bytes"
-	"compress/flate"
-	"compress/gzip"
-	"compress/zlib"
 	"crypto/sha256"
 	"fmt"
 	"io"
@@ -47,47 +43,18 @@ func TestAResultThatIsNoResponseWasNotKept(t *testing.T) {
 	}
 }
 
-func TestAReplayIsInACodingThatTheRetryAccepts(t *testing.T) {
+func TestAStoredCodingIsReplayedUnchanged(t *testing.T) {
 	_, s, rl := setUp(t)
-	text := strings.Repeat("tea ", 1000)
-	var packed bytes.Buffer
-	pack := func(packer io.WriteCloser, content string) string {
-		defer packed.Reset()
-		must(io.WriteString(packer, content))
-		noError(t, packer.Close())
-		return packed.String()
-	}
-	gzipped, deflated := pack(gzip.NewWriter(&packed), text), pack(zlib.NewWriter(&packed), text)
-	for _, c := range []struct {
-		coding, body string
-		accepted     []string
-		want         string
-	}{
-		{"gzip", gzipped, []string{"br, GZIP;q=0.5"}, "as stored"},
-		{"gzip", gzipped, []string{"br", "x-gzip"}, "as stored"},
-		{"gzip", gzipped, []string{"*"}, "as stored"},
-		{"gzip", gzipped, []string{"*;q=0, gzip"}, "as stored"},
-		{"br", "opaque", []string{"br"}, "as stored"},
-		{"identity", text, nil, "as stored"},
-		{"gzip", gzipped, nil, "decoded"},
-		{"gzip", gzipped, []string{""}, "decoded"},
-		{"gzip", gzipped, []string{"identity"}, "decoded"},
-		{"gzip", gzipped, []string{"*, gzip ; q=0.0"}, "decoded"},
-		{"gzip", gzipped, []string{"*;q=0"}, "decoded"},
-		{"deflate", deflated, []string{"gzip"}, "decoded"},
-		{"deflate", pack(must(flate.NewWriter(&packed, 1)), text), nil, "decoded"},
-		{"deflate, gzip", pack(gzip.NewWriter(&packed), deflated), []string{"gzip"}, "decoded"},
-		{"br", "opaque", []string{"gzip"}, "refused"},
-		{"gzip", gzipped[:len(gzipped)-1], nil, "refused"},
-	} {
-		const form = `{"version": 1, "status": 201, "headers": [["content-encoding", %q], ["content-length", "%d"]]}` + "\n%s"
-		got := retryAfterCommit(s, rl, fmt.Sprintf(form, c.coding, len(c.body), c.body), c.accepted...)
-		const refusal = `{"detail": "This request has been carried out, but its response is in a coding that this request does not accept."}`
-		want := map[string][]string{
-			"as stored": {fmt.Sprint("201 | ", c.coding, " | ", len(c.body)), c.body},
-			"decoded":   {"201 |  | 4000", text},
-			"refused":   {fmt.Sprint("406 |  | ", len(refusal)), refusal},
-		}
-		equal(t, []string{got.fields("Content-Encoding", "Content-Length"), got.body}, want[c.want])
-	}
+	got := retryAfterCommit(s, rl, `{"version": 1, "status": 201, "headers": [["content-encoding", "br"]]}`+"\nopaque", "gzip")
+	equal(t, []string{got.fields("Content-Encoding"), got.body}, []string{"201 | br", "opaque"})
+}
+
+func TestOnlyTheHandlerIsAskedForAPlainBody(t *testing.T) {
+	_, _, rl := setUp(t)
+	request, response := httptest.NewRequest(http.MethodPost, "/pay", nil), httptest.NewRecorder()
+	request.Header = http.Header{"Idempotency-Key": {"t1"}, "Accept-Encoding": {"gzip"}}
+	rl.Idempotency(ann, redisrl.IdempotencyOptions{})(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		io.WriteString(w, r.Header.Get("Accept-Encoding"))
+	})).ServeHTTP(response, request)
+	equal(t, []string{response.Body.String(), request.Header.Get("Accept-Encoding")}, []string{"identity", "gzip"})
 }

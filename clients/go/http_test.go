@@ -169,12 +169,16 @@ func TestWhatADuplicateGets(t *testing.T) {
 		"a panic": {func(w http.ResponseWriter, _ *http.Request) {
 			io.WriteString(w, "half")
 			panic(errWork)
-		}, "0 0, 0 0, runs 2"},
+		}, "0 0, 409 65, runs 1"},
 		"a panic after a large part": {func(w http.ResponseWriter, _ *http.Request) {
 			io.WriteString(w, large)
 			panic(errWork)
-		}, "0 0, 410 79, runs 1"},
-		"a panic with a timeout": {func(http.ResponseWriter, *http.Request) { panic(context.DeadlineExceeded) }, "0 0, 409 65, runs 1"},
+		}, "0 0, 409 65, runs 1"},
+		"a released claim": {func(w http.ResponseWriter, r *http.Request) {
+			claim, _ := redisrl.ClaimOf(r)
+			claim.Release()
+			w.WriteHeader(502)
+		}, "502 0, 502 0, runs 2"},
 		"a kept claim": {func(w http.ResponseWriter, r *http.Request) {
 			redisrl.KeepClaim(r)
 			w.WriteHeader(429)
@@ -198,17 +202,23 @@ func TestTheKeyIsAsInEveryLanguage(t *testing.T) {
 	post := serve(t, http.StripPrefix("/v1", rl.Idempotency(caller, redisrl.IdempotencyOptions{})(empty)))
 	for _, c := range [][3]string{
 		{"ann", "/v1/pay?x", `["ann", "POST", "/v1/pay", "t1"]`},
-		{"é😀<", "/v1/a%2Fb%7F%08%E2%82x%FF%C3%A9", `["\u00e9\ud83d\ude00<", "POST", "/v1/a/b\u007f\b\ufffdx\ufffd\u00e9", "t1"]`},
-		{"\xe9", "/v1/", `["\udce9", "POST", "/v1/", "t1"]`},
+		{"é😀<", "/v1/a%2Fb%7F%08x%C3%A9", `["\u00e9\ud83d\ude00<", "POST", "/v1/a/b\u007f\bx\u00e9", "t1"]`},
 	} {
 		post(c[1], "", "X-User", c[0])
 		equal(t, s.field(fmt.Sprintf("idem:%x", sha256.Sum256([]byte(c[2]))), "status"), "done")
 	}
 }
 
+func TestARequestWithoutAKnownCallerDoesNotRun(t *testing.T) {
+	_, _, rl := setUp(t)
+	caller := func(r *http.Request) string { return r.Header.Get("X-User") }
+	post := serve(t, rl.Idempotency(caller, redisrl.IdempotencyOptions{})(nil))
+	equal(t, []int{post("/pay", "").status, post("/pay", "", "X-User", "\xe9").status}, []int{400, 500})
+}
+
 func TestAResponseOfTheFirstReleaseIsReplayed(t *testing.T) {
 	_, s, rl := setUp(t)
-	const key, upload = payKey, "--b\r\n\r\nx\r\n--b--"
+	const key = payKey
 	post := serve(t, rl.Idempotency(ann, redisrl.IdempotencyOptions{})(nil))
 	value := string(must(os.ReadFile("../../tests/fixtures/response-1.bin")))
 	s.run("SET", key, value)
@@ -217,14 +227,6 @@ func TestAResponseOfTheFirstReleaseIsReplayed(t *testing.T) {
 	replay := post("/pay?x=1", body)
 	equal(t, replay.fields("Idempotent-Replayed", "Set-Cookie"), "201 | true | a=1; Path=/; SameSite=lax & b=2; Path=/; SameSite=lax")
 	equal(t, replay.body, body)
-
-	// An upload was stored under the hash of its plain bytes. A newer format is an error.
-	for version, status := range map[int]int{1: 202, 2: 500} {
-		s.run("DEL", key)
-		s.run("RL.IDEM", key, "1h", "OWNER", "o", "FINGERPRINT", fmt.Sprintf("%s%s", sha256.Sum256(nil), sha256.Sum256([]byte(upload))))
-		s.run("RL.COMMIT", key, "o", "RESULT", fmt.Sprintf(`{"version": %d, "status": 202, "headers": []}`+"\n", version))
-		equal(t, post("/pay", upload, "Content-Type", "multipart/form-data; boundary=b").status, status)
-	}
 }
 
 func TestTheSettingsOfIdempotency(t *testing.T) {
@@ -256,7 +258,7 @@ const payKey = "idem:917148fa7fb45d26cff48fc2ce8673b4e38518a7505b42a9428bd35b378
 
 func TestATimeoutKeepsTheClaim(t *testing.T) {
 	_, s, rl := setUp(t)
-	idempotent := rl.Idempotency(ann, redisrl.IdempotencyOptions{NoTakeover: true, Lease: shortLease})
+	idempotent := rl.Idempotency(ann, redisrl.IdempotencyOptions{Lease: shortLease})
 	timed := func(next http.Handler) http.Handler { return http.TimeoutHandler(next, 500*time.Millisecond, "slow") }
 	var charges atomic.Int64
 	pay := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {

@@ -14,6 +14,8 @@ const (
 	pauseAfterGone = 20 * time.Millisecond
 	// Only a new connection follows Sentinel to a new primary, and the old one may go on answering.
 	sentinelConnectionLifetime = 3 * time.Second
+	// This is the address that go-redis gives a client that follows Sentinel.
+	sentinelAddress = "FailoverClient"
 )
 
 // inboxReader has a connection of its own, so that it neither queues behind calls nor takes the last
@@ -40,7 +42,7 @@ func (r *inboxReader) run() {
 		reply, err := r.client.routed(open, inboxes.keyOf(r.box), r.read)
 		tags := valuesOf(valuesOf(reply).at(1))
 		switch {
-		case err == nil && reply == nil, errors.Is(err, ErrModuleMissing):
+		case err == nil && reply == nil:
 			r.disconnect()
 			sleep(open, pauseAfterGone)
 			inboxes.resend(r.box)
@@ -52,8 +54,7 @@ func (r *inboxReader) run() {
 			sleep(open, backoff)
 			backoff = min(2*backoff, longestBackoff)
 		default:
-			// The user's rights or password have changed, so the next wait asks afresh.
-			r.client.inboxSupport.state.Store(supportUnknown)
+			// Reading again cannot cure a denial, and nothing else would tell these calls.
 			inboxes.fail(r.box, err)
 			return
 		}
@@ -69,16 +70,26 @@ func (r *inboxReader) read(node *redis.Client, isAsking bool) (any, error) {
 	if r.address != node.Options().Addr {
 		r.connect(node.Options())
 	}
-	read := upkeep("RL.INBOX", c.inboxes.keyOf(r.box), r.box.id, r.cursor, millis(readDuration))
-	reply, err := c.exchange(c.open, r.connection, read, isAsking)
+	read := []any{"RL.INBOX", c.inboxes.keyOf(r.box), r.box.id, r.cursor, millis(readDuration)}
+	replies, err := exchange(c.open, r.connection, isAsking, read)
 	c.nodeOf(node).note(err)
-	return reply, err
+	return valuesOf(replies).at(0), err
 }
 
 func (r *inboxReader) connect(from *redis.Options) {
 	r.disconnect()
-	options := lineOptions(from)
-	options.ReadTimeout, options.WriteTimeout = readDuration+replyGrace, replyGrace
+	// It connects as the user's client does, without that client's timeouts and retries.
+	options := &redis.Options{
+		Network: from.Network, Addr: from.Addr, Dialer: from.Dialer, DialTimeout: from.DialTimeout,
+		OnConnect: from.OnConnect, ClientName: from.ClientName, DB: from.DB,
+		Username: from.Username, Password: from.Password,
+		CredentialsProvider:          from.CredentialsProvider,
+		CredentialsProviderContext:   from.CredentialsProviderContext,
+		StreamingCredentialsProvider: from.StreamingCredentialsProvider,
+		ConnMaxIdleTime:              from.ConnMaxIdleTime, ConnMaxLifetime: from.ConnMaxLifetime,
+		Protocol: 2, DisableIdentity: true, PoolSize: 1, PipelinePoolSize: -1,
+		MaxRetries: -1, DialerRetries: 1, ReadTimeout: readDuration + replyGrace, WriteTimeout: replyGrace,
+	}
 	if from.Addr == sentinelAddress {
 		options.ConnMaxLifetime = sentinelConnectionLifetime
 	}

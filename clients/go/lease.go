@@ -23,6 +23,8 @@ type lease struct {
 	length     time.Duration
 	// The lease began no earlier than this.
 	askedAt time.Time
+	// Only a lock has this.
+	fence int64
 	// A page's claim also ends with its window, which is no loss.
 	windowEndsAt time.Time
 	onLost       context.CancelCauseFunc
@@ -99,6 +101,12 @@ func (l *lease) loss() error {
 	return fmt.Errorf("%w: %q", ErrLeaseLost, l.key)
 }
 
+func (l *lease) isHeld() bool {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	return !l.isOver && !l.isLost && time.Now().Before(l.confirmedUntil)
+}
+
 // stop ends the renewals, and says whether the lease was confirmed all along.
 func (l *lease) stop() bool {
 	l.mutex.Lock()
@@ -121,12 +129,16 @@ func (l *lease) release(ctx context.Context, id string) error {
 	wasConfirmed, r := l.stop(), release(l.client.prefixed(l.key), l.owner, id)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), replyGrace)
 	defer cancel()
-	wasHeld, err := l.client.confirm(ctx, r)
-	if err != nil {
-		l.client.options.Logger.Warn("redisrl: not released yet", "key", l.key, "error", err)
+	reply, err := l.client.call(ctx, r)
+	return l.judgeRelease(r, result{reply, err}, wasConfirmed)
+}
+
+func (l *lease) judgeRelease(r request, got result, wasConfirmed bool) error {
+	if got.err != nil {
+		l.client.options.Logger.Warn("redisrl: not released yet", "key", l.key, "error", got.err)
 		l.client.later(r, l.length)
 	}
-	if !wasConfirmed || err == nil && !wasHeld {
+	if !wasConfirmed || got.err == nil && got.reply != int64(1) {
 		return l.loss()
 	}
 	return nil
@@ -142,15 +154,15 @@ func (l *lease) commit(ctx context.Context, r request) (wasHeld, wasResent bool,
 // insist sends upkeep at least once, and again during an outage until giveUpAt.
 func (c *Client) insist(ctx context.Context, r request, giveUpAt time.Time) (isYes, wasResent bool, err error) {
 	patience := max(time.Until(giveUpAt)/renewalsPerLease, replyGrace)
-	if r.isDurable && c.options.Replicas > 0 {
-		patience += c.options.ReplicaTimeout
-	}
 	for pause := time.Millisecond; ; pause, wasResent = min(pause*4, longestPause), true {
 		oneTry, cancel := context.WithTimeout(ctx, patience)
 		answer, err := c.call(oneTry, r)
 		cancel()
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 			err = errOverdue
+		}
+		if answer == int64(1) && err == nil {
+			err = c.confirmCommit(ctx, r)
 		}
 		if !mayPass(err) || time.Now().After(giveUpAt) {
 			return values{answer}.number(0) > 0, wasResent, err

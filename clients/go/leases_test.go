@@ -3,7 +3,6 @@ package redisrl_test
 import (
 	"context"
 	"fmt"
-	"os"
 	"regexp"
 	"sync"
 	"testing"
@@ -20,14 +19,15 @@ func (s *server) awaitRenewals(count int) {
 	eventually(s.t, "the lease has been renewed", func() bool { return renewals() >= before+count })
 }
 
-func TestAnErrorOrAPanicReleases(t *testing.T) {
-	forEachBlock(t, func(t *testing.T, _ string, run block) {
+func TestAnErrorOrAPanicReleasesAllButAClaim(t *testing.T) {
+	forEachBlock(t, func(t *testing.T, command string, run block) {
 		ctx, s, rl := setUp(t)
 		equal(t, run(ctx, rl, hour, func(context.Context) error { return errWork }), errWork)
-		equal(t, s.isFree(), true)
+		equal(t, s.isFree(), command != "RL.IDEM")
+		s.run("DEL", key)
 		defer func() {
 			equal[any](t, recover(), errWork)
-			equal(t, s.isFree(), true)
+			equal(t, s.isFree(), command != "RL.IDEM")
 		}()
 		run(ctx, rl, hour, func(context.Context) error { panic(errWork) })
 	})
@@ -74,23 +74,6 @@ func TestOnceReplaysAndRefuses(t *testing.T) {
 	equal(t, must(rl.Once(ctx, "large", hour, options, nil)), redisrl.Outcome{Replayed: true, Recorded: true})
 }
 
-func TestAnUnknownOutcomeKeepsTheClaim(t *testing.T) {
-	ctx, s, rl := setUp(t)
-	causes := []error{redisrl.ErrOutcomeUnknown, context.DeadlineExceeded, context.Canceled, os.ErrDeadlineExceeded}
-	for _, cause := range causes {
-		isError(t, errorOf(rl.Once(ctx, cause.Error(), hour, redisrl.IdemOptions{Lease: shortLease},
-			func(context.Context, redisrl.IdemReply) ([]byte, error) {
-				return nil, fmt.Errorf("provider: %w", cause)
-			})), cause)
-	}
-	for _, cause := range causes {
-		eventually(t, "the lease has lapsed", func() bool { return s.field(cause.Error(), "status") == "unknown" })
-		equal(t, statusOf(errorOf(rl.Once(ctx, cause.Error(), hour, redisrl.IdemOptions{NoTakeover: true}, nil))), redisrl.StatusUnknown)
-		equal(t, string(must(rl.Once(ctx, cause.Error(), hour, redisrl.IdemOptions{},
-			func(_ context.Context, claim redisrl.IdemReply) ([]byte, error) { return []byte(claim.Status), nil })).Result), "recovered")
-	}
-}
-
 func TestAShortPageAndTheEndOfAWindow(t *testing.T) {
 	ctx, s, rl := setUp(t)
 	noError(t, rl.Page(ctx, "short", firstPage, func(context.Context, redisrl.PageReply) (int64, error) { return 3, nil }))
@@ -126,9 +109,9 @@ func TestRenewalsDoNotQueueBehindNewCalls(t *testing.T) {
 	for index := range 20 {
 		calls.Go(func() { rl.Idem(flood, fmt.Sprint(index), "o", hour, redisrl.IdemOptions{}) })
 	}
-	eventually(t, "new calls have taken their share", func() bool { return s.info("blocked_clients") == "3" })
+	eventually(t, "new calls have taken their share", func() bool { return s.info("blocked_clients") == "2" })
 	equal(t, must(rl.Extend(ctx, "held", "ann", 2*hour)), 2*hour)
-	equal(t, s.info("blocked_clients"), "3")
+	equal(t, s.info("blocked_clients"), "2")
 	cancel()
 	calls.Wait()
 	for _, blocked := range regexp.MustCompile(`(?m)^id=(\d+) .* flags=b `).FindAllStringSubmatch(s.rdb.ClientList(ctx).Val(), -1) {

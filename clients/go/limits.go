@@ -25,7 +25,7 @@ func (c *Client) Limit(ctx context.Context, rule Rule) (LimitReply, error) {
 	}
 	r := c.limitRequest(rule)
 	if rule.wait > 0 {
-		r.waiting = &waiting{longest: rule.wait, withoutWait: func() request { return c.limitRequest(rule.Wait(0)) }}
+		r.waiting = &waiting{longest: rule.wait}
 	}
 	return c.decide(ctx, r, []Rule{rule}, rule.priority)
 }
@@ -77,16 +77,19 @@ func (c *Client) reserveRequest(options CallOptions, receipt string, ttl time.Du
 		nothing[rule.key] = 0
 	}
 	r := c.combined(options, rules, "RL.RESERVE", c.prefixed(receipt), millis(ttl))
-	r.undo, r.undoFor = new(c.settlement(receipt, nothing)), ttl
+	r.undo, r.undoFor, r.err = new(c.settlement(receipt, nothing)), ttl, checkSpan("ttl", ttl)
+	if lock := slices.IndexFunc(rules, Rule.isLock); lock >= 0 {
+		r.takesLease(c.prefixed(rules[lock].key), c.prefixed(receipt), slices.ContainsFunc(rules, Rule.isExclusive))
+	}
 	// Work that goes ahead unchecked keeps whatever it was charged.
-	r.standsInOutage = c.options.WhenDown == Allow && !r.isDurable
+	r.standsInOutage = c.options.WhenDown == Allow && r.repeat == nil
 	return r
 }
 
 // Settle replaces reserved costs with real ones, by key. A cost of 0 releases a [Slots] rule.
 // It is false if there is no such receipt.
 func (c *Client) Settle(ctx context.Context, receipt string, costs map[string]int64) (bool, error) {
-	return c.confirm(ctx, c.settlement(receipt, costs))
+	return c.isYes(ctx, c.settlement(receipt, costs))
 }
 
 func (c *Client) settlement(receipt string, costs map[string]int64) request {
@@ -99,7 +102,7 @@ func (c *Client) settlement(receipt string, costs map[string]int64) request {
 
 // combined makes RL.ALL or RL.RESERVE.
 func (c *Client) combined(options CallOptions, rules []Rule, start ...any) request {
-	r := request{words: slices.Clone(start), isCombined: true, isDurable: slices.ContainsFunc(rules, Rule.isLock)}
+	r := request{words: slices.Clone(start), isCombined: true}
 	longest := min(options.Wait, longestWait)
 	if longest > 0 {
 		r = r.withOption("WAIT", millis(longest))
@@ -112,13 +115,7 @@ func (c *Client) combined(options CallOptions, rules []Rule, start ...any) reque
 		longest = max(longest, rule.wait)
 	}
 	if longest > 0 {
-		r.waiting = &waiting{longest: longest, withoutWait: func() request {
-			impatient := make([]Rule, len(rules))
-			for index, rule := range rules {
-				impatient[index] = rule.Wait(0)
-			}
-			return c.combined(CallOptions{Priority: options.Priority}, impatient, start...)
-		}}
+		r.waiting = &waiting{longest: longest}
 	}
 	return r
 }
@@ -140,9 +137,6 @@ func (c *Client) decide(ctx context.Context, r request, rules []Rule, priority i
 	}
 	askedAt := time.Now()
 	answer, err := c.call(ctx, r)
-	if len(r.callOptions) > 0 && !errors.Is(err, ErrModuleMissing) && c.isExplainedByAnOldModule(ctx, r.key(), err) {
-		err = moduleMissing(err)
-	}
 	if err != nil {
 		return c.unchecked(err, rules)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,8 +27,11 @@ type node struct {
 
 type nodeState struct {
 	reachability
+	replicaMemory
 	// New calls get three quarters of the pool, so that upkeep never queues behind them.
 	seats chan struct{}
+	// Calls that wait for a slow replica need one of these too, so that they leave other new calls a seat.
+	confirmingSeats chan struct{}
 	// A crowd of cancelled calls is given back through these, so that renewals do not queue behind that either.
 	backgroundSeats chan struct{}
 	// Calls that fail together share one PING.
@@ -44,6 +48,7 @@ func (c *Client) nodeOf(client *redis.Client) node {
 	if !ok {
 		state, _ = c.nodes.LoadOrStore(options.Addr, &nodeState{
 			seats:           make(chan struct{}, max(poolSize(options)*3/4, 1)),
+			confirmingSeats: make(chan struct{}, max(poolSize(options)/2, 1)),
 			backgroundSeats: make(chan struct{}, max(poolSize(options)/2, 1)),
 		})
 	}
@@ -118,6 +123,10 @@ func (n node) hasRepliedSince(start time.Time) bool {
 
 // judge decides what it means that a call has had no reply since start, and remembers a silent node.
 func (n node) judge(err error, start time.Time) error {
+	// In TLS 1.3 the server judges the client after the handshake, and its reset can overtake its reason.
+	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "write" && !failed.Timeout() && n.client.Options().TLSConfig != nil {
+		return fmt.Errorf("%w: %v", errCutOff, failed)
+	}
 	n.judging.Lock()
 	defer n.judging.Unlock()
 	if n.outage() != nil {

@@ -14,25 +14,29 @@ import (
 // Ban refuses every call on a limiter's key for d, and returns the ban's time left. A banned lock gets
 // no new holder.
 func (c *Client) Ban(ctx context.Context, key string, d time.Duration) (time.Duration, error) {
-	left, err := c.call(ctx, command("RL.BAN", c.prefixed(key), millis(d)))
+	r := command("RL.BAN", c.prefixed(key))
+	r.add(true, r.span("ban", d))
+	left, err := c.call(ctx, r)
 	return values{left}.duration(0), err
 }
 
 // Unban lifts a ban. It is false if there was none.
 func (c *Client) Unban(ctx context.Context, key string) (bool, error) {
-	return c.confirm(ctx, command("RL.UNBAN", c.prefixed(key)))
+	return c.isYes(ctx, command("RL.UNBAN", c.prefixed(key)))
 }
 
 // Override makes every call on a limiter's key use limit in place of its own, for d. On a semaphore
 // it replaces the permits.
 func (c *Client) Override(ctx context.Context, key string, limit int64, d time.Duration) error {
-	_, err := c.call(ctx, command("RL.OVERRIDE", c.prefixed(key), limit, millis(d)))
+	r := command("RL.OVERRIDE", c.prefixed(key), limit)
+	r.add(true, r.span("duration", d))
+	_, err := c.call(ctx, r)
 	return err
 }
 
 // EndOverride removes an override. It is false if there was none.
 func (c *Client) EndOverride(ctx context.Context, key string) (bool, error) {
-	return c.confirm(ctx, command("RL.OVERRIDE", c.prefixed(key), "OFF"))
+	return c.isYes(ctx, command("RL.OVERRIDE", c.prefixed(key), "OFF"))
 }
 
 // Info has the fields of RL.INFO. A value is nil, an int64, a string, an Info or a []Info.

@@ -8,7 +8,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// queuedCall is a call that waits through an inbox.
+// queuedCall is a call that waits through an inbox. It leaves in its request what must be cancelled and
+// given back if it fails.
 type queuedCall struct {
 	client  *Client
 	request *request
@@ -59,7 +60,7 @@ func (q *queuedCall) run(ctx context.Context) (any, error) {
 // mayHaveLapsed is true for the answer to a lease that ended before it was collected. A call that can
 // never fit gets the same, but is then refused at once when it starts again.
 func (q *queuedCall) mayHaveLapsed(answer values) bool {
-	if q.tagState == tagUnused || !q.request.isDurable || answer.isAllowed() {
+	if q.tagState == tagUnused || q.request.undo == nil || answer.isAllowed() {
 		return false
 	}
 	if q.request.words[0] == "RL.IDEM" {
@@ -80,7 +81,7 @@ func (q *queuedCall) awaitAnswer(ctx context.Context) (any, error) {
 		default:
 			q.wasDisturbed = true
 			if answer := q.answerBehind(ctx, err); answer != nil {
-				return q.confirmed(ctx, answer)
+				return answer, nil
 			}
 			sleep(ctx, min(backoff, time.Until(q.endsAt)))
 			backoff = min(2*backoff, longestBackoff)
@@ -98,7 +99,7 @@ func (q *queuedCall) awaitAnswer(ctx context.Context) (any, error) {
 func isQueued(reply any) bool { return valuesOf(reply).text(1) == "queued" }
 
 func isWorthOutlasting(err error) bool {
-	return errors.Is(err, ErrUnavailable) && !errors.Is(err, errClosed) && !errors.Is(err, errWaitFull) && !errors.Is(err, ErrNotReplicated)
+	return errors.Is(err, ErrUnavailable) && !errors.Is(err, errClosed) && !errors.Is(err, errWaitFull)
 }
 
 func (q *queuedCall) hasTimeLeft() bool { return time.Now().Before(q.endsAt) }
@@ -186,26 +187,10 @@ func (q *queuedCall) endNow(ctx context.Context) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if answer == nil {
-		// The server has lost the call, and now answers it without a wait.
-		return q.sendOnceMore(ctx)
+	if answer != nil {
+		return answer, nil
 	}
-	return q.confirmed(ctx, answer)
-}
-
-// confirmed collects a grant that RL.CANCEL gave, if replicas must confirm it.
-func (q *queuedCall) confirmed(ctx context.Context, answer any) (any, error) {
-	if valuesOf(answer).isAllowed() && q.request.isDurable && q.client.options.Replicas > 0 {
-		reply, err := q.sendOnceMore(ctx)
-		if err != nil && !errors.Is(err, ErrNotReplicated) {
-			err = errors.Join(ErrNotReplicated, err)
-		}
-		return reply, err
-	}
-	return answer, nil
-}
-
-func (q *queuedCall) sendOnceMore(ctx context.Context) (any, error) {
+	// The server has lost the call, and now answers it without a wait.
 	reply, err := q.send(ctx)
 	if isQueued(reply) {
 		// Yet another node has taken over, and knows nothing of the cancellation.

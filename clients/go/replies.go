@@ -1,6 +1,9 @@
 package redisrl
 
-import "time"
+import (
+	"sync/atomic"
+	"time"
+)
 
 // Status says how a request or a page stands, or why work was refused.
 type Status string
@@ -11,7 +14,7 @@ const (
 	StatusRecovered Status = "recovered" // An earlier owner's work may or may not have happened.
 	StatusDone      Status = "done"      // The request has run.
 	StatusMismatch  Status = "mismatch"  // The key was used with another fingerprint.
-	StatusUnknown   Status = "unknown"   // A lease ran out, and this call may not take over.
+	StatusUnknown   Status = "unknown"   // An earlier attempt failed or died, and may have done the work.
 	StatusBusy      Status = "busy"      // Another owner holds the request, page or lock.
 	StatusOK        Status = "ok"        // The page may be served.
 	StatusRepeat    Status = "repeat"    // Some of the page's rows were served.
@@ -54,6 +57,17 @@ type IdemReply struct {
 	Attempt    int64         // It counts from 1.
 	RetryAfter time.Duration // Negative if waiting cannot help.
 	Result     []byte        // What was committed, or nil if nothing was.
+
+	hasDoneNothing *atomic.Bool
+}
+
+// Release says that the work under this claim has done nothing. However it ends, a retry then runs.
+// It is for the claim that [Client.Once] or [ClaimOf] gives. After [Client.Idem], call [Client.Release].
+func (r IdemReply) Release() {
+	if r.hasDoneNothing == nil {
+		panic("redisrl: this reply is not the claim of Once or of the middleware")
+	}
+	r.hasDoneNothing.Store(true)
 }
 
 // PageReply is the answer of RL.PAGE.

@@ -1,10 +1,10 @@
 package redisrl
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -16,7 +16,6 @@ type Reservation struct {
 	Receipt string     // The receipt's key. With [Options.Prefix] before it, it is the owner of the slots.
 
 	rules     []Rule
-	endsAt    time.Time
 	mutex     sync.Mutex
 	realCosts map[string]int64
 }
@@ -48,8 +47,8 @@ func (r *Reservation) Refund() {
 }
 
 // Reserve charges every rule or none, and runs work while it renews the [Slots] among them. Then it
-// settles the reported costs and releases the slots, also after an error or a panic. Costs can be
-// settled only within ttl, so let that cover the work.
+// settles the reported costs and releases the slots, also after an error or a panic. The receipt
+// is renewed too, and lasts for ttl after that.
 //
 // A refusal gives a [RefusedError]. A lost slot is reported as by [Client.Lock].
 func (c *Client) Reserve(ctx context.Context, ttl time.Duration, rules []Rule, work func(ctx context.Context, reservation *Reservation) error) error {
@@ -79,7 +78,7 @@ func (c *Client) ReserveWith(ctx context.Context, options CallOptions, ttl time.
 	if !reply.Allowed {
 		return refusalOf(rules, reply)
 	}
-	reservation := &Reservation{Reply: reply, Receipt: receipt, rules: rules, endsAt: time.Now().Add(ttl), realCosts: map[string]int64{}}
+	reservation := &Reservation{Reply: reply, Receipt: receipt, rules: rules, realCosts: map[string]int64{}}
 	var slots []*lease
 	for _, rule := range rules {
 		if rule.isLock() {
@@ -88,43 +87,76 @@ func (c *Client) ReserveWith(ctx context.Context, options CallOptions, ttl time.
 	}
 	ctx, end, err := hold(ctx, askedAt, slots...)
 	defer end()
+	// Only the settlement needs the receipt, so its end is no loss.
+	receiptLease := c.newLease(receipt, c.prefixed(receipt), ttl)
+	receiptLease.onLost = func(error) {}
+	if !reply.Unchecked {
+		_ = receiptLease.start(ctx, time.Now())
+	}
 	hasStarted := err == nil
 	defer func() {
-		defer c.delayClose()()
-		// Costs come first, so that the next holder of a slot sees them.
-		c.settle(ctx, reservation)
-		for _, slot := range slots {
-			if loss := slot.release(ctx, slot.owner); hasStarted {
-				err = joined(err, loss)
-			}
+		receiptLease.stop()
+		if loss := c.finish(ctx, reservation, receiptLease.confirmedUntil, slots); hasStarted {
+			err = joined(err, loss)
 		}
 	}()
 	if !hasStarted {
-		for _, rule := range rules {
-			reservation.realCosts[rule.key] = 0
-		}
+		reservation.Refund()
 		return err
 	}
 	return work(ctx, reservation)
 }
 
-func (c *Client) settle(ctx context.Context, reservation *Reservation) {
+// finish settles the costs and releases the slots, in one round trip. Its error is the loss of a slot.
+func (c *Client) finish(ctx context.Context, reservation *Reservation, receiptEndsAt time.Time, slots []*lease) (loss error) {
+	defer c.delayClose()()
+	var requests []request
 	reservation.mutex.Lock()
-	costs := maps.Clone(reservation.realCosts)
+	// Costs come first, so that the next holder of a slot sees them.
+	if len(reservation.realCosts) > 0 && !reservation.Reply.Unchecked {
+		requests = append(requests, c.settlement(reservation.Receipt, reservation.realCosts))
+	}
 	reservation.mutex.Unlock()
-	if len(costs) == 0 || reservation.Reply.Unchecked {
-		return
+	firstRelease := len(requests)
+	var wereConfirmed []bool
+	for _, slot := range slots {
+		wereConfirmed = append(wereConfirmed, slot.stop())
+		requests = append(requests, release(c.prefixed(slot.key), slot.owner, slot.owner))
 	}
-	r := c.settlement(reservation.Receipt, costs)
-	wasFound, _, err := c.insist(context.WithoutCancel(ctx), r, time.Time{})
-	if mayPass(err) {
-		c.later(r, time.Until(reservation.endsAt))
-	} else if err == nil && !wasFound {
-		err = errors.New("the receipt has ended, so the reserved costs stand")
+	for index, got := range c.callTogether(ctx, requests) {
+		if slot := index - firstRelease; slot >= 0 {
+			loss = cmp.Or(loss, slots[slot].judgeRelease(requests[index], got, wereConfirmed[slot]))
+			continue
+		}
+		if mayPass(got.err) {
+			c.later(requests[index], time.Until(receiptEndsAt))
+		} else if got.err == nil && got.reply != int64(1) {
+			got.err = errors.New("the receipt has ended, so the reserved costs stand")
+		}
+		if got.err != nil {
+			c.options.Logger.Warn("redisrl: not settled", "receipt", reservation.Receipt, "error", got.err)
+		}
 	}
-	if err != nil {
-		c.options.Logger.Warn("redisrl: not settled", "receipt", reservation.Receipt, "error", err)
+	return loss
+}
+
+// callTogether tries upkeep once, also if ctx has ended.
+func (c *Client) callTogether(ctx context.Context, requests []request) []result {
+	if len(requests) == 0 {
+		return nil
 	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), replyGrace)
+	defer cancel()
+	first := requests[0]
+	first.followers = requests[1:]
+	reply, err := c.call(ctx, first)
+	if results, ok := reply.([]result); ok {
+		return results
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = errOverdue
+	}
+	return slices.Repeat([]result{{reply, err}}, len(requests))
 }
 
 func refusalOf(rules []Rule, reply LimitReply) *RefusedError {

@@ -1,6 +1,7 @@
 package redisrl
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -27,7 +28,7 @@ type Rule struct {
 }
 
 func limiter(kind, key string, limit int64, window time.Duration) Rule {
-	return Rule{key: key, kind: kind, numbers: []string{count(limit), millis(window)}, window: window}
+	return Rule{key: key, kind: kind, numbers: []string{count(limit), millis(window)}, window: window, err: checkSpan("window", window)}
 }
 
 // Fixed allows limit units in a window that starts with the first call.
@@ -53,7 +54,7 @@ func Bucket(key string, limit int64, window time.Duration) Rule {
 // Slots is the LOCK rule of a reservation: at most permits holders at once, each with a lease.
 // A reader of a lock has 4096 permits.
 func Slots(key string, permits int64, lease time.Duration) Rule {
-	rule := Rule{key: key, kind: "LOCK", numbers: []string{millis(lease)}, lease: lease}
+	rule := Rule{key: key, kind: "LOCK", numbers: []string{millis(lease)}, lease: lease, err: checkSpan("lease", lease)}
 	return rule.with("PERMITS", count(permits))
 }
 
@@ -88,7 +89,11 @@ func (r Rule) Align(zone string) Rule {
 
 // Ban shuts the key for d after a refusal.
 func (r Rule) Ban(d time.Duration) Rule {
-	if r.ban = d; r.isLock() {
+	r.ban = d
+	if d != 0 {
+		r.err = cmp.Or(r.err, checkSpan("ban", d))
+	}
+	if r.isLock() {
 		r.err = errors.New("redisrl: a LOCK rule has no option BAN")
 	}
 	return r
@@ -140,6 +145,10 @@ func (r Rule) has(name string) bool {
 
 func (r Rule) isLock() bool { return r.kind == "LOCK" }
 
+func (r Rule) isExclusive() bool {
+	return slices.ContainsFunc(r.options, func(option []string) bool { return slices.Equal(option, []string{"PERMITS", "1"}) })
+}
+
 func (r Rule) words() []string {
 	words := slices.Concat(r.numbers, slices.Concat(r.options...))
 	if r.ban != 0 {
@@ -167,6 +176,14 @@ func checkRules(rules []Rule) error {
 }
 
 func count(n int64) string { return strconv.FormatInt(n, 10) }
+
+// checkSpan refuses a bare number such as 60. That is 60 ns, and as a window of 1 ms it would lift the limit.
+func checkSpan(name string, d time.Duration) error {
+	if d >= time.Millisecond {
+		return nil
+	}
+	return fmt.Errorf("redisrl: a %s must be at least 1ms, not %v; write it with a unit, as in 60*time.Second", name, d)
+}
 
 // millis rounds up, since the module takes nothing under 1 ms.
 func millis(d time.Duration) string {

@@ -23,8 +23,17 @@ type request struct {
 	isUpkeep bool
 	// Nobody waits for this upkeep.
 	isBackground bool
-	// Replicas must confirm it, if the client has any.
-	isDurable bool
+	// A resend of a call without an owner would be refused as its duplicate.
+	isSentOnce bool
+	// This call succeeds only where the grant or the commit stands, and changes nothing there.
+	// Replicas confirm it in the place of the first.
+	repeat []any
+	// It waits for a replica also if Replicas is not set.
+	isExclusive bool
+	// This upkeep goes behind it in the same round trip. The reply is then a []result for all.
+	followers []request
+	// This is a mistake in the arguments, and keeps the call from being sent.
+	err error
 	// This is set on a call that may wait.
 	waiting *waiting
 	// A wait that collects a lease, and so renews it, notes the time here.
@@ -41,6 +50,11 @@ type request struct {
 	standsInOutage bool
 }
 
+type result struct {
+	reply any
+	err   error
+}
+
 func command(words ...any) request { return request{words: words} }
 
 func upkeep(words ...any) request { return request{words: words, isUpkeep: true} }
@@ -49,6 +63,17 @@ func (r *request) add(isGiven bool, words ...any) {
 	if isGiven {
 		r.words = append(r.words, words...)
 	}
+}
+
+// span gives the word for a window, a lease or the like.
+func (r *request) span(name string, d time.Duration) string {
+	r.err = cmp.Or(r.err, checkSpan(name, d))
+	return millis(d)
+}
+
+// takesLease notes what replicas must confirm.
+func (r *request) takesLease(key, owner string, isExclusive bool) {
+	r.repeat, r.isExclusive = []any{"RL.EXTEND", key, owner, "1ms"}, isExclusive
 }
 
 // withOption gives a copy that has one more option of the whole call.
@@ -79,7 +104,7 @@ func (r request) cmd(ctx context.Context) (*redis.Cmd, redis.Cmder) {
 	}
 	cmd := redis.NewCmd(ctx, r.words...)
 	cmd.SetFirstKeyPos(1)
-	if r.isUpkeep {
+	if r.isUpkeep || r.isSentOnce {
 		return cmd, singleTry{cmd}
 	}
 	return cmd, cmd
@@ -92,8 +117,8 @@ func (singleTry) NoRetry() bool { return true }
 
 // call returns as soon as ctx ends, which go-redis does not while it reads.
 func (c *Client) call(ctx context.Context, r request) (reply any, err error) {
-	if ctx.Err() != nil {
-		return nil, ctx.Err()
+	if err := cmp.Or(r.err, ctx.Err()); err != nil {
+		return nil, err
 	}
 	done := func() {}
 	if r.isUpkeep {
@@ -133,16 +158,12 @@ func (c *Client) enter(ctx context.Context, r request) (done func(), err error) 
 }
 
 func (c *Client) callOnWorker(ctx context.Context, r request, done func()) (any, error) {
-	sending, cancel := c.bounded(ctx, r)
+	sending, endWait, cancel := c.bounded(ctx, r)
 	defer cancel()
-	type answer struct {
-		reply any
-		err   error
-	}
-	answers := make(chan answer)
+	answers := make(chan result)
 	c.workers.run(c.open, func() {
 		defer done()
-		reply, err := c.sendOrWait(sending, &r)
+		reply, err := c.sendAndConfirm(sending, &r, endWait)
 		if errors.Is(err, ErrNotReplicated) && r.undo != nil {
 			if _, undoErr := c.send(sending, *r.undo); undoErr == nil {
 				r.undo, r.cancellation = nil, nil
@@ -156,7 +177,7 @@ func (c *Client) callOnWorker(ctx context.Context, r request, done func()) (any,
 			err = context.Cause(sending)
 		}
 		select {
-		case answers <- answer{reply, err}:
+		case answers <- result{reply, err}:
 		case <-sending.Done():
 			wasCancelled, isInDoubt = hasEnded(ctx), isInDoubt || valuesOf(reply).isAllowed()
 			err = cmp.Or(err, context.Cause(sending))
@@ -186,11 +207,40 @@ func hasEnded(ctx context.Context) bool {
 	return ctx.Err() != nil || hasDeadline && !time.Now().Before(deadline)
 }
 
-func (c *Client) sendOrWait(ctx context.Context, r *request) (any, error) {
-	if r.waiting != nil {
-		return c.wait(ctx, r)
+// sendAndConfirm waits if the call may, and has replicas confirm a grant.
+func (c *Client) sendAndConfirm(ctx context.Context, r *request, endWait func() bool) (reply any, err error) {
+	if r.isUpkeep {
+		return c.send(ctx, *r)
 	}
-	return c.send(ctx, *r)
+	// The question comes first, so that a failover cannot slip in between the grant and its answer.
+	needed, err := c.replicasFor(ctx, *r)
+	if err != nil {
+		r.undo = nil
+		return nil, err
+	}
+	wasQueued := false
+	if r.waiting == nil {
+		reply, err = c.send(ctx, *r)
+	} else {
+		call := queuedCall{client: c, request: r, endsAt: time.Now().Add(r.waiting.longest)}
+		reply, err = call.run(ctx)
+		wasQueued = call.wasQueued
+		endWait()
+	}
+	if err != nil || !valuesOf(reply).isAllowed() {
+		return reply, err
+	}
+	if wasQueued {
+		needed, err = c.replicasFor(ctx, *r)
+	}
+	if needed > 0 {
+		err = c.confirm(ctx, *r, needed)
+	}
+	if err != nil && !errors.Is(err, ErrNotReplicated) {
+		// The cause is only named, since the call itself has been sent and answered.
+		err = fmt.Errorf("%w: %v", ErrNotReplicated, err)
+	}
+	return reply, err
 }
 
 // send uses a connection of the user's client.
@@ -235,49 +285,27 @@ func (c *Client) sendUpkeep(ctx context.Context, r request) (any, error) {
 }
 
 func (c *Client) process(ctx context.Context, r request) (any, error) {
-	if !r.isDurable || c.options.Replicas == 0 {
+	if len(r.followers) == 0 {
 		cmd, sent := r.cmd(ctx)
 		err := c.rdb.Process(ctx, sent)
 		return cmd.Val(), translated(err)
 	}
-	return c.routed(ctx, r.key(), func(node *redis.Client, isAsking bool) (any, error) {
-		if timeout := node.Options().ReadTimeout; timeout > 0 {
-			node = node.WithTimeout(timeout + c.options.ReplicaTimeout)
-		}
-		return c.exchange(ctx, node, r, isAsking)
-	})
-}
-
-// exchange sends a call and its WAIT for replicas in one round trip, on one connection.
-func (c *Client) exchange(ctx context.Context, node *redis.Client, r request, isAsking bool) (any, error) {
-	pipe := node.Pipeline()
-	if isAsking {
-		pipe.Do(ctx, "ASKING")
-	}
-	cmd, sent := r.cmd(ctx)
-	// Queueing cannot fail.
-	_ = pipe.Process(ctx, sent)
-	var confirmations *redis.Cmd
-	if r.isDurable && c.options.Replicas > 0 {
-		confirmations = pipe.Do(ctx, "WAIT", c.options.Replicas, max(c.options.ReplicaTimeout.Milliseconds(), 1))
+	pipe := c.rdb.Pipeline()
+	var cmds []*redis.Cmd
+	for _, each := range append([]request{r}, r.followers...) {
+		cmd, sent := each.cmd(ctx)
+		// Queueing cannot fail.
+		_ = pipe.Process(ctx, sent)
+		cmds = append(cmds, cmd)
 	}
 	_, err := pipe.Exec(ctx)
-	reply := cmd.Val()
-	if reply == nil {
-		return nil, translated(err)
+	var results []result
+	for _, cmd := range cmds {
+		if cmd.Val() == nil {
+			results = append(results, result{nil, translated(cmp.Or(cmd.Err(), err))})
+		} else {
+			results = append(results, result{cmd.Val(), nil})
+		}
 	}
-	if confirmations == nil || reply != int64(1) && !valuesOf(reply).isAllowed() {
-		return reply, nil
-	}
-	confirmed, err := confirmations.Int()
-	if confirmed >= c.options.Replicas {
-		return reply, nil
-	}
-	err = errors.Join(fmt.Errorf("%w: %d of %d", ErrNotReplicated, confirmed, c.options.Replicas), err)
-	if r.undo == nil {
-		// The work is done, so its commit stands.
-		c.options.Logger.Warn("redisrl: a failover could lose this commit", "key", r.key(), "error", err)
-		return reply, nil
-	}
-	return reply, err
+	return results, translated(err)
 }

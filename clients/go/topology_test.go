@@ -145,7 +145,7 @@ func TestAPaymentIsCommittedAcrossASentinelFailover(t *testing.T) {
 func TestAReplacedPrimaryStartsNoWork(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	primary, replica, sentinel, rl := startSentinel(t, redisrl.Options{})
+	primary, replica, sentinel, rl := startSentinel(t, redisrl.Options{Replicas: redisrl.NoReplicas})
 	primary.run("RL.LOCK", key, "other", "1h")
 	stranded := inBackground(func() error { return rl.Lock(ctx, key, redisrl.LockOptions{Wait: hour}, nothing) })
 	primary.awaitWaiters(key, 1)

@@ -2,7 +2,6 @@ package redisrl
 
 import (
 	"context"
-	"errors"
 	"time"
 )
 
@@ -21,8 +20,6 @@ const (
 // waiting is what only a call that may wait has.
 type waiting struct {
 	longest time.Duration
-	// This is the last try of a call that had no connection to block on.
-	withoutWait func() request
 	// This gives the call under a new receipt. It is nil if the caller chose the name, or there is none.
 	renamed func() request
 }
@@ -33,23 +30,20 @@ func (r request) waitingUpTo(wait time.Duration) request {
 		return r
 	}
 	waiter := r.withOption("WAIT", millis(min(wait, longestWait)))
-	waiter.waiting = &waiting{longest: min(wait, longestWait), withoutWait: func() request { return r }}
+	waiter.waiting = &waiting{longest: min(wait, longestWait)}
 	return waiter
 }
 
 // bounded ends a wait by its deadline, whatever the client's timeouts and retries are, or at Close.
-func (c *Client) bounded(ctx context.Context, r request) (context.Context, context.CancelFunc) {
+// After endWait only Close ends it.
+func (c *Client) bounded(ctx context.Context, r request) (_ context.Context, endWait func() bool, _ context.CancelFunc) {
 	if r.waiting == nil {
-		return ctx, func() {}
-	}
-	patience := r.waiting.longest + replyGrace
-	if c.options.Replicas > 0 {
-		patience += c.options.ReplicaTimeout
+		return ctx, nil, func() {}
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	timer := time.AfterFunc(patience, func() { cancel(c.overdue(ctx, r.key())) })
+	timer := time.AfterFunc(r.waiting.longest+replyGrace, func() { cancel(c.overdue(ctx, r.key())) })
 	stop := context.AfterFunc(c.open, func() { cancel(errClosed) })
-	return ctx, func() {
+	return ctx, timer.Stop, func() {
 		timer.Stop()
 		stop()
 		cancel(nil)
@@ -66,31 +60,6 @@ func (c *Client) overdue(ctx context.Context, key string) error {
 		return errOverdue
 	}
 	return n.judge(errOverdue, time.Now().Add(-replyGrace))
-}
-
-// wait leaves in r what must be cancelled and given back if it fails.
-func (c *Client) wait(ctx context.Context, r *request) (any, error) {
-	endsAt := time.Now().Add(r.waiting.longest)
-	hasInboxes, err := c.hasInboxes(ctx, r.key())
-	if err != nil {
-		return nil, err
-	}
-	if hasInboxes {
-		call := queuedCall{client: c, request: r, endsAt: endsAt}
-		reply, err := call.run(ctx)
-		if !c.isExplainedByAnOldModule(ctx, r.key(), err) {
-			return reply, err
-		}
-		// A failover has led to a server with an older module.
-		r.cancellation = nil
-		c.doWithoutInboxes(err)
-	}
-	reply, err := c.waitOnLine(ctx, *r, endsAt)
-	if errors.Is(err, ErrModuleMissing) {
-		// The module that is loaded next may have inboxes.
-		c.inboxSupport.state.Store(supportUnknown)
-	}
-	return reply, err
 }
 
 // sleep is false if ctx ends first.

@@ -2,7 +2,6 @@ package redisrl_test
 
 import (
 	"context"
-	"fmt"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -129,26 +128,4 @@ func TestCloseEndsWaitsAndLeavesNoWaiter(t *testing.T) {
 	rl.Close()
 	isError(t, receive(t, result), redis.ErrClosed)
 	equal(t, s.info("rl_waiters"), "0")
-}
-
-func TestWithoutInboxesCallsQueueForAConnection(t *testing.T) {
-	ctx, s, _ := setUp(t)
-	s.run("ACL", "SETUSER", "default", "-rl.inbox", "-rl.cancel")
-	var log logbook
-	rl := s.client(redisrl.Options{MaxWaiting: 1, Logger: log.logger()})
-	s.run("RL.LOCK", key, "other", "1h")
-	first := queueUp(s, rl, 1)
-	equal(t, log.has("+rl.inbox +rl.cancel"), true)
-	second := inBackground(func() error { return rl.Lock(ctx, key, patient, nothing) })
-
-	// A call that gets no connection in its time is still answered by the server.
-	equal(t, statusOf(rl.Lock(ctx, key, redisrl.LockOptions{Wait: time.Millisecond}, nil)), redisrl.StatusBusy)
-	equal(t, must(rl.AllWith(ctx, redisrl.CallOptions{Wait: time.Millisecond}, redisrl.Fixed("f", 1, hour))).Allowed, true)
-	equal(t, s.info("blocked_clients"), "1")
-
-	s.run("CLIENT", "KILL", "ID", fmt.Sprint(s.field(key, "waiters").([]any)[0].(map[any]any)["client_id"]))
-	s.awaitWaiters(key, 1)
-	s.run("RL.RELEASE", key, "other")
-	receive(t, first)
-	noError(t, receive(t, second))
 }

@@ -38,7 +38,7 @@ var exchanges = map[string]exchange{
 	"the request": {contentType: "application/json", body: `{"cents": 999}`, handler: func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
 		_, hasDeadline := r.Context().Deadline()
-		report(w, string(body), err, r.ContentLength, r.URL, r.Cookies(), r.Header["Accept-Encoding"], hasDeadline, text)
+		report(w, string(body), err, r.ContentLength, r.URL, r.Cookies(), hasDeadline, text)
 	}},
 	"a form": {contentType: "application/x-www-form-urlencoded", body: "cents=999", handler: func(w http.ResponseWriter, r *http.Request) {
 		report(w, r.FormValue("cents"), r.FormValue("x"))

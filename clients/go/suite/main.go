@@ -21,6 +21,7 @@ type program struct {
 	rl  *redisrl.Client
 
 	printing sync.Mutex
+	holders  sync.Map // The context of each lock's work, by the id of its step.
 }
 
 func main() {
@@ -41,7 +42,11 @@ func main() {
 		case "cancel":
 			steps[s.Of].cancel()
 		default:
-			ctx, cancel := context.WithCancel(context.Background())
+			parent := context.Background()
+			if holder, ok := p.holders.Load(s.Reenter); ok {
+				parent = context.WithoutCancel(holder.(context.Context))
+			}
+			ctx, cancel := context.WithCancel(parent)
 			s.cancel, steps[s.ID] = cancel, s
 			go func() {
 				value, err := p.run(ctx, s)

@@ -1,16 +1,23 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"redis-rl.invalid/redisrl"
 )
 
-var errWork = errors.New("the work failed")
+var (
+	errWork        = errors.New("the work failed")
+	errNothingDone = fmt.Errorf("%w before it did anything", errWork)
+)
 
 type milliseconds int64
 
@@ -21,7 +28,11 @@ type step struct {
 	Do     string
 
 	Topology, User, Password string
-	Port, Replicas           int
+	Port                     int
+	Sentinels                []int
+	Replicas                 *int
+	Resends                  bool
+	CAFile                   string       `json:"ca_file"`
 	WhenDown                 string       `json:"when_down"`
 	Timeout                  milliseconds `json:"timeout_ms"`
 	ReplicaTimeout           milliseconds `json:"replica_timeout_ms"`
@@ -29,8 +40,9 @@ type step struct {
 
 	Key, Owner, Note     string
 	Limit, Permits, Cost int64
-	Priority             int
-	Takeover             *bool
+	Priority, Reenter    int
+	Takeover             bool
+	TTL                  milliseconds `json:"ttl_ms"`
 	Window               milliseconds `json:"window_ms"`
 	Wait                 milliseconds `json:"wait_ms"`
 	Lease                milliseconds `json:"lease_ms"`
@@ -46,24 +58,44 @@ type step struct {
 func (p *program) connect(s *step) (err error) {
 	timeout := s.Timeout.duration()
 	options := &redis.UniversalOptions{
-		Addrs: []string{fmt.Sprint("127.0.0.1:", s.Port)}, IsClusterMode: s.Topology == "cluster",
-		Username: s.User, Password: s.Password,
+		IsClusterMode: s.Topology == "cluster", Username: s.User, Password: s.Password,
 		DialTimeout: timeout, ReadTimeout: timeout, WriteTimeout: timeout, MaxRetries: -1, DialerRetries: 1,
+	}
+	if s.Sentinels == nil {
+		s.Sentinels = []int{s.Port}
+	}
+	for _, port := range s.Sentinels {
+		options.Addrs = append(options.Addrs, fmt.Sprint("127.0.0.1:", port))
 	}
 	if s.Topology == "sentinel" {
 		options.MasterName = "main"
 	}
+	if s.Resends {
+		options.MaxRetries = 3
+	}
+	if s.CAFile != "" {
+		certificate, err := os.ReadFile(s.CAFile)
+		if err != nil {
+			return err
+		}
+		options.TLSConfig = &tls.Config{RootCAs: x509.NewCertPool()}
+		options.TLSConfig.RootCAs.AppendCertsFromPEM(certificate)
+	}
+	replicas := 0
+	if s.Replicas != nil {
+		replicas = cmp.Or(*s.Replicas, redisrl.NoReplicas)
+	}
 	p.rdb = redis.NewUniversalClient(options)
 	p.rl, err = redisrl.New(p.rdb, redisrl.Options{
 		WhenDown: map[string]redisrl.WhenDown{"allow": redisrl.Allow, "refuse": redisrl.Refuse}[s.WhenDown],
-		Replicas: s.Replicas, ReplicaTimeout: s.ReplicaTimeout.duration(), RememberRefusals: s.RememberRefusals,
+		Replicas: replicas, ReplicaTimeout: s.ReplicaTimeout.duration(), RememberRefusals: s.RememberRefusals,
 	})
 	return err
 }
 
 func (p *program) run(ctx context.Context, s *step) (any, error) {
 	lease, wait := s.Lease.duration(), s.Wait.duration()
-	lockOptions := redisrl.LockOptions{Lease: lease, Wait: wait, Permits: s.Permits, Cost: s.Cost, Priority: s.Priority}
+	lockOptions := redisrl.LockOptions{Lease: lease, Wait: wait, Permits: s.Permits, Cost: s.Cost, Priority: s.Priority, Reenter: s.Reenter != 0}
 	switch s.Do {
 	case "limit":
 		reply, err := p.rl.Limit(ctx, s.rule().Wait(wait).Priority(s.Priority))
@@ -71,15 +103,22 @@ func (p *program) run(ctx context.Context, s *step) (any, error) {
 	case "try_lock":
 		reply, err := p.rl.TryLock(ctx, s.Key, s.Owner, "1", lockOptions)
 		return event{"held": reply.Allowed}, err
+	case "idem":
+		reply, err := p.rl.Idem(ctx, s.Key, "", time.Hour, redisrl.IdemOptions{})
+		return reply.Status, err
 	case "lock":
 		return nil, p.rl.Lock(ctx, s.Key, lockOptions, func(held context.Context, fence int64) error {
+			p.holders.Store(s.ID, held)
 			_, err := p.work(ctx, held, s, event{"fence": fence})
 			return err
 		})
 	case "once":
-		options := redisrl.IdemOptions{Lease: lease, Wait: wait, NoTakeover: s.Takeover != nil && !*s.Takeover, Note: s.Note}
+		options := redisrl.IdemOptions{Lease: lease, Wait: wait, Takeover: s.Takeover, Note: s.Note, ReleaseOn: []error{errNothingDone}}
 		outcome, err := p.rl.Once(ctx, s.Key, time.Hour, options, func(held context.Context, claim redisrl.IdemReply) ([]byte, error) {
 			end, err := p.work(ctx, held, s, event{"status": claim.Status})
+			if end.How == "release" {
+				claim.Release()
+			}
 			return []byte(end.Result), err
 		})
 		return string(outcome.Result), err
@@ -100,7 +139,7 @@ func (p *program) run(ctx context.Context, s *step) (any, error) {
 func (s *step) rule() redisrl.Rule {
 	rule := redisrl.Fixed(s.Key, s.Limit, s.Window.duration())
 	if s.Lease > 0 {
-		rule = redisrl.Slots(s.Key, 1, s.Lease.duration())
+		rule = redisrl.Slots(s.Key, cmp.Or(s.Permits, 1), s.Lease.duration())
 	}
 	if s.Cost != 0 {
 		rule = rule.Cost(s.Cost)
@@ -113,7 +152,7 @@ func (p *program) reserve(ctx context.Context, s *step) error {
 	for _, rule := range s.Rules {
 		rules = append(rules, rule.rule().Wait(s.Wait.duration()))
 	}
-	return p.rl.Reserve(ctx, time.Hour, rules, func(held context.Context, reservation *redisrl.Reservation) error {
+	return p.rl.Reserve(ctx, cmp.Or(s.TTL.duration(), time.Hour), rules, func(held context.Context, reservation *redisrl.Reservation) error {
 		end, err := p.work(ctx, held, s, event{})
 		for key, cost := range end.Costs {
 			err = errors.Join(err, reservation.Report(key, cost))
@@ -136,9 +175,9 @@ func (p *program) work(ctx, held context.Context, s *step, started event) (*step
 		return &step{}, ctx.Err()
 	case end := <-s.ends:
 		outcomes := map[string]error{
-			"fail":    errWork,
-			"unknown": fmt.Errorf("%w: %w", redisrl.ErrOutcomeUnknown, errWork),
-			"check":   context.Cause(held),
+			"fail":         errWork,
+			"nothing_done": errNothingDone,
+			"check":        context.Cause(held),
 		}
 		return end, outcomes[end.How]
 	}
