@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # `lint` checks the library and the programs on it; `mvn -P repository spotless:apply` corrects the format.
 # `test` runs the library's own tests on a real server, which needs the built module and program.
+# BOOT=oldest runs them on the oldest Spring Boot that the library claims.
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -10,9 +11,8 @@ maven=(mvn --batch-mode --no-transfer-progress -Dorg.slf4j.simpleLogger.defaultL
 case ${1:-} in
   lint) "${maven[@]}" --activate-profiles repository,lint spotless:check compile ;;
   test)
-    for boot in oldest newest; do
-      ../../target/release/redis-rl sandbox ${RL_SERVER:+--server "$RL_SERVER"} -- "${maven[@]}" \
-        --activate-profiles repository --projects tests --also-make "-Dboot.version=\${$boot-boot.version}" "${@:2}" test
-    done ;;
+    ../../target/release/redis-rl sandbox ${RL_SERVER:+--server "$RL_SERVER"} -- "${maven[@]}" \
+      --activate-profiles repository --projects tests --also-make "-Dboot.version=\${${BOOT:-newest}-boot.version}" \
+      "${@:2}" test ;;
   *) echo "usage: check.sh lint|test" >&2; exit 2 ;;
 esac

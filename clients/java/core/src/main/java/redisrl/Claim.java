@@ -4,7 +4,6 @@ import io.lettuce.core.RedisCommandExecutionException;
 import java.lang.System.Logger.Level;
 import java.time.Duration;
 import java.util.List;
-import java.util.concurrent.CancellationException;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -14,26 +13,29 @@ import org.jspecify.annotations.Nullable;
 public final class Claim extends Held implements AutoCloseable {
   private final IdemReply reply;
   private final Lease lease;
-  private final List<Class<? extends Throwable>> keepClaimOn;
+  private final List<Class<? extends Throwable>> releaseOn;
 
-  private Claim(Core core, IdemReply reply, Lease lease, RequestOptions options) {
-    super(core, reply.allowed() ? List.of(lease) : List.of());
+  private Claim(SharedParts parts, IdemReply reply, Lease lease, RequestOptions options) {
+    super(parts, reply.allowed() ? List.of(lease) : List.of());
     this.reply = reply;
     this.lease = lease;
-    keepClaimOn = options.keepClaimOn;
+    releaseOn = options.releaseOn;
   }
 
-  static Claim take(Core core, String key, Duration ttl, RequestOptions options) {
-    Ask.Answer answer =
-        core.asker()
-            .ask(left -> options.ask(key, ttl, core.names().newOwner(), left, true), options.wait);
+  static Claim take(SharedParts parts, String key, Duration ttl, RequestOptions options) {
+    GrantRequest.Answer answer =
+        parts
+            .admission()
+            .ask(
+                left -> options.toRequest(key, ttl, parts.names().newOwner(), left, true),
+                options.wait);
     IdemReply reply = IdemReply.of(answer.reply());
     if (!reply.allowed() && reply.status() != Status.DONE) {
       throw new RefusedException(
           RefusedException.Kind.REQUEST, key, reply.status(), reply.retryAfter());
     }
-    Lease lease = new Lease(core, key, answer.owner(), options.lease);
-    Claim claim = new Claim(core, reply, lease, options);
+    Lease lease = new Lease(parts, key, answer.owner(), options.lease);
+    Claim claim = new Claim(parts, reply, lease, options);
     if (reply.allowed()) {
       claim.start(answer.askedAtNs(), () -> lease.giveBack(null));
     } else {
@@ -43,7 +45,7 @@ public final class Claim extends Held implements AutoCloseable {
   }
 
   /**
-   * Gives {@code NEW}, {@code RECOVERED} or {@code DONE}. With {@code RECOVERED} an earlier attempt
+   * Gives {@code NEW} or {@code DONE}. After a takeover it is {@code RECOVERED}: an earlier attempt
    * may have done the work, so look before you repeat it.
    */
   public Status status() {
@@ -82,11 +84,7 @@ public final class Claim extends Held implements AutoCloseable {
 
   private boolean store(byte @Nullable [] result) {
     try {
-      return lease
-              .commit(Lease.commitOf(lease.key, lease.owner).option("RESULT", result))
-              .reply()
-              .number()
-          == 1;
+      return lease.commit(Lease.commit(lease.key, lease.owner, result)).reply().number() == 1;
     } catch (RedisCommandExecutionException failure) {
       if (result == null || !String.valueOf(failure.getMessage()).contains("rl.max-result-bytes")) {
         throw failure;
@@ -97,34 +95,20 @@ public final class Claim extends Held implements AutoCloseable {
     }
   }
 
-  /** Lets a retry run, since nothing has happened. If the lease was lost, the claim is kept. */
+  /** Says that the work has done nothing, so that a retry runs. */
   public void release() {
-    if (end() && lease.stop()) {
+    if (end()) {
       lease.giveBack(null);
     }
   }
 
-  /** Releases the claim, unless the work may have happened in spite of this failure. */
+  /** Keeps the claim, unless {@link RequestOptions#releaseOn} names this failure. */
   public void fail(Throwable failure) {
-    // Work that was interrupted can fail in any way, which then proves nothing.
-    if (Thread.currentThread().isInterrupted()
-        || Failures.hasCause(failure, this::leavesOutcomeOpen)) {
-      close();
-    } else {
+    if (releaseOn.stream().anyMatch(type -> type.isInstance(failure))) {
       release();
+    } else {
+      close();
     }
-  }
-
-  private boolean leavesOutcomeOpen(Throwable cause) {
-    // Each HTTP and database client has classes of its own for these, with nothing in common but
-    // the name.
-    String name = cause.getClass().getSimpleName();
-    return name.contains("Timeout")
-        || name.contains("Interrupt")
-        || cause instanceof CancellationException
-        || cause instanceof OutcomeUnknownException
-        || cause instanceof LeaseLostException
-        || keepClaimOn.stream().anyMatch(type -> type.isInstance(cause));
   }
 
   /**

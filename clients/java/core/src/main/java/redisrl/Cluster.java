@@ -27,16 +27,19 @@ final class Cluster implements Topology {
 
   private final Supplier<RedisClusterClient> clients;
   private final Background background;
+  private final Duration timeout;
   // It shares the threads, the tracing and the options of the user's client.
   private final RedisClient nodeClient;
   private final RedisURI settings;
   private final Map<String, Node> nodes = new ConcurrentHashMap<>();
   private volatile @Nullable Partitions map;
   private @Nullable CompletableFuture<Partitions> loading;
+  private CompletableFuture<Partitions> briefLoading = new CompletableFuture<>();
   private @Nullable RuntimeException lastFailure;
   private long nextLoadAtNs;
 
-  Cluster(Supplier<RedisClusterClient> clients, Background background) {
+  Cluster(Supplier<RedisClusterClient> clients, Background background, Duration timeout) {
+    this.timeout = timeout;
     this.clients = clients;
     this.background = background;
     settings = settingsOf(clients.get());
@@ -46,8 +49,7 @@ final class Cluster implements Topology {
 
   /**
    * Gives the URI that has the login and TLS, which the addresses in the map can lack. Lettuce
-   * shows it only to subclasses, and this is the one place where the library goes beyond its public
-   * API.
+   * shows it only to subclasses.
    */
   private static RedisURI settingsOf(RedisClusterClient client) {
     try {
@@ -102,7 +104,8 @@ final class Cluster implements Topology {
                   .withHost(address.getHost())
                   .withPort(address.getPort())
                   .build();
-          return new Node(() -> nodeClient.connect(ByteArrayCodec.INSTANCE, full), background);
+          return new Node(
+              () -> nodeClient.connect(ByteArrayCodec.INSTANCE, full), background, timeout);
         });
   }
 
@@ -121,10 +124,22 @@ final class Cluster implements Topology {
    */
   private synchronized CompletableFuture<Partitions> load() {
     if (loading != null && (!loading.isDone() || !Durations.hasPassed(nextLoadAtNs))) {
-      return lastFailure == null ? loading : CompletableFuture.failedFuture(lastFailure);
+      return lastFailure == null ? briefLoading : CompletableFuture.failedFuture(lastFailure);
     }
     CompletableFuture<Partitions> next = new CompletableFuture<>();
     loading = next;
+    // Lettuce gives each node that hangs the client's whole timeout, which is a minute by default.
+    UnavailableException overdue =
+        new UnavailableException(Reason.UNREACHABLE, "the cluster did not answer in time", null);
+    CompletableFuture<Partitions> brief = next.copy();
+    background.after(
+        Node.CONNECTING_PATIENCE,
+        () -> {
+          if (brief.completeExceptionally(overdue)) {
+            noteLoad(overdue);
+          }
+        });
+    briefLoading = brief;
     background.run(
         () -> {
           try {
@@ -142,7 +157,7 @@ final class Cluster implements Topology {
             next.completeExceptionally(sorted);
           }
         });
-    return next;
+    return brief;
   }
 
   private synchronized void noteLoad(@Nullable RuntimeException failure) {
@@ -152,7 +167,7 @@ final class Cluster implements Topology {
 
   @Override
   public void close() {
-    nodes.values().forEach(node -> node.closeLines(UnavailableException.closed()));
+    nodes.values().forEach(node -> node.closeConnections(UnavailableException.closed()));
     nodeClient.shutdownAsync();
   }
 }

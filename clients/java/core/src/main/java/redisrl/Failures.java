@@ -10,13 +10,11 @@ import java.security.cert.CertificateException;
 import java.util.ArrayDeque;
 import java.util.Collections;
 import java.util.Deque;
-import java.util.HashSet;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
-import java.util.function.Predicate;
 import java.util.regex.Pattern;
 import redisrl.UnavailableException.Reason;
 
@@ -28,7 +26,8 @@ final class Failures {
       Pattern.compile(
           "LOADING|READONLY|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|MOVED|ASK |NOREPLICAS|MISCONF|OOM"
               + "|UNBLOCKED|BUSY |ERR max number of clients");
-  private static final Pattern DENIAL = Pattern.compile("NOPERM|WRONGPASS|NOAUTH");
+  private static final Pattern DENIAL =
+      Pattern.compile("NOPERM|WRONGPASS|NOAUTH|certificate|unknown_ca|handshake_failure");
 
   private Failures() {}
 
@@ -39,6 +38,10 @@ final class Failures {
     }
     if (text.startsWith("WAITFULL")) {
       return new UnavailableException(Reason.NO_ROOM, text, reply);
+    }
+    if (text.startsWith("NOPERM")) {
+      return new RedisCommandExecutionException(
+          text + ". Give the ACL user the rights that the manual lists");
     }
     return text.startsWith("ERR unknown command") ? new ModuleMissingException(reply) : reply;
   }
@@ -74,17 +77,6 @@ final class Failures {
       }
     }
     return found;
-  }
-
-  /** Looks at a failure and its causes, but not at what it has suppressed. */
-  static boolean hasCause(Throwable failure, Predicate<Throwable> isSought) {
-    Set<Throwable> seen = new HashSet<>();
-    for (Throwable cause = failure; cause != null && seen.add(cause); cause = cause.getCause()) {
-      if (isSought.test(cause)) {
-        return true;
-      }
-    }
-    return false;
   }
 
   static Throwable unwrapped(Throwable failure) {

@@ -8,13 +8,11 @@ import java.util.function.Supplier;
 /** Lets a fixed number of calls run at once. The others queue, and take no thread meanwhile. */
 final class Gate {
   private final Background background;
-  private final int mostQueued;
   private final Deque<CompletableFuture<Boolean>> queue = new ArrayDeque<>();
   private int free;
 
-  Gate(Background background, int atOnce, int mostQueued) {
+  Gate(Background background, int atOnce) {
     this.background = background;
-    this.mostQueued = mostQueued;
     free = atOnce;
   }
 
@@ -31,11 +29,6 @@ final class Gate {
     if (free > 0) {
       free--;
       return CompletableFuture.completedFuture(true);
-    }
-    if (queue.size() >= mostQueued) {
-      return CompletableFuture.failedFuture(
-          new UnavailableException(
-              UnavailableException.Reason.NO_ROOM, "too many calls wait for replicas", null));
     }
     CompletableFuture<Boolean> turn = new CompletableFuture<>();
     queue.add(turn);

@@ -6,12 +6,12 @@ import java.util.concurrent.atomic.AtomicBoolean;
 
 /** What your code holds under a lease. The library renews it until the work ends. */
 public abstract sealed class Held permits HeldLock, Claim, Page, Reservation {
-  final Core core;
+  final SharedParts parts;
   final List<Lease> leases;
   private final AtomicBoolean hasEnded = new AtomicBoolean();
 
-  Held(Core core, List<Lease> leases) {
-    this.core = core;
+  Held(SharedParts parts, List<Lease> leases) {
+    this.parts = parts;
     this.leases = leases;
   }
 
@@ -35,7 +35,7 @@ public abstract sealed class Held permits HeldLock, Claim, Page, Reservation {
   public final void onLost(Runnable action) {
     CompletableFuture<?>[] losses =
         leases.stream().map(lease -> lease.lost).toArray(CompletableFuture<?>[]::new);
-    CompletableFuture.anyOf(losses).thenRun(() -> core.background().run(action));
+    CompletableFuture.anyOf(losses).thenRun(() -> parts.background().run(action));
   }
 
   /** Is true only for its first caller. */

@@ -4,46 +4,47 @@ import static java.util.Objects.requireNonNullElse;
 
 import java.time.Duration;
 import java.util.List;
-import java.util.Map;
 
-/** A lock that this thread holds. Close it to release it. */
+/** A lock that is held. Close it, from any thread, to release it. */
 public final class HeldLock extends Held implements AutoCloseable {
   private static final Duration DEFAULT_WAIT = Duration.ofSeconds(30);
-
-  /** A thread that holds a key enters it again as the same owner. */
-  record Holder(Thread thread, String key) {}
 
   private final Lease lease;
   private final String id;
   private final long fence;
-  private final Runnable forget;
 
-  private HeldLock(Core core, Lease lease, String id, long fence, Runnable forget) {
-    super(core, List.of(lease));
+  private HeldLock(SharedParts parts, Lease lease, String id, long fence) {
+    super(parts, List.of(lease));
     this.lease = lease;
     this.id = id;
     this.fence = fence;
-    this.forget = forget;
   }
 
-  static HeldLock take(Core core, Map<Holder, String> owners, String key, LockOptions options) {
-    Holder holder = new Holder(Thread.currentThread(), key);
-    String outer = owners.get(holder);
-    String id = core.names().newOwner();
-    String owner = requireNonNullElse(outer, id);
-    Ask.Answer answer =
-        core.asker()
+  static HeldLock take(SharedParts parts, String key, LockOptions options) {
+    if (options.outer != null && !options.outer.lease.key.equals(key)) {
+      throw new IllegalArgumentException("reenter must be a lock on the same key");
+    }
+    // The owner of a lock that has ended would let in everybody who has that lock.
+    HeldLock outer = options.outer != null && options.outer.lease.isHeld() ? options.outer : null;
+    String id = parts.names().newOwner();
+    String owner = outer == null ? id : outer.lease.owner;
+    GrantRequest.Answer answer =
+        parts
+            .admission()
             .ask(
-                left -> options.ask(key, owner, id, left, true),
+                left -> options.toRequest(key, owner, id, left, true),
                 requireNonNullElse(options.wait, DEFAULT_WAIT));
     LockReply reply = LockReply.of(answer.reply());
     if (!reply.allowed()) {
       throw new RefusedException(RefusedException.Kind.LOCK, key, Status.BUSY, reply.retryAfter());
     }
-    Lease lease = new Lease(core, key, owner, options.lease);
-    HeldLock lock = new HeldLock(core, lease, id, reply.fence(), () -> owners.remove(holder, id));
+    Lease lease = new Lease(parts, key, owner, options.lease);
+    HeldLock lock = new HeldLock(parts, lease, id, reply.fence());
     lock.start(answer.askedAtNs(), () -> lease.giveBack(id));
-    owners.putIfAbsent(holder, owner);
+    // The outer hold had lapsed, and its renewals would now succeed again on this new one.
+    if (outer != null && outer.fence != lock.fence) {
+      outer.lease.lose();
+    }
     return lock;
   }
 
@@ -59,11 +60,8 @@ public final class HeldLock extends Held implements AutoCloseable {
    */
   @Override
   public void close() {
-    if (end()) {
-      forget.run();
-      if (!lease.giveBack(id)) {
-        throw new LeaseLostException(lease.key);
-      }
+    if (end() && !lease.giveBack(id)) {
+      throw new LeaseLostException(lease.key);
     }
   }
 }

@@ -73,16 +73,14 @@ final class Inboxes {
   final String name;
   private final Transport transport;
   private final Background background;
-  private final InboxSupport support;
   private final AtomicLong lastNumber = new AtomicLong();
   private final Map<String, Waiter> byTag = new ConcurrentHashMap<>();
   private final Map<String, Inbox> byId = new HashMap<>();
 
-  Inboxes(String owner, Transport transport, Background background, InboxSupport support) {
+  Inboxes(String owner, Transport transport, Background background) {
     name = owner.replaceAll("(?U)\\s", "_");
     this.transport = transport;
     this.background = background;
-    this.support = support;
   }
 
   /** Comes before the first send, since a tag can be told before its reply has been handled. */
@@ -131,7 +129,8 @@ final class Inboxes {
     do {
       tags = List.of();
       try {
-        Call read = Call.upkeep("RL.INBOX", inbox.key, inbox.id, cursor, Durations.word(READ));
+        WireCommand read =
+            WireCommand.upkeep("RL.INBOX", inbox.key, inbox.id, cursor, Durations.word(READ));
         read.blocksFor = READ;
         read.patience = Transport.REPLY_GRACE;
         Reply reply = transport.call(read);
@@ -145,11 +144,7 @@ final class Inboxes {
         tags.forEach(this::tell);
       } catch (UnavailableException outage) {
         pause(Retries.pauseAfter(failures++));
-      } catch (ModuleMissingException replaced) {
-        resend(inbox);
-        return;
       } catch (RuntimeException denial) {
-        support.forget();
         drop(inbox).forEach(waiter -> waiter.fail(denial));
         return;
       }

@@ -4,6 +4,7 @@ import io.netty.util.Timeout;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
+import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
 import redisrl.Retries.Answered;
 
@@ -20,7 +21,7 @@ final class Lease {
   final String owner;
   final CompletableFuture<Boolean> lost = new CompletableFuture<>();
 
-  private final Core core;
+  private final SharedParts parts;
   private final Duration length;
   private final Duration third;
 
@@ -34,8 +35,8 @@ final class Lease {
   private @Nullable Timeout watchdog;
   private boolean isOver;
 
-  Lease(Core core, String key, String owner, Duration length) {
-    this.core = core;
+  Lease(SharedParts parts, String key, String owner, Duration length) {
+    this.parts = parts;
     this.key = key;
     this.owner = owner;
     this.length = length;
@@ -43,17 +44,25 @@ final class Lease {
     confirmedUntilNs = Durations.deadlineNs(length);
   }
 
-  static Call release(String key, String owner, @Nullable String id) {
-    return Call.upkeep("RL.RELEASE", key, owner).option("ID", id);
+  static WireCommand release(String key, String owner, @Nullable String id) {
+    return WireCommand.upkeep("RL.RELEASE", key, owner).option("ID", id);
   }
 
-  static Call extension(String key, String owner, Duration length) {
-    return Call.upkeep("RL.EXTEND", key, owner, Durations.word(length));
+  static WireCommand extension(String key, String owner, Duration length) {
+    return WireCommand.upkeep("RL.EXTEND", key, owner, Durations.word(length));
   }
 
-  static Call commitOf(String key, String owner) {
-    Call call = Call.upkeep("RL.COMMIT", key, owner);
-    call.isDurable = true;
+  static WireCommand commit(String key, String owner, byte @Nullable [] result) {
+    WireCommand call = WireCommand.upkeep("RL.COMMIT", key, owner).option("RESULT", result);
+    call.repeat = WireCommand.upkeep("RL.COMMIT", call.words.toArray());
+    call.isExclusive = true;
+    return call;
+  }
+
+  /** Counts all rows if they are null. */
+  static WireCommand commitOfPage(String key, String owner, @Nullable Long rows) {
+    WireCommand call = WireCommand.upkeep("RL.COMMIT", key, owner).option("ROWS", rows);
+    call.repeat = WireCommand.upkeep("RL.COMMIT", call.words.toArray());
     return call;
   }
 
@@ -71,7 +80,7 @@ final class Lease {
     // replaced.
     long renewedAtNs = System.nanoTime();
     Answered answered =
-        Background.await(core.retries().insist(extension(key, owner, length), length));
+        Background.await(parts.retries().insist(extension(key, owner, length), length));
     confirm(renewedAtNs);
     if (answered.reply().number() == 0) {
       lose();
@@ -81,25 +90,26 @@ final class Lease {
     }
   }
 
-  private synchronized void confirm(long askedAtNs) {
+  synchronized void confirm(long askedAtNs) {
     if (!isOver) {
       cancelTimers();
       confirmedUntilNs = askedAtNs + length.toNanos();
-      renewal = core.background().after(Durations.left(askedAtNs + third.toNanos()), this::renew);
+      renewal = parts.background().after(Durations.left(askedAtNs + third.toNanos()), this::renew);
     }
   }
 
   private void renew() {
-    if (core.background().isClosed()) {
+    if (parts.background().isClosed()) {
       lose();
       return;
     }
     watch();
     long askedAtNs = System.nanoTime();
-    Call call = extension(key, owner, length);
+    WireCommand call = extension(key, owner, length);
     // A dead connection must leave time for a try on another.
     call.patience = third;
-    core.transport()
+    parts
+        .transport()
         .start(call)
         .whenComplete(
             (reply, failure) -> {
@@ -116,20 +126,21 @@ final class Lease {
   /** The end has a timer of its own, since a renewal may hang just when it matters. */
   private synchronized void watch() {
     if (watchdog == null && !isOver) {
-      watchdog = core.background().after(Durations.left(confirmedUntilNs), this::lose);
+      watchdog = parts.background().after(Durations.left(confirmedUntilNs), this::lose);
     }
   }
 
   private synchronized void retrySoon() {
     if (!isOver) {
       renewal =
-          core.background()
+          parts
+              .background()
               .after(
                   Durations.min(length.dividedBy(RETRIES_PER_LEASE), LONGEST_PAUSE), this::renew);
     }
   }
 
-  private synchronized void lose() {
+  synchronized void lose() {
     if (!isOver && !hasWindowEnded()) {
       lost.complete(true);
     }
@@ -159,6 +170,10 @@ final class Lease {
     return lost.isDone();
   }
 
+  synchronized boolean isHeld() {
+    return !isLost() && !isOver;
+  }
+
   /** Ends the renewals, and says whether the lease was confirmed all along. */
   synchronized boolean stop() {
     boolean wasConfirmed = !isLost();
@@ -169,27 +184,35 @@ final class Lease {
 
   /** Gives the lease back, and goes on in the background during an outage. False means a loss. */
   boolean giveBack(@Nullable String id) {
+    return startGivingBack(id).getAsBoolean();
+  }
+
+  /** What it gives waits briefly for the answer, and is false for a loss. */
+  BooleanSupplier startGivingBack(@Nullable String id) {
     boolean wasConfirmed = stop();
+    long patientUntilNs = Durations.deadlineNs(Transport.REPLY_GRACE);
     CompletableFuture<@Nullable Answered> release =
-        core.retries().insistOrLog(release(key, owner, id), length);
-    Answered answered =
-        Background.isDoneWithin(release, Transport.REPLY_GRACE) ? release.join() : null;
-    // A release that was sent twice answers 0.
-    return wasConfirmed
-        && (answered == null || answered.wasResent() || answered.reply().number() == 1);
+        parts.retries().insistOrLog(release(key, owner, id), length);
+    return () -> {
+      Answered answered =
+          Background.isDoneWithin(release, Durations.left(patientUntilNs)) ? release.join() : null;
+      // A release that was sent twice answers 0.
+      return wasConfirmed
+          && (answered == null || answered.wasResent() || answered.reply().number() == 1);
+    };
   }
 
   /** Outlasts a restart or a failover for as long as the lease, since the work is done. */
-  Answered commit(Call call) {
+  Answered commit(WireCommand call) {
     stop();
     try {
-      return core.retries().insist(call, timeLeft()).join();
+      return parts.retries().insist(call, timeLeft()).join();
     } catch (CompletionException failure) {
       throw Failures.forCaller(failure);
     }
   }
 
-  private synchronized Duration timeLeft() {
+  synchronized Duration timeLeft() {
     return Durations.left(confirmedUntilNs);
   }
 }

@@ -10,7 +10,7 @@ import java.util.Map;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
-import redisrl.Ask.Answer;
+import redisrl.GrantRequest.Answer;
 
 /** Sends rules, and applies the policy for outages. */
 final class Limits {
@@ -19,13 +19,13 @@ final class Limits {
   /** A reply, with the receipt and the start of the leases if the call was a reservation. */
   record Decision(LimitReply reply, String receipt, long askedAtNs) {}
 
-  private final Asker asker;
+  private final Admission admission;
   private final WhenDown whenDown;
   private final @Nullable RememberedRefusals refusals;
   private volatile long nextWarningAtNs = System.nanoTime();
 
-  Limits(Asker asker, WhenDown whenDown, boolean remembersRefusals) {
-    this.asker = asker;
+  Limits(Admission admission, WhenDown whenDown, boolean remembersRefusals) {
+    this.admission = admission;
     this.whenDown = whenDown;
     refusals = remembersRefusals ? new RememberedRefusals() : null;
   }
@@ -45,15 +45,17 @@ final class Limits {
     return charge(
         rules,
         longestWait(rules, options),
-        left -> combined(new Call("RL.ALL"), rules, options, left));
+        left -> combined(new WireCommand("RL.ALL"), rules, options, left));
   }
 
-  private LimitReply charge(List<Rule> rules, Duration wait, Function<Duration, Call> callWithin) {
+  private LimitReply charge(
+      List<Rule> rules, Duration wait, Function<Duration, WireCommand> callWithin) {
     if (hasSlots(rules)) {
       throw new IllegalArgumentException("slots work only in a reservation");
     }
     Supplier<LimitReply> ask =
-        () -> decide(rules, wait, left -> new Ask(callWithin.apply(left), "", null)).reply();
+        () ->
+            decide(rules, wait, left -> new GrantRequest(callWithin.apply(left), "", null)).reply();
     if (refusals == null || !wait.isZero() || rules.get(0).isPeek()) {
       return ask.get();
     }
@@ -75,22 +77,31 @@ final class Limits {
         longestWait(rules, options),
         left -> {
           String receipt = receipts.get();
-          Call call =
-              combined(new Call("RL.RESERVE", receipt, Durations.word(ttl)), rules, options, left);
-          call.isDurable = hasSlots(rules);
-          return new Ask(
-              call, receipt, new Ask.Undo(settlement(receipt, nothing), ttl, isUndoneInOutage));
+          WireCommand call =
+              combined(
+                  new WireCommand("RL.RESERVE", receipt, Durations.word(ttl)),
+                  rules,
+                  options,
+                  left);
+          if (hasSlots(rules)) {
+            String slot = rules.stream().filter(Rule::isSlots).findFirst().orElseThrow().key();
+            call.takingLease(slot, receipt, rules.stream().anyMatch(Rule::isExclusive));
+          }
+          return new GrantRequest(
+              call,
+              receipt,
+              new GrantRequest.Undo(settlement(receipt, nothing), ttl, isUndoneInOutage));
         });
   }
 
-  static Call settlement(String receipt, Map<String, Long> costs) {
-    Call call = Call.upkeep("RL.SETTLE", receipt);
+  static WireCommand settlement(String receipt, Map<String, Long> costs) {
+    WireCommand call = WireCommand.upkeep("RL.SETTLE", receipt);
     costs.forEach((key, cost) -> Collections.addAll(call.words, key, cost));
     return call;
   }
 
-  private static Call combined(
-      Call call, List<Rule> rules, CallOptions options, Duration timeLeft) {
+  private static WireCommand combined(
+      WireCommand call, List<Rule> rules, CallOptions options, Duration timeLeft) {
     rules.forEach(rule -> Collections.addAll(call.words, rule.key(), rule.text(timeLeft)));
     call.lastArgument = new ArrayList<>();
     return call.waitingUpTo(Durations.min(options.wait, timeLeft))
@@ -109,9 +120,9 @@ final class Limits {
   }
 
   /** In redis-cell's reply 1 means refused, and times are whole seconds. */
-  LimitReply throttle(Call call) {
+  LimitReply throttle(WireCommand call) {
     try {
-      Reply reply = asker.ask(left -> new Ask(call, "", null), Duration.ZERO).reply();
+      Reply reply = admission.ask(left -> new GrantRequest(call, "", null), Duration.ZERO).reply();
       boolean isAllowed = reply.at(0).number() == 0;
       Duration retryAfter = Duration.ofSeconds(isAllowed ? 0 : reply.at(3).number());
       return new LimitReply(
@@ -128,9 +139,10 @@ final class Limits {
     }
   }
 
-  private Decision decide(List<Rule> rules, Duration wait, Function<Duration, Ask> askWithin) {
+  private Decision decide(
+      List<Rule> rules, Duration wait, Function<Duration, GrantRequest> requestWithin) {
     try {
-      Answer answer = asker.ask(askWithin, wait);
+      Answer answer = admission.ask(requestWithin, wait);
       return new Decision(LimitReply.of(answer.reply()), answer.owner(), answer.askedAtNs());
     } catch (UnavailableException failure) {
       if (hasSlots(rules)) {

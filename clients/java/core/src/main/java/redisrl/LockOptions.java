@@ -7,6 +7,7 @@ import org.jspecify.annotations.Nullable;
 public final class LockOptions {
   Duration lease = Durations.DEFAULT_LEASE;
   @Nullable Duration wait;
+  @Nullable HeldLock outer;
   private boolean isShared;
   private @Nullable Integer permits;
   private @Nullable Integer cost;
@@ -26,6 +27,14 @@ public final class LockOptions {
    */
   public LockOptions waitUpTo(Duration longest) {
     wait = Durations.asWait(longest);
+    return this;
+  }
+
+  /**
+   * Enters again a lock on the same key that you hold. Without this, the call waits for that one.
+   */
+  public LockOptions reenter(HeldLock held) {
+    outer = held;
     return this;
   }
 
@@ -53,14 +62,16 @@ public final class LockOptions {
     return this;
   }
 
-  Ask ask(String key, String owner, String id, Duration timeLeft, boolean isBlock) {
-    Call call =
-        new Call("RL.LOCK", key, owner, Durations.word(lease), "ID", id).flag("SHARED", isShared);
+  GrantRequest toRequest(String key, String owner, String id, Duration timeLeft, boolean isBlock) {
+    WireCommand call =
+        new WireCommand("RL.LOCK", key, owner, Durations.word(lease), "ID", id)
+            .flag("SHARED", isShared);
     call.option("PERMITS", permits)
         .option("COST", cost)
         .option("PRIORITY", priority)
         .waitingUpTo(timeLeft);
-    call.isDurable = true;
-    return new Ask(call, owner, new Ask.Undo(Lease.release(key, owner, id), lease, isBlock));
+    call.takingLease(key, owner, permits == null || permits == 1);
+    return new GrantRequest(
+        call, owner, new GrantRequest.Undo(Lease.release(key, owner, id), lease, isBlock));
   }
 }

@@ -1,12 +1,13 @@
 package redisrl;
 
-/** The server has no redis-rl, or one that is too old for the call. */
+/** The server does not know one of the module's commands. */
 public final class ModuleMissingException extends RuntimeException {
   private static final long serialVersionUID = 1;
 
   ModuleMissingException(Throwable cause) {
     super(
-        "the server has no redis-rl, or one that is too old for this call; load this version with"
+        cause.getMessage()
+            + ". Load the redis-rl module of this library's version, with"
             + " 'loadmodule /path/to/libredis_rl.so'",
         cause);
   }

@@ -25,8 +25,10 @@ final class Node {
     REDIRECTED
   }
 
-  private static final int MOST_SPARE_LINES = 16;
-  private static final Duration CONNECTING_PATIENCE = Duration.ofSeconds(10);
+  private static final int MOST_SPARE_CONNECTIONS = 64;
+
+  /** A new process needs a few seconds to load Lettuce, whatever the timeout of a call is. */
+  static final Duration CONNECTING_PATIENCE = Duration.ofSeconds(5);
 
   /** A node that hangs keeps the call that tries it for no longer. */
   private static final Duration PROBE_PATIENCE = Duration.ofMillis(200);
@@ -36,43 +38,56 @@ final class Node {
 
   private record Silence(UnavailableException failure, long forgottenAtNs) {}
 
+  final Replicas.Memory replicas = new Replicas.Memory();
+  final Duration timeout;
+
   private final Supplier<StatefulRedisConnection<byte[], byte[]>> connect;
   private final Background background;
-  private final Map<Lane, CompletableFuture<Line>> shared = new ConcurrentHashMap<>();
-  private final Deque<Line> spare = new ConcurrentLinkedDeque<>();
-  private final Set<Line> open = ConcurrentHashMap.newKeySet();
+  private final Map<Lane, CompletableFuture<Connection>> shared = new ConcurrentHashMap<>();
+  private final Deque<Connection> spare = new ConcurrentLinkedDeque<>();
+  private final Set<Connection> open = ConcurrentHashMap.newKeySet();
   private final AtomicBoolean isBeingProbed = new AtomicBoolean();
   private volatile long repliedAtNs = System.nanoTime();
   private volatile @Nullable Silence silence;
 
-  Node(Supplier<StatefulRedisConnection<byte[], byte[]>> connect, Background background) {
+  Node(
+      Supplier<StatefulRedisConnection<byte[], byte[]>> connect,
+      Background background,
+      Duration timeout) {
+    this.timeout = timeout;
     this.connect = connect;
     this.background = background;
   }
 
-  CompletableFuture<Line> shared(Lane lane) {
-    CompletableFuture<Line> known = shared.get(lane);
+  CompletableFuture<Connection> shared(Lane lane) {
+    CompletableFuture<Connection> known = shared.get(lane);
     if (known != null && isUsable(known)) {
       return known;
     }
     return requireNonNull(
-        shared.compute(lane, (same, line) -> line != null && isUsable(line) ? line : newLine()));
+        shared.compute(
+            lane,
+            (same, connection) ->
+                connection != null && isUsable(connection) ? connection : newConnection()));
   }
 
-  private static boolean isUsable(CompletableFuture<Line> line) {
-    return !line.isDone() || (!line.isCompletedExceptionally() && line.join().isOpen());
+  private static boolean isUsable(CompletableFuture<Connection> connection) {
+    return !connection.isDone()
+        || (!connection.isCompletedExceptionally() && connection.join().isOpen());
   }
 
-  CompletableFuture<Line> borrow() {
-    Line line = spare.poll();
-    return line != null && line.isOpen() ? CompletableFuture.completedFuture(line) : newLine();
+  CompletableFuture<Connection> borrow() {
+    Connection connection = spare.poll();
+    return connection != null && connection.isOpen()
+        ? CompletableFuture.completedFuture(connection)
+        : newConnection();
   }
 
-  void giveBack(Line line) {
-    if (line.isOpen() && spare.size() < MOST_SPARE_LINES) {
-      spare.push(line);
+  void giveBack(Connection connection) {
+    if (connection.isOpen() && spare.size() < MOST_SPARE_CONNECTIONS) {
+      spare.push(connection);
     } else {
-      line.close(UnavailableException.closed());
+      connection.close(UnavailableException.closed());
     }
   }
 
@@ -85,21 +100,21 @@ final class Node {
       return CompletableFuture.completedFuture(true);
     }
     // Opening a connection has a handshake, and so is the probe.
-    CompletableFuture<Line> probe = shared(Lane.CALLS);
+    CompletableFuture<Connection> probe = shared(Lane.CALLS);
     if (probe.isDone()) {
       return probe;
     }
     if (!isBeingProbed.compareAndSet(false, true)) {
       return CompletableFuture.failedFuture(known.failure());
     }
-    probe.whenComplete((line, failure) -> isBeingProbed.set(false));
-    CompletableFuture<Line> brief = probe.copy();
+    probe.whenComplete((connection, failure) -> isBeingProbed.set(false));
+    CompletableFuture<Connection> brief = probe.copy();
     background.after(PROBE_PATIENCE, () -> brief.completeExceptionally(known.failure()));
     return brief;
   }
 
-  private CompletableFuture<Line> newLine() {
-    CompletableFuture<Line> opening = new CompletableFuture<>();
+  private CompletableFuture<Connection> newConnection() {
+    CompletableFuture<Connection> opening = new CompletableFuture<>();
     Timeout overdue =
         background.after(
             CONNECTING_PATIENCE,
@@ -111,12 +126,12 @@ final class Node {
     background.run(
         () -> {
           try {
-            Line line = new Line(connect.get(), this, background);
-            open.add(line);
-            line.closeWhenBroken();
+            Connection connection = new Connection(connect.get(), this, background);
+            open.add(connection);
+            connection.closeWhenBroken();
             noteReply(System.nanoTime());
-            if (background.isClosed() || !opening.complete(line)) {
-              line.close(UnavailableException.closed());
+            if (background.isClosed() || !opening.complete(connection)) {
+              connection.close(UnavailableException.closed());
               opening.completeExceptionally(UnavailableException.closed());
             }
           } catch (Exception failure) {
@@ -129,7 +144,7 @@ final class Node {
     return opening;
   }
 
-  private void fail(CompletableFuture<Line> opening, RuntimeException failure) {
+  private void fail(CompletableFuture<Connection> opening, RuntimeException failure) {
     if (opening.isDone()) {
       return;
     }
@@ -157,12 +172,12 @@ final class Node {
     silence = new Silence(notSent, Durations.deadlineNs(SILENCE_MEMORY));
   }
 
-  void forget(Line line) {
-    open.remove(line);
-    spare.remove(line);
+  void forget(Connection connection) {
+    open.remove(connection);
+    spare.remove(connection);
   }
 
-  void closeLines(UnavailableException reason) {
-    open.forEach(line -> line.close(reason));
+  void closeConnections(UnavailableException reason) {
+    open.forEach(connection -> connection.close(reason));
   }
 }

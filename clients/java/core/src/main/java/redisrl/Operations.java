@@ -27,22 +27,22 @@ public final class Operations {
    * Refuses every call on a limiter, or every new holder of a lock. It gives the ban's time left.
    */
   public Duration ban(String key, Duration length) {
-    return transport.call(new Call("RL.BAN", key, Durations.word(length))).duration();
+    return transport.call(new WireCommand("RL.BAN", key, Durations.word(length))).duration();
   }
 
   /** Lifts a ban. It is false if there was none. */
   public boolean unban(String key) {
-    return transport.call(new Call("RL.UNBAN", key)).number() == 1;
+    return transport.call(new WireCommand("RL.UNBAN", key)).number() == 1;
   }
 
   /** Makes every call on the key use this limit, or these permits, in place of its own. */
   public void override(String key, long limit, Duration length) {
-    transport.call(new Call("RL.OVERRIDE", key, limit, Durations.word(length)));
+    transport.call(new WireCommand("RL.OVERRIDE", key, limit, Durations.word(length)));
   }
 
   /** Removes an override. It is false if there was none. */
   public boolean endOverride(String key) {
-    return transport.call(new Call("RL.OVERRIDE", key, "OFF")).number() == 1;
+    return transport.call(new WireCommand("RL.OVERRIDE", key, "OFF")).number() == 1;
   }
 
   /**
@@ -50,7 +50,7 @@ public final class Operations {
    * map, or a list of such maps. Fields that are nil are left out.
    */
   public Map<String, Object> info(String key) {
-    return fields(transport.call(new Call("RL.INFO", key)));
+    return fields(transport.call(new WireCommand("RL.INFO", key)));
   }
 
   private static Map<String, Object> fields(Reply reply) {
@@ -80,7 +80,8 @@ public final class Operations {
    * @param shadow list what shadow limits would have refused
    */
   public List<Refusals> top(int count, @Nullable String match, boolean shadow) {
-    Call call = new Call("RL.TOP", "COUNT", count).option("MATCH", match).flag("SHADOW", shadow);
+    WireCommand call =
+        new WireCommand("RL.TOP", "COUNT", count).option("MATCH", match).flag("SHADOW", shadow);
     return transport.primaries().stream()
         .flatMap(node -> transport.callAt(node, call).items().stream())
         .map(line -> new Refusals(line.at(0).text(), line.at(1).number()))
@@ -106,8 +107,8 @@ public final class Operations {
     for (Node node : transport.primaries()) {
       String cursor = "0";
       do {
-        Call call =
-            new Call("RL.SCAN", cursor)
+        WireCommand call =
+            new WireCommand("RL.SCAN", cursor)
                 .option("MATCH", match)
                 .option("KIND", kind)
                 .option("STATUS", status);

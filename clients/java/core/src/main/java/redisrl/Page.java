@@ -9,24 +9,26 @@ public final class Page extends Held {
   private final PageReply reply;
   private volatile @Nullable Long servedRows;
 
-  private Page(Core core, Lease lease, PageReply reply) {
-    super(core, List.of(lease));
+  private Page(SharedParts parts, Lease lease, PageReply reply) {
+    super(parts, List.of(lease));
     this.reply = reply;
   }
 
   static <T extends @Nullable Object, E extends Exception> T serve(
-      Core core, String key, PageRequest request, Work<Page, T, E> work) throws E {
-    Ask.Answer answer =
-        core.asker().ask(left -> request.ask(key, core.names().newOwner(), true), Duration.ZERO);
+      SharedParts parts, String key, PageRequest request, Work<Page, T, E> work) throws E {
+    GrantRequest.Answer answer =
+        parts
+            .admission()
+            .ask(left -> request.toRequest(key, parts.names().newOwner(), true), Duration.ZERO);
     PageReply reply = PageReply.of(answer.reply());
     if (!reply.allowed()) {
       throw new RefusedException(
           RefusedException.Kind.PAGE, key, reply.status(), reply.retryAfter());
     }
-    Lease lease = new Lease(core, key, answer.owner(), request.lease);
+    Lease lease = new Lease(parts, key, answer.owner(), request.lease);
     // The server has rounded this time up.
     lease.endsWithWindowAt(answer.askedAtNs() + reply.resetAfter().minusMillis(1).toNanos());
-    Page page = new Page(core, lease, reply);
+    Page page = new Page(parts, lease, reply);
     page.start(answer.askedAtNs(), () -> lease.giveBack(null));
     try {
       T result = work.run(page);
@@ -41,7 +43,7 @@ public final class Page extends Held {
   private void commit(Lease lease) {
     boolean wasConfirmed = lease.stop();
     Retries.Answered answered =
-        lease.commit(Lease.commitOf(lease.key, lease.owner).option("ROWS", servedRows));
+        lease.commit(Lease.commitOfPage(lease.key, lease.owner, servedRows));
     // A resent commit answers 0 once the next page has been committed.
     boolean wasHeld = answered.reply().number() == 1 || (answered.wasResent() && wasConfirmed);
     if (!wasHeld && !lease.hasWindowEnded()) {

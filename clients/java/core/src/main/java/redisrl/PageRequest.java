@@ -46,15 +46,18 @@ public final class PageRequest {
     return this;
   }
 
-  Call withoutOwner(String key) {
-    Call call =
-        new Call("RL.PAGE", key, limit, offset, Durations.word(window), "MAXLIMIT", maxLimit);
+  WireCommand withoutOwner(String key) {
+    WireCommand call =
+        new WireCommand(
+            "RL.PAGE", key, limit, offset, Durations.word(window), "MAXLIMIT", maxLimit);
     return call.flag("ANYORDER", isAnyOrder).option("REPEATS", repeats);
   }
 
-  Ask ask(String key, String owner, boolean isBlock) {
-    Call call = withoutOwner(key).option("OWNER", owner).option("LEASE", Durations.word(lease));
-    call.isDurable = true;
-    return new Ask(call, owner, new Ask.Undo(Lease.release(key, owner, null), lease, isBlock));
+  GrantRequest toRequest(String key, String owner, boolean isBlock) {
+    WireCommand call =
+        withoutOwner(key).option("OWNER", owner).option("LEASE", Durations.word(lease));
+    call.takingLease(key, owner, false);
+    return new GrantRequest(
+        call, owner, new GrantRequest.Undo(Lease.release(key, owner, null), lease, isBlock));
   }
 }

@@ -13,43 +13,49 @@ import org.jspecify.annotations.Nullable;
  * you can send a call again after an outage. A call that is interrupted is given back.
  */
 public final class PlainCommands {
-  private final Core core;
+  private final SharedParts parts;
   private final Limits limits;
 
-  PlainCommands(Core core, Limits limits) {
-    this.core = core;
+  PlainCommands(SharedParts parts, Limits limits) {
+    this.parts = parts;
     this.limits = limits;
   }
 
   /** Gives a random owner that starts with this process's label. */
   public String newOwner() {
-    return core.names().newOwner();
+    return parts.names().newOwner();
   }
 
   /** Gives a random name for a receipt, which starts as the key does and is in its cluster slot. */
   public String newReceipt(String key) {
-    return core.names().newReceipt(key);
+    return parts.names().newReceipt(key);
   }
 
   /** Sends RL.LOCK. The id names this hold, so that a resent call adds no second one. */
   public LockReply tryLock(String key, String owner, String id, LockOptions options) {
     Duration wait = requireNonNullElse(options.wait, Duration.ZERO);
     return LockReply.of(
-        core.asker().ask(left -> options.ask(key, owner, id, left, false), wait).reply());
+        parts
+            .admission()
+            .ask(left -> options.toRequest(key, owner, id, left, false), wait)
+            .reply());
   }
 
   /** Sends RL.IDEM. With an owner it claims the request, and with null it is a duplicate filter. */
   public IdemReply idem(String key, Duration ttl, @Nullable String owner, RequestOptions options) {
     if (owner == null) {
-      return IdemReply.of(core.transport().call(options.withoutOwner(key, ttl)));
+      return IdemReply.of(parts.transport().call(options.withoutOwner(key, ttl)));
     }
     return IdemReply.of(
-        core.asker().ask(left -> options.ask(key, ttl, owner, left, false), options.wait).reply());
+        parts
+            .admission()
+            .ask(left -> options.toRequest(key, ttl, owner, left, false), options.wait)
+            .reply());
   }
 
   /** Says what {@link #idem} would answer, and changes nothing. */
   public IdemReply peekIdem(String key, Duration ttl, RequestOptions options) {
-    return IdemReply.of(core.transport().call(options.withoutOwner(key, ttl).flag("PEEK", true)));
+    return IdemReply.of(parts.transport().call(options.withoutOwner(key, ttl).flag("PEEK", true)));
   }
 
   /**
@@ -57,15 +63,15 @@ public final class PlainCommands {
    */
   public PageReply tryPage(String key, @Nullable String owner, PageRequest page) {
     if (owner == null) {
-      return PageReply.of(core.transport().call(page.withoutOwner(key)));
+      return PageReply.of(parts.transport().call(page.withoutOwner(key)));
     }
     return PageReply.of(
-        core.asker().ask(left -> page.ask(key, owner, false), Duration.ZERO).reply());
+        parts.admission().ask(left -> page.toRequest(key, owner, false), Duration.ZERO).reply());
   }
 
   /** Says what {@link #tryPage} would answer, and changes nothing. */
   public PageReply peekPage(String key, PageRequest page) {
-    return PageReply.of(core.transport().call(page.withoutOwner(key).flag("PEEK", true)));
+    return PageReply.of(parts.transport().call(page.withoutOwner(key).flag("PEEK", true)));
   }
 
   /** Sends RL.RESERVE. An interrupted call is settled at 0, so use a new receipt after that. */
@@ -95,22 +101,22 @@ public final class PlainCommands {
    * Finishes a claim, with a request's result unless that is null. It is false if nothing is held.
    */
   public boolean commit(String key, String owner, byte @Nullable [] result) {
-    return isYes(Lease.commitOf(key, owner).option("RESULT", result));
+    return isYes(Lease.commit(key, owner, result));
   }
 
   /** Finishes the claim of a page, of which only the first rows count as served. */
   public boolean commitRows(String key, String owner, long rows) {
-    return isYes(Lease.commitOf(key, owner).option("ROWS", rows));
+    return isYes(Lease.commitOfPage(key, owner, rows));
   }
 
-  private boolean isYes(Call call) {
+  private boolean isYes(WireCommand call) {
     return finish(call).number() == 1;
   }
 
   /** These are sent also from an interrupted thread, which is often in a finally block. */
-  private Reply finish(Call call) {
+  private Reply finish(WireCommand call) {
     try {
-      return core.background().delayClosing(core.transport().start(call)).join();
+      return parts.background().delayClosing(parts.transport().start(call)).join();
     } catch (CompletionException failure) {
       throw Failures.forCaller(failure);
     }

@@ -17,7 +17,7 @@ final class QueuedCall {
   }
 
   private final Inboxes inboxes;
-  private final Attempt attempt;
+  private final PendingGrant pending;
   private Inboxes.Waiter waiter;
   private Tag tag = Tag.UNUSED;
 
@@ -27,9 +27,9 @@ final class QueuedCall {
   /** Only a grant that is collected undisturbed is known to have been renewed by that. */
   private boolean wasDisturbed;
 
-  QueuedCall(Inboxes inboxes, Attempt attempt, long endsAtNs) {
+  QueuedCall(Inboxes inboxes, PendingGrant pending, long endsAtNs) {
     this.inboxes = inboxes;
-    this.attempt = attempt;
+    this.pending = pending;
     this.endsAtNs = endsAtNs;
     waiter = inboxes.register();
   }
@@ -53,13 +53,13 @@ final class QueuedCall {
         failures = 0;
         sleep(Durations.left(endsAtNs).plus(END_GRACE));
       } catch (UnavailableException failure) {
-        if (!attempt.wasQueued || !(failure.isOutage() || failure.reason == Reason.SLOW)) {
+        if (!pending.wasQueued || !(failure.isOutage() || failure.reason == Reason.SLOW)) {
           throw failure;
         }
         wasDisturbed = true;
         Reply hidden = answerBehind(failure);
         if (hidden != null) {
-          return confirmed(hidden);
+          return hidden;
         }
         sleep(Durations.min(Retries.pauseAfter(failures++), Durations.left(endsAtNs)));
       }
@@ -75,11 +75,11 @@ final class QueuedCall {
     if (waiter.isTold.getAndSet(false)) {
       tag = Tag.TOLD;
     }
-    attempt.cancellation = cancellation();
+    pending.cancellation = cancellation();
     long sentAtNs = System.nanoTime();
     Reply reply;
     try {
-      reply = attempt.send(attempt.ask.call().inInbox(inboxes.name, waiter.tag()));
+      reply = pending.send(pending.request.call().inInbox(inboxes.name, waiter.tag()));
     } finally {
       waiter.resent.complete(true);
     }
@@ -88,17 +88,18 @@ final class QueuedCall {
       if (serversEndNs - endsAtNs < 0) {
         endsAtNs = serversEndNs;
       }
-      attempt.wasQueued = true;
+      pending.wasQueued = true;
       tag = Tag.QUEUED;
-      inboxes.join(waiter, reply.at(2).text(), attempt.ask.call().key());
+      inboxes.join(waiter, reply.at(2).text(), pending.request.call().key());
     } else if (tag == Tag.TOLD && !wasDisturbed) {
-      attempt.askedAtNs = sentAtNs;
+      pending.askedAtNs = sentAtNs;
     }
     return reply;
   }
 
-  private Call cancellation() {
-    return Call.upkeep("RL.CANCEL", attempt.ask.call().key(), inboxes.name, waiter.tag());
+  private WireCommand cancellation() {
+    return WireCommand.upkeep(
+        "RL.CANCEL", pending.request.call().key(), inboxes.name, waiter.tag());
   }
 
   /** Also ends when the tag is told, or its inbox has gone. */
@@ -122,7 +123,7 @@ final class QueuedCall {
     }
     boolean wasTold = tag == Tag.TOLD || waiter.isTold.get();
     try {
-      Reply answer = attempt.send(cancellation());
+      Reply answer = pending.send(cancellation());
       if (answer.isAllowed() || (wasTold && !answer.isNil())) {
         return answer;
       }
@@ -145,20 +146,14 @@ final class QueuedCall {
 
   private Reply endNow() {
     wasDisturbed = true;
-    Call cancel = cancellation();
+    WireCommand cancel = cancellation();
     // The caller waits for this one, so a node that is known to be silent must not keep it.
     cancel.isUpkeep = false;
-    Reply answer = attempt.send(cancel);
+    Reply answer = pending.send(cancel);
+    if (!answer.isNil()) {
+      return answer;
+    }
     // A server that has lost the call now answers it without a wait.
-    return answer.isNil() ? sendOnceMore() : confirmed(answer);
-  }
-
-  /** Collects a grant that RL.CANCEL gave, if replicas must confirm it. */
-  private Reply confirmed(Reply answer) {
-    return answer.isAllowed() && attempt.needsReplicas() ? sendOnceMore() : answer;
-  }
-
-  private Reply sendOnceMore() {
     Reply reply = send();
     if (reply.isQueued()) {
       throw new UnavailableException(

@@ -5,8 +5,6 @@ import static java.util.Objects.requireNonNull;
 import io.lettuce.core.AbstractRedisClient;
 import java.time.Duration;
 import java.util.List;
-import java.util.Map;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
@@ -20,25 +18,24 @@ import org.jspecify.annotations.Nullable;
  */
 public final class RedisRl implements AutoCloseable {
   private final Topology topology;
-  private final Core core;
+  private final SharedParts parts;
   private final Limits limits;
-  private final Map<HeldLock.Holder, String> lockOwners = new ConcurrentHashMap<>();
 
   private RedisRl(Builder settings) {
     Background background = new Background();
     Names names = new Names(settings.label);
-    topology = Topology.of(settings.clients, background);
+    topology = Topology.of(settings.clients, background, settings.timeout);
     Transport transport =
         new Transport(topology, background, settings.replicas, settings.replicaTimeout);
     Retries retries = new Retries(transport, background);
-    core =
-        new Core(
+    parts =
+        new SharedParts(
             background,
             transport,
             retries,
-            new Asker(transport, background, retries, names),
+            new Admission(transport, background, retries, names),
             names);
-    limits = new Limits(core.asker(), settings.whenDown, settings.remembersRefusals);
+    limits = new Limits(parts.admission(), settings.whenDown, settings.remembersRefusals);
   }
 
   /**
@@ -84,11 +81,12 @@ public final class RedisRl implements AutoCloseable {
    */
   public LimitReply throttle(String key, long maxBurst, long rate, Duration period, long quantity) {
     return limits.throttle(
-        new Call("CL.THROTTLE", key, maxBurst, rate, period.toMillis() / 1e3, quantity));
+        new WireCommand("CL.THROTTLE", key, maxBurst, rate, period.toMillis() / 1e3, quantity));
   }
 
   /**
-   * Takes an exclusive lock, and waits up to 30 s for it. A thread that holds it enters again.
+   * Takes an exclusive lock, and waits up to 30 s for it. That goes for a thread that holds it too,
+   * unless it asks to {@linkplain LockOptions#reenter reenter}.
    *
    * @throws RefusedException if others still hold it then
    */
@@ -98,12 +96,14 @@ public final class RedisRl implements AutoCloseable {
 
   /** Is {@link #lock(String)} with settings. */
   public HeldLock lock(String key, LockOptions options) {
-    return HeldLock.take(core, lockOwners, key, options);
+    return HeldLock.take(parts, key, options);
   }
 
   /**
    * Runs the work unless the request with this key has run, and stores its result for {@code ttl}.
-   * An exception lets a retry run, unless it is one that {@linkplain Claim#fail keeps the claim}.
+   * After an exception the work may have happened, so a retry is refused as unknown. Work that
+   * knows better calls {@link Claim#release}, or names its exceptions in {@link
+   * RequestOptions#releaseOn}.
    *
    * @throws RefusedException if the request is in flight, is unknown, or has another fingerprint
    */
@@ -129,7 +129,7 @@ public final class RedisRl implements AutoCloseable {
    * the status is {@code DONE}, and then end the claim. Most programs want {@link #once}.
    */
   public Claim claim(String key, Duration ttl, RequestOptions options) {
-    return Claim.take(core, key, ttl, options);
+    return Claim.take(parts, key, ttl, options);
   }
 
   /**
@@ -140,12 +140,12 @@ public final class RedisRl implements AutoCloseable {
    */
   public <T extends @Nullable Object, E extends Exception> T page(
       String key, PageRequest page, Work<Page, T, E> work) throws E {
-    return Page.serve(core, key, page, work);
+    return Page.serve(parts, key, page, work);
   }
 
   /**
-   * Charges every rule or none, and holds the slots among them until it is closed. Costs can be
-   * settled only within {@code ttl}, so let that cover the work.
+   * Charges every rule or none, and holds the slots among them until it is closed. Its receipt is
+   * renewed until then, and lasts for {@code ttl} after that.
    *
    * @throws RefusedException if a rule has no room
    */
@@ -155,17 +155,17 @@ public final class RedisRl implements AutoCloseable {
 
   /** Is {@link #reserve(Duration, List)} with a priority or a wait for the whole call. */
   public Reservation reserve(Duration ttl, List<Rule> rules, CallOptions options) {
-    return Reservation.take(core, limits, ttl, List.copyOf(rules), options);
+    return Reservation.take(parts, limits, ttl, List.copyOf(rules), options);
   }
 
   /** Gives the commands on leases as single calls, for code that renews and finishes by itself. */
   public PlainCommands plain() {
-    return new PlainCommands(core, limits);
+    return new PlainCommands(parts, limits);
   }
 
   /** Gives the commands for operators. */
   public Operations operations() {
-    return new Operations(core.transport());
+    return new Operations(parts.transport());
   }
 
   /**
@@ -174,11 +174,11 @@ public final class RedisRl implements AutoCloseable {
    */
   @Override
   public void close() {
-    if (core.background().beginClosing()) {
-      core.asker().endAllWaits();
-      core.background().awaitUnfinished();
+    if (parts.background().beginClosing()) {
+      parts.admission().endAllWaits();
+      parts.background().awaitUnfinished();
       topology.close();
-      core.background().stop();
+      parts.background().stop();
     }
   }
 
@@ -186,7 +186,8 @@ public final class RedisRl implements AutoCloseable {
   public static final class Builder {
     private final Supplier<? extends AbstractRedisClient> clients;
     private final WhenDown whenDown;
-    private int replicas;
+    private Duration timeout = Duration.ofSeconds(5);
+    private @Nullable Integer replicas;
     private Duration replicaTimeout = Duration.ofSeconds(1);
     private boolean remembersRefusals;
     private @Nullable String label;
@@ -197,7 +198,24 @@ public final class RedisRl implements AutoCloseable {
     }
 
     /**
-     * Lets work under a lease start only when so many replicas have confirmed it. The default is 0.
+     * Sets how long a call may take, beyond any wait. A node that is silent for so long is down.
+     * The default is 5 s. If the client's own timeout is shorter, that counts.
+     */
+    public Builder timeout(Duration timeout) {
+      this.timeout = positive("timeout", timeout);
+      return this;
+    }
+
+    private static Duration positive(String name, Duration span) {
+      if (span.isNegative() || span.isZero()) {
+        throw new IllegalArgumentException(name + " must be above 0, not " + span);
+      }
+      return Durations.asWait(span);
+    }
+
+    /**
+     * Lets work under a lease start only when so many replicas have confirmed it. By default one
+     * confirms a request or a lock with one permit, if the node has a replica. 0 turns that off.
      */
     public Builder replicas(int replicas) {
       if (replicas < 0) {
@@ -209,10 +227,7 @@ public final class RedisRl implements AutoCloseable {
 
     /** Sets how long the replicas may take. The default is 1 s. */
     public Builder replicaTimeout(Duration timeout) {
-      if (timeout.isNegative() || timeout.isZero()) {
-        throw new IllegalArgumentException("replicaTimeout must be above 0, not " + timeout);
-      }
-      replicaTimeout = Durations.asWait(timeout);
+      replicaTimeout = positive("replicaTimeout", timeout);
       return this;
     }
 

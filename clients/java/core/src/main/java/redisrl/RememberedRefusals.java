@@ -20,7 +20,7 @@ final class RememberedRefusals {
 
   private final Map<ByteBuffer, Known> known = new ConcurrentHashMap<>();
 
-  LimitReply recallOrAsk(Call call, Supplier<LimitReply> ask) {
+  LimitReply recallOrAsk(WireCommand call, Supplier<LimitReply> ask) {
     ByteBuffer hash = hashOf(call);
     long nowNs = System.nanoTime();
     Known found = known.get(hash);
@@ -45,7 +45,7 @@ final class RememberedRefusals {
   }
 
   /** A hash has a fixed size, while a remote caller may choose long keys. */
-  private static ByteBuffer hashOf(Call call) {
+  private static ByteBuffer hashOf(WireCommand call) {
     StringBuilder text = new StringBuilder(call.command).append(call.lastArgument);
     for (Object word : call.words) {
       text.append(' ').append(word.toString().length()).append(' ').append(word);

@@ -10,9 +10,9 @@ import org.jspecify.annotations.Nullable;
 public final class RequestOptions {
   Duration lease = Durations.DEFAULT_LEASE;
   Duration wait = Duration.ZERO;
-  List<Class<? extends Throwable>> keepClaimOn = List.of();
+  List<Class<? extends Throwable>> releaseOn = List.of();
   private byte @Nullable [] fingerprint;
-  private boolean allowsTakeover = true;
+  private boolean takesOver;
   private @Nullable String note;
 
   /** Starts with no fingerprint, and no wait. */
@@ -43,9 +43,12 @@ public final class RequestOptions {
     return this;
   }
 
-  /** With false, a retry after a lapsed lease hears {@link Status#UNKNOWN} and does not run. */
-  public RequestOptions takeover(boolean isAllowed) {
-    allowsTakeover = isAllowed;
+  /**
+   * With true, a request runs again after an attempt that failed or died, and may have done the
+   * work. By default it is refused as {@link Status#UNKNOWN}.
+   */
+  public RequestOptions takeover(boolean takesOver) {
+    this.takesOver = takesOver;
     return this;
   }
 
@@ -55,21 +58,23 @@ public final class RequestOptions {
     return this;
   }
 
-  /** Names further failures after which the work may have happened, so that they keep the claim. */
-  public RequestOptions keepClaimOn(List<Class<? extends Throwable>> failures) {
-    keepClaimOn = List.copyOf(failures);
+  /** Names the failures that mean that nothing was done, so that a retry runs. */
+  public RequestOptions releaseOn(List<Class<? extends Throwable>> failures) {
+    releaseOn = List.copyOf(failures);
     return this;
   }
 
-  Call withoutOwner(String key, Duration ttl) {
-    return new Call("RL.IDEM", key, Durations.word(ttl)).option("FINGERPRINT", fingerprint);
+  WireCommand withoutOwner(String key, Duration ttl) {
+    return new WireCommand("RL.IDEM", key, Durations.word(ttl)).option("FINGERPRINT", fingerprint);
   }
 
-  Ask ask(String key, Duration ttl, String owner, Duration timeLeft, boolean isBlock) {
-    Call call =
+  GrantRequest toRequest(
+      String key, Duration ttl, String owner, Duration timeLeft, boolean isBlock) {
+    WireCommand call =
         withoutOwner(key, ttl).option("OWNER", owner).option("LEASE", Durations.word(lease));
-    call.flag("NOTAKEOVER", !allowsTakeover).option("NOTE", note).waitingUpTo(timeLeft);
-    call.isDurable = true;
-    return new Ask(call, owner, new Ask.Undo(Lease.release(key, owner, null), lease, isBlock));
+    call.flag("TAKEOVER", takesOver).option("NOTE", note).waitingUpTo(timeLeft);
+    call.takingLease(key, owner, true);
+    return new GrantRequest(
+        call, owner, new GrantRequest.Undo(Lease.release(key, owner, null), lease, isBlock));
   }
 }

@@ -2,11 +2,12 @@ package redisrl;
 
 import java.lang.System.Logger.Level;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.BooleanSupplier;
+import java.util.stream.IntStream;
 
 /** What a reservation has charged and holds. Any thread may report costs, and close it. */
 public final class Reservation extends Held implements AutoCloseable {
@@ -14,36 +15,42 @@ public final class Reservation extends Held implements AutoCloseable {
 
   private final Limits.Decision decision;
   private final List<Rule> rules;
-  private final long endsAtNs;
+
+  /** Only the settlement needs the receipt, so its end is no loss. */
+  private final Lease receiptLease;
+
   private final Map<String, Long> realCosts = new ConcurrentHashMap<>();
 
-  private Reservation(Core core, Limits.Decision decision, List<Rule> rules, Duration ttl) {
+  private Reservation(SharedParts parts, Limits.Decision decision, List<Rule> rules, Duration ttl) {
     super(
-        core,
+        parts,
         rules.stream()
             .filter(Rule::isSlots)
-            .map(rule -> new Lease(core, rule.key(), decision.receipt(), rule.lease()))
+            .map(rule -> new Lease(parts, rule.key(), decision.receipt(), rule.lease()))
             .toList());
     this.decision = decision;
     this.rules = rules;
-    endsAtNs = Durations.deadlineNs(ttl);
+    receiptLease = new Lease(parts, decision.receipt(), decision.receipt(), ttl);
   }
 
   static Reservation take(
-      Core core, Limits limits, Duration ttl, List<Rule> rules, CallOptions options) {
+      SharedParts parts, Limits limits, Duration ttl, List<Rule> rules, CallOptions options) {
     Limits.Decision decision =
         limits.reserve(
-            () -> core.names().newReceipt(rules.get(0).key()), ttl, rules, options, true);
+            () -> parts.names().newReceipt(rules.get(0).key()), ttl, rules, options, true);
     if (!decision.reply().allowed()) {
       throw RefusedException.ofReservation(rules, decision.reply());
     }
-    Reservation reservation = new Reservation(core, decision, rules, ttl);
+    Reservation reservation = new Reservation(parts, decision, rules, ttl);
     reservation.start(
         decision.askedAtNs(),
         () -> {
           reservation.refund();
           reservation.finish();
         });
+    if (!decision.reply().unchecked()) {
+      reservation.receiptLease.confirm(System.nanoTime());
+    }
     return reservation;
   }
 
@@ -91,37 +98,42 @@ public final class Reservation extends Held implements AutoCloseable {
 
   /** Gives the keys of the slots that were lost. */
   private List<String> finish() {
-    CompletableFuture<Boolean> over = core.background().delayClosing(new CompletableFuture<>());
+    CompletableFuture<Boolean> over = parts.background().delayClosing(new CompletableFuture<>());
     try {
-      // Costs come first, so that the next holder of a slot sees them.
-      settle();
-      List<String> lostKeys = new ArrayList<>();
-      for (Lease slot : leases) {
-        if (!slot.giveBack(slot.owner)) {
-          lostKeys.add(slot.key);
-        }
+      receiptLease.stop();
+      if (!leases.isEmpty()) {
+        Background.isDoneWithin(
+            parts.transport().connectForUpkeep(receipt()), Transport.REPLY_GRACE);
       }
-      return lostKeys;
+      // All go in one round trip. Costs come first, so that the next holder of a slot sees them.
+      long patientUntilNs = Durations.deadlineNs(Transport.REPLY_GRACE);
+      CompletableFuture<?> settled = settle();
+      List<BooleanSupplier> wereHeld =
+          leases.stream().map(slot -> slot.startGivingBack(slot.owner)).toList();
+      Background.isDoneWithin(settled, Durations.left(patientUntilNs));
+      return IntStream.range(0, leases.size())
+          .filter(index -> !wereHeld.get(index).getAsBoolean())
+          .mapToObj(index -> leases.get(index).key)
+          .toList();
     } finally {
       over.complete(true);
     }
   }
 
-  private void settle() {
+  private CompletableFuture<?> settle() {
     if (realCosts.isEmpty() || reply().unchecked()) {
-      return;
+      return CompletableFuture.completedFuture(true);
     }
-    CompletableFuture<?> settled =
-        core.retries()
-            .insistOrLog(Limits.settlement(receipt(), realCosts), Durations.left(endsAtNs))
-            .thenAccept(
-                answered -> {
-                  if (answered != null && answered.reply().number() == 0) {
-                    Background.LOG.log(
-                        Level.WARNING,
-                        Names.quoted(receipt()) + " has ended, so the reserved costs stand");
-                  }
-                });
-    Background.isDoneWithin(settled, Transport.REPLY_GRACE);
+    return parts
+        .retries()
+        .insistOrLog(Limits.settlement(receipt(), realCosts), receiptLease.timeLeft())
+        .thenAccept(
+            answered -> {
+              if (answered != null && answered.reply().number() == 0) {
+                Background.LOG.log(
+                    Level.WARNING,
+                    Names.quoted(receipt()) + " has ended, so the reserved costs stand");
+              }
+            });
   }
 }

@@ -31,9 +31,9 @@ final class Retries {
   }
 
   /** Tries at least once. Closing waits for it. */
-  CompletableFuture<Answered> insist(Call call, Duration within) {
+  CompletableFuture<Answered> insist(WireCommand call, Duration within) {
     // A dead connection must leave time for a try on another.
-    Duration patience = call.isDurable ? within.dividedBy(3) : Duration.ZERO;
+    Duration patience = call.isCommit() ? within.dividedBy(3) : Duration.ZERO;
     call.patience = Durations.max(patience, Transport.REPLY_GRACE);
     CompletableFuture<Answered> answered = background.delayClosing(new CompletableFuture<>());
     attempt(call, Durations.deadlineNs(within), 0, answered);
@@ -41,7 +41,7 @@ final class Retries {
   }
 
   /** The same, for a call whose failure can only be logged. It gives null then. */
-  CompletableFuture<@Nullable Answered> insistOrLog(Call call, Duration within) {
+  CompletableFuture<@Nullable Answered> insistOrLog(WireCommand call, Duration within) {
     return insist(call, within)
         .<@Nullable Answered>handle(
             (answered, failure) -> {
@@ -56,7 +56,7 @@ final class Retries {
   }
 
   private void attempt(
-      Call call, long giveUpAtNs, int failures, CompletableFuture<Answered> answered) {
+      WireCommand call, long giveUpAtNs, int failures, CompletableFuture<Answered> answered) {
     transport
         .start(call)
         .whenComplete(
@@ -67,7 +67,7 @@ final class Retries {
               }
               Throwable failure = Failures.unwrapped(wrapped);
               boolean delaysClosing =
-                  !call.isDurable && background.hasBeenClosingFor(CLOSING_PATIENCE);
+                  !call.isCommit() && background.hasBeenClosingFor(CLOSING_PATIENCE);
               if (!Failures.mayPass(failure)
                   || Durations.hasPassed(giveUpAtNs)
                   || delaysClosing

@@ -194,13 +194,17 @@ public final class Rule {
     return wait;
   }
 
+  boolean isExclusive() {
+    return isSlots() && numbers.get(2).equals("1");
+  }
+
   boolean isPeek() {
     return options.containsKey("PEEK");
   }
 
   /** Gives the limiter's own command. */
-  Call call(Duration timeLeft) {
-    Call call = new Call("RL." + kind, key);
+  WireCommand call(Duration timeLeft) {
+    WireCommand call = new WireCommand("RL." + kind, key);
     call.words.addAll(words(timeLeft));
     return call;
   }

@@ -12,7 +12,7 @@ public enum Status {
   DONE,
   /** The key was used with another fingerprint. */
   MISMATCH,
-  /** A lease ran out, and this call may not take over. */
+  /** An earlier attempt failed or died, and may have done the work. */
   UNKNOWN,
   /** Another owner holds the request, the page or the lock. */
   BUSY,

@@ -2,8 +2,10 @@ package redisrl;
 
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.RedisClient;
+import io.lettuce.core.RedisURI;
 import io.lettuce.core.cluster.RedisClusterClient;
 import io.lettuce.core.codec.ByteArrayCodec;
+import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
@@ -13,25 +15,37 @@ import org.jspecify.annotations.Nullable;
 interface Topology {
   CompletableFuture<Node> nodeOf(String key);
 
-  CompletableFuture<List<Node>> primaries();
+  default CompletableFuture<List<Node>> primaries() {
+    return nodeOf("").thenApply(List::of);
+  }
 
   /** Gives the node that a redirect names, or null if the client is not for a cluster. */
-  @Nullable Node redirected(String address, String key);
+  default @Nullable Node redirected(String address, String key) {
+    return null;
+  }
 
   /** A node has failed, so another may have taken over. */
-  void doubt();
+  default void doubt() {}
 
   void close();
 
-  static Topology of(Supplier<? extends AbstractRedisClient> clients, Background background) {
+  static Topology of(
+      Supplier<? extends AbstractRedisClient> clients, Background background, Duration timeout) {
     if (clients.get() instanceof RedisClusterClient) {
-      return new Cluster(() -> (RedisClusterClient) clients.get(), background);
+      return new Cluster(() -> (RedisClusterClient) clients.get(), background, timeout);
+    }
+    RedisURI address = SentinelGroup.addressOf((RedisClient) clients.get());
+    if (!address.getSentinels().isEmpty()) {
+      return new SentinelGroup(() -> (RedisClient) clients.get(), address, background, timeout);
     }
     return new Single(
-        new Node(() -> ((RedisClient) clients.get()).connect(ByteArrayCodec.INSTANCE), background));
+        new Node(
+            () -> ((RedisClient) clients.get()).connect(ByteArrayCodec.INSTANCE),
+            background,
+            timeout));
   }
 
-  /** One server, or the primary of a Sentinel group, which each new connection looks up. */
+  /** One server. */
   record Single(Node node) implements Topology {
     @Override
     public CompletableFuture<Node> nodeOf(String key) {
@@ -39,21 +53,8 @@ interface Topology {
     }
 
     @Override
-    public CompletableFuture<List<Node>> primaries() {
-      return CompletableFuture.completedFuture(List.of(node));
-    }
-
-    @Override
-    public @Nullable Node redirected(String address, String key) {
-      return null;
-    }
-
-    @Override
-    public void doubt() {}
-
-    @Override
     public void close() {
-      node.closeLines(UnavailableException.closed());
+      node.closeConnections(UnavailableException.closed());
     }
   }
 }

@@ -1,80 +1,66 @@
 package redisrl;
 
 import io.lettuce.core.RedisException;
-import java.lang.System.Logger.Level;
 import java.time.Duration;
+import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
+import org.jspecify.annotations.Nullable;
 import redisrl.Node.Lane;
-import redisrl.UnavailableException.Reason;
 
-/** Takes a call to its key's node once, and has replicas confirm it. */
+/** Takes a call to its key's node once. */
 final class Transport {
   /** A reply may come so much later than it is due before the library tries another connection. */
   static final Duration REPLY_GRACE = Duration.ofSeconds(2);
 
   private static final int MOST_REDIRECTS = 5;
-  private static final int MOST_CONFIRMING_CALLS = 64;
-  private static final int MOST_QUEUED_GRANTS = 1_000;
   private static final Pattern REDIRECT = Pattern.compile("(MOVED|ASK) \\d+ (\\S*:\\d+)");
 
+  final Replicas replicas;
   private final Topology topology;
   private final Background background;
-  private final int replicas;
-  private final Duration replicaTimeout;
-  // A call that replicas confirm takes a connection, so a burst must not start them all at once.
-  private final Gate confirmingGrants;
-  private final Gate confirmingCommits;
 
-  Transport(Topology topology, Background background, int replicas, Duration replicaTimeout) {
+  Transport(
+      Topology topology,
+      Background background,
+      @Nullable Integer replicas,
+      Duration replicaTimeout) {
     this.topology = topology;
     this.background = background;
-    this.replicas = replicas;
-    this.replicaTimeout = replicaTimeout;
-    confirmingGrants = new Gate(background, MOST_CONFIRMING_CALLS, MOST_QUEUED_GRANTS);
-    confirmingCommits = new Gate(background, MOST_CONFIRMING_CALLS, Integer.MAX_VALUE);
+    this.replicas = new Replicas(topology, this::route, background, replicas, replicaTimeout);
   }
 
-  boolean needsReplicas(Call call) {
-    return call.isDurable && replicas > 0;
+  Reply call(WireCommand call) {
+    return Background.await(begin(call));
   }
 
-  Reply call(Call call) {
-    return Background.await(begin(call, new CompletableFuture<>()));
-  }
-
-  /**
-   * Starts a call from a thread that may block. Completing {@code abandoned} ends a blocked call.
-   */
-  CompletableFuture<Reply> begin(Call call, CompletableFuture<?> abandoned) {
+  /** Starts a call from a thread that may block. */
+  CompletableFuture<Reply> begin(WireCommand call) {
     if (Thread.currentThread().isInterrupted()) {
       throw Failures.interrupted(new InterruptedException());
     }
-    return start(call, abandoned);
+    return start(call);
   }
 
-  CompletableFuture<Reply> start(Call call) {
-    return start(call, new CompletableFuture<>());
+  CompletableFuture<Reply> start(WireCommand call) {
+    CompletableFuture<Reply> reply = route(call);
+    return call.isCommit() ? reply.thenCompose(own -> replicas.confirmCommit(call, own)) : reply;
   }
 
-  private CompletableFuture<Reply> start(Call call, CompletableFuture<?> abandoned) {
-    if (!needsReplicas(call) || !call.blocksFor.isZero()) {
-      return route(call, abandoned);
-    }
-    return (call.isUpkeep ? confirmingCommits : confirmingGrants)
-        .through(() -> route(call, abandoned));
+  /** Once this is done, upkeep for the key arrives in the order in which it is started. */
+  CompletableFuture<?> connectForUpkeep(String key) {
+    return topology.nodeOf(key).thenCompose(node -> node.shared(Lane.UPKEEP));
   }
 
-  private CompletableFuture<Reply> route(Call call, CompletableFuture<?> abandoned) {
+  private CompletableFuture<Reply> route(WireCommand call) {
     if (call.isUpkeep ? background.isClosed() : background.isClosing()) {
       return CompletableFuture.failedFuture(UnavailableException.closed());
     }
     return topology
         .nodeOf(call.key())
-        .thenCompose(node -> new Trip(call, abandoned).follow(node, false))
+        .thenCompose(node -> new Trip(call).follow(node, false))
         .whenComplete(
             (reply, failure) -> {
               if (failure != null && Failures.unwrapped(failure) instanceof UnavailableException) {
@@ -87,19 +73,17 @@ final class Transport {
     return Background.await(topology.primaries());
   }
 
-  Reply callAt(Node node, Call call) {
-    return Background.await(new Trip(call, new CompletableFuture<>()).to(node, false));
+  Reply callAt(Node node, WireCommand call) {
+    return Background.await(new Trip(call).to(node, false));
   }
 
   /** The way of one call, over any redirects. */
   private final class Trip {
-    private final Call call;
-    private final CompletableFuture<?> abandoned;
+    private final WireCommand call;
     private int redirects;
 
-    Trip(Call call, CompletableFuture<?> abandoned) {
+    Trip(WireCommand call) {
       this.call = call;
-      this.abandoned = abandoned;
     }
 
     CompletableFuture<Reply> follow(Node node, boolean isAsking) {
@@ -131,79 +115,40 @@ final class Transport {
     }
 
     private CompletableFuture<Reply> exchange(Node node, boolean isAsking) {
-      if (needsReplicas(call) || !call.blocksFor.isZero()) {
-        return node.borrow().thenCompose(line -> alone(node, line, isAsking));
+      if (call.follower != null || !call.blocksFor.isZero()) {
+        return node.borrow().thenCompose(connection -> alone(node, connection, isAsking));
       }
       if (isAsking) {
         // Only the timer's thread writes to this connection, so nothing gets between ASKING and its
         // call.
         return node.shared(Lane.REDIRECTED)
             .thenComposeAsync(
-                line -> send(line, true), task -> background.after(Duration.ZERO, task));
+                connection -> send(connection, true),
+                task -> background.after(Duration.ZERO, task));
       }
       return node.shared(call.isUpkeep ? Lane.UPKEEP : Lane.CALLS)
-          .thenCompose(line -> line.send(call));
+          .thenCompose(connection -> connection.send(call));
     }
 
-    private CompletableFuture<Reply> send(Line line, boolean isAsking) {
+    private CompletableFuture<Reply> send(Connection connection, boolean isAsking) {
       if (!isAsking) {
-        return line.send(call);
+        return connection.send(call);
       }
       // A denied ASKING must be reported as that, and not as the redirects that follow from it.
-      CompletableFuture<Reply> asking = line.send(new Call("ASKING"));
-      CompletableFuture<Reply> reply = line.send(call);
+      CompletableFuture<Reply> asking = connection.send(new WireCommand("ASKING"));
+      CompletableFuture<Reply> reply = connection.send(call);
       return asking.thenCompose(accepted -> reply);
     }
 
-    private CompletableFuture<Reply> alone(Node node, Line line, boolean isAsking) {
-      AtomicBoolean isInUse = new AtomicBoolean(true);
-      abandoned.thenRun(
-          () -> {
-            if (isInUse.getAndSet(false)) {
-              line.close(UnavailableException.closed());
-            }
-          });
-      return send(line, isAsking)
-          .thenCompose(reply -> confirmed(line, reply))
-          .whenComplete(
-              (reply, failure) -> {
-                if (isInUse.getAndSet(false)) {
-                  node.giveBack(line);
-                }
-              });
-    }
-
-    private CompletableFuture<Reply> confirmed(Line line, Reply reply) {
-      if (!needsReplicas(call) || !(reply.isAllowed() || reply.number() == 1)) {
-        return CompletableFuture.completedFuture(reply);
+    private CompletableFuture<Reply> alone(Node node, Connection connection, boolean isAsking) {
+      CompletableFuture<Reply> reply = send(connection, isAsking);
+      if (call.follower != null) {
+        reply =
+            reply.thenCombine(
+                connection.send(call.follower.get()),
+                (first, second) -> new Reply(Arrays.asList(first.value(), second.value())));
       }
-      // Redis reads 0 as no limit.
-      Call wait = new Call("WAIT", replicas, Math.max(replicaTimeout.toMillis(), 1));
-      wait.blocksFor = replicaTimeout;
-      return line.send(wait)
-          .handle(
-              (count, failure) -> {
-                if (failure == null && count.number() >= replicas) {
-                  return reply;
-                }
-                String shortfall =
-                    "too few replicas confirmed "
-                        + call.command
-                        + " on "
-                        + Names.quoted(call.key());
-                if (!call.isUpkeep) {
-                  throw new UnavailableException(Reason.NOT_REPLICATED, shortfall, failure);
-                }
-                if (failure != null
-                    && Failures.unwrapped(failure) instanceof UnavailableException outage
-                    && outage.isOutage()) {
-                  // The primary may have died with the commit, so it is sent again.
-                  throw outage;
-                }
-                // The work is done, so its commit stands.
-                Background.LOG.log(Level.WARNING, shortfall, failure);
-                return reply;
-              });
+      return reply.whenComplete((value, failure) -> node.giveBack(connection));
     }
   }
 }

@@ -3,6 +3,7 @@ package redisrl.servlet;
 import jakarta.servlet.FilterChain;
 import jakarta.servlet.ServletException;
 import jakarta.servlet.ServletRequest;
+import jakarta.servlet.http.HttpServletRequest;
 import jakarta.servlet.http.HttpServletResponse;
 import java.io.IOException;
 import java.util.Set;
@@ -72,7 +73,8 @@ final class ClaimedPassage extends Passage {
   }
 
   /** The body that follows {@code sendError} is written in a dispatch of its own. */
-  void renderErrorPage(ServletRequest errorRequest, HttpServletResponse response, FilterChain chain)
+  void renderErrorPage(
+      HttpServletRequest errorRequest, HttpServletResponse response, FilterChain chain)
       throws IOException, ServletException {
     if (!awaitsErrorPage.getAndSet(false)) {
       chain.doFilter(errorRequest, response);
@@ -80,7 +82,7 @@ final class ClaimedPassage extends Passage {
     }
     recorder = recorder.forErrorPage(response);
     try {
-      chain.doFilter(errorRequest, recorder);
+      chain.doFilter(new PlainBodyRequest(errorRequest), recorder);
     } finally {
       claim.commit(toStore());
     }
@@ -89,12 +91,9 @@ final class ClaimedPassage extends Passage {
 
   @Override
   void abort(Throwable failure) {
-    // After a part of the response has gone out, a failure must not free the key.
-    if (recorder.isPassing()) {
-      claim.commit(null);
-    } else {
-      claim.fail(failure);
-    }
+    // Spring wraps whatever a handler throws.
+    Throwable cause = failure.getCause();
+    claim.fail(failure instanceof ServletException && cause != null ? cause : failure);
   }
 
   @Override

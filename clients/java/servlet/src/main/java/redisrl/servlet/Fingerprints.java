@@ -8,7 +8,6 @@ import jakarta.servlet.http.HttpServletRequest;
 import java.io.ByteArrayOutputStream;
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
-import java.util.List;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
@@ -35,13 +34,11 @@ final class Fingerprints {
     return found.lookingAt() ? requireNonNullElse(found.group(1), found.group(2)) : null;
   }
 
-  /** Gives the one to store, and then any other under which an upload may have been stored. */
-  static List<byte[]> of(HttpServletRequest request, byte[] body) {
+  static byte[] of(HttpServletRequest request, byte[] body) {
     byte[] query = requireNonNullElse(request.getQueryString(), "").getBytes(ISO_8859_1);
-    byte[] plain = joined(query, body, "");
     String boundary = boundaryOf(request);
     if (boundary == null) {
-      return List.of(plain);
+      return joined(query, body, "");
     }
     // Clients choose a new boundary for each try. A marker that no content can imitate takes its
     // place.
@@ -50,7 +47,7 @@ final class Fingerprints {
         ("\r\n" + new String(body, ISO_8859_1).replace("\0", "\0\1"))
             .replace(delimiter + "\r\n", "\0\2")
             .replace(delimiter + "--", "\0\3");
-    return List.of(joined(query, marked.getBytes(ISO_8859_1), "multipart"), plain);
+    return joined(query, marked.getBytes(ISO_8859_1), "multipart");
   }
 
   private static byte[] joined(byte[] query, byte[] body, String suffix) {

@@ -1,7 +1,5 @@
 package redisrl.servlet;
 
-import static java.util.Objects.requireNonNull;
-
 import jakarta.servlet.DispatcherType;
 import jakarta.servlet.Filter;
 import jakarta.servlet.FilterChain;
@@ -46,7 +44,7 @@ public final class IdempotencyFilter implements Filter {
 
   private final String attribute = Passage.newAttribute();
   private final RedisRl rl;
-  private final Function<HttpServletRequest, String> callerOf;
+  private final Function<HttpServletRequest, @Nullable String> callerOf;
   private Duration ttl = Duration.ofDays(1);
   private Supplier<RequestOptions> options = RequestOptions::new;
   private Set<String> methods = Set.of("POST", "PUT", "PATCH", "DELETE");
@@ -54,12 +52,15 @@ public final class IdempotencyFilter implements Filter {
   private String prefix = "idem:";
   private int maxRequestBytes = DEFAULT_BODY_BYTES;
   private int maxResponseBytes = DEFAULT_BODY_BYTES;
-  private BiFunction<HttpServletRequest, byte[], List<byte[]>> fingerprints = Fingerprints::of;
+  private BiFunction<HttpServletRequest, byte[], byte[]> fingerprints = Fingerprints::of;
   private boolean isRequired;
   private Refusal.Writer refusals = Refusal.AS_JSON;
 
-  /** The function names who sent a request, so that nobody gets another's response. */
-  public IdempotencyFilter(RedisRl rl, Function<HttpServletRequest, String> callerOf) {
+  /**
+   * The function names who sent a request, so that nobody gets another's response. If it gives null
+   * or empty text, the request gets 400.
+   */
+  public IdempotencyFilter(RedisRl rl, Function<HttpServletRequest, @Nullable String> callerOf) {
     this.rl = rl;
     this.callerOf = callerOf;
   }
@@ -70,7 +71,7 @@ public final class IdempotencyFilter implements Filter {
     return this;
   }
 
-  /** Sets each claim's lease, wait, takeover, and the failures that keep it. */
+  /** Sets each claim's lease, wait, takeover, and the failures that release it. */
   public IdempotencyFilter claims(UnaryOperator<RequestOptions> settings) {
     options = () -> settings.apply(new RequestOptions());
     return this;
@@ -124,7 +125,7 @@ public final class IdempotencyFilter implements Filter {
    * and the body.
    */
   public IdempotencyFilter fingerprint(BiFunction<HttpServletRequest, byte[], byte[]> function) {
-    fingerprints = (request, body) -> List.of(Fingerprints.sha256(function.apply(request, body)));
+    fingerprints = (request, body) -> Fingerprints.sha256(function.apply(request, body));
     return this;
   }
 
@@ -141,9 +142,8 @@ public final class IdempotencyFilter implements Filter {
   }
 
   /**
-   * Gives the claim under which a request runs. If its status is {@code RECOVERED}, an earlier
-   * attempt may have done the work. Close it if the outcome is not known: the response is then sent
-   * but not stored, and the key is not freed.
+   * Gives the claim under which a request runs. Release it if nothing was done, so that a retry
+   * runs. Close it if the outcome is not known. Either way the response is sent but not stored.
    */
   public static Optional<Claim> claimOf(ServletRequest request) {
     return Optional.ofNullable((Claim) request.getAttribute(CLAIM));
@@ -198,40 +198,32 @@ public final class IdempotencyFilter implements Filter {
     if (body == null || body.bytes().length > maxRequestBytes) {
       return new Refusal(413, "The request's body must be at most " + maxRequestBytes + " bytes.");
     }
+    String caller = callerOf.apply(body.request());
+    // All who have no name would get each other's responses.
+    if (caller == null || caller.isEmpty()) {
+      return new Refusal(400, "An Idempotency-Key needs a known caller.");
+    }
+    RequestNames names = RequestNames.of(request, tokens.get(0));
+    byte[] fingerprint = fingerprints.apply(body.request(), body.bytes());
     Claim claim;
     try {
-      claim = claim(body, RequestNames.of(request, tokens.get(0)));
+      claim =
+          rl.claim(
+              names.key(prefix, caller),
+              ttl,
+              options.get().fingerprint(fingerprint).note(names.note()));
     } catch (RefusedException refused) {
       return Refusal.prepare(response, refused);
     } catch (UnavailableException outage) {
       return Refusal.unavailable();
     }
     if (claim.status() == Status.DONE) {
-      return Replays.send(claim.result(), request, response);
+      return Replays.send(claim.result(), response);
     }
     request.setAttribute(CLAIM, claim);
     Recorder recorder = new Recorder(response, Recorder.headersOf(response), maxResponseBytes);
     new ClaimedPassage(claim, request, recorder, retryStatuses)
-        .begin(attribute, body.request(), recorder, chain);
+        .begin(attribute, new PlainBodyRequest(body.request()), recorder, chain);
     return null;
-  }
-
-  private Claim claim(Body body, RequestNames names) {
-    String key =
-        names.key(
-            prefix,
-            requireNonNull(
-                callerOf.apply(body.request()), "the function for the caller gave null"));
-    List<byte[]> candidates = fingerprints.apply(body.request(), body.bytes());
-    for (int index = 0; ; index++) {
-      try {
-        return rl.claim(
-            key, ttl, options.get().fingerprint(candidates.get(index)).note(names.note()));
-      } catch (RefusedException refused) {
-        if (refused.status() != Status.MISMATCH || index + 1 == candidates.size()) {
-          throw refused;
-        }
-      }
-    }
   }
 }

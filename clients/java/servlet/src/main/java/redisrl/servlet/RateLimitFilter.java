@@ -62,7 +62,7 @@ public final class RateLimitFilter implements Filter {
     return this;
   }
 
-  /** Makes each request a reservation that lasts so long. Let that cover the slowest request. */
+  /** Makes each request a reservation with this ttl, so that its handler can report real costs. */
   public RateLimitFilter reserveFor(Duration ttl) {
     reserveFor = ttl;
     return this;

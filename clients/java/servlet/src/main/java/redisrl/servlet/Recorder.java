@@ -55,11 +55,6 @@ final class Recorder extends HttpServletResponseWrapper {
     return new Recorder(response, outerHeaders, mostBytes);
   }
 
-  /** Says whether the body was too large to hold, so that a part of it has gone out. */
-  boolean isPassing() {
-    return isPassing;
-  }
-
   boolean wantsErrorPage() {
     return wantsErrorPage;
   }

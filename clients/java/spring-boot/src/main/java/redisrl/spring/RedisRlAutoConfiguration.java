@@ -29,8 +29,12 @@ public final class RedisRlAutoConfiguration {
       throw new IllegalStateException(
           "redis-rl needs Lettuce, but the application has a " + connections.getClass().getName());
     }
-    return RedisRl.builder(lettuce::getRequiredNativeClient, whenDown)
-        .replicas(settings.replicas())
+    RedisRl.Builder builder = RedisRl.builder(lettuce::getRequiredNativeClient, whenDown);
+    if (settings.replicas() != null) {
+      builder.replicas(settings.replicas());
+    }
+    return builder
+        .timeout(settings.timeout())
         .replicaTimeout(settings.replicaTimeout())
         .rememberRefusals(settings.rememberRefusals())
         .label(settings.label())

@@ -10,7 +10,9 @@ import redisrl.WhenDown;
  * The settings under {@code redis-rl}.
  *
  * @param whenDown whether limits pass while Redis is down; it has no default
- * @param replicas how many replicas must confirm a lease before work starts
+ * @param timeout how long a call may take, beyond any wait
+ * @param replicas how many replicas must confirm a lease before work starts; by default one
+ *     confirms a request or a lock with one permit, if there is one
  * @param replicaTimeout how long they may take
  * @param rememberRefusals repeat a limiter's refusal for up to 1 s without asking Redis
  * @param label the name of this process in RL.INFO
@@ -18,7 +20,8 @@ import redisrl.WhenDown;
 @ConfigurationProperties("redis-rl")
 public record RedisRlProperties(
     @Nullable WhenDown whenDown,
-    int replicas,
+    @DefaultValue("5s") Duration timeout,
+    @Nullable Integer replicas,
     @DefaultValue("1s") Duration replicaTimeout,
     boolean rememberRefusals,
     @Nullable String label) {}

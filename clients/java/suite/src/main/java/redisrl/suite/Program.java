@@ -10,9 +10,11 @@ import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisCommandInterruptedException;
 import io.lettuce.core.RedisURI;
 import io.lettuce.core.SocketOptions;
+import io.lettuce.core.SslOptions;
 import io.lettuce.core.cluster.ClusterClientOptions;
 import io.lettuce.core.cluster.RedisClusterClient;
 import java.io.BufferedReader;
+import java.io.File;
 import java.io.IOException;
 import java.io.InputStreamReader;
 import java.time.Duration;
@@ -24,13 +26,13 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import org.jspecify.annotations.Nullable;
 import redisrl.CallOptions;
+import redisrl.Claim;
 import redisrl.Held;
 import redisrl.HeldLock;
 import redisrl.LeaseLostException;
 import redisrl.LimitReply;
 import redisrl.LockOptions;
 import redisrl.Outcome;
-import redisrl.OutcomeUnknownException;
 import redisrl.PageRequest;
 import redisrl.RedisRl;
 import redisrl.RefusedException;
@@ -48,16 +50,32 @@ public final class Program {
   private final RedisRl rl;
   private final Map<Integer, Thread> threads = new ConcurrentHashMap<>();
   private final Map<Integer, CompletableFuture<Step>> endings = new ConcurrentHashMap<>();
+  private final Map<Integer, HeldLock> locks = new ConcurrentHashMap<>();
 
-  private static final class WorkFailure extends Exception {
+  private static class WorkFailure extends Exception {
     private static final long serialVersionUID = 1;
   }
 
+  private static final class NothingDone extends WorkFailure {
+    private static final long serialVersionUID = 1;
+  }
+
+  private static RedisURI.Builder addressOf(Step step) {
+    if (!step.text("topology").equals("sentinel")) {
+      return RedisURI.Builder.redis("127.0.0.1", step.number("port")).withSsl(step.has("ca_file"));
+    }
+    RedisURI.Builder group = RedisURI.builder().withSentinelMasterId("main");
+    if (!step.has("sentinels")) {
+      return group.withSentinel("127.0.0.1", step.number("port"));
+    }
+    step.fields()
+        .getAsJsonArray("sentinels")
+        .forEach(port -> group.withSentinel("127.0.0.1", port.getAsInt()));
+    return group;
+  }
+
   private Program(Step step) {
-    RedisURI.Builder address =
-        step.text("topology").equals("sentinel")
-            ? RedisURI.Builder.sentinel("127.0.0.1", step.number("port"), "main")
-            : RedisURI.Builder.redis("127.0.0.1", step.number("port"));
+    RedisURI.Builder address = addressOf(step);
     if (step.has("user")) {
       address.withAuthentication(step.text("user"), step.text("password"));
     }
@@ -69,7 +87,12 @@ public final class Program {
       client = cluster;
     } else {
       RedisClient single = RedisClient.create(address.build());
-      single.setOptions(ClientOptions.builder().socketOptions(sockets).build());
+      ClientOptions.Builder options = ClientOptions.builder().socketOptions(sockets);
+      if (step.has("ca_file")) {
+        options.sslOptions(
+            SslOptions.builder().trustManager(new File(step.text("ca_file"))).build());
+      }
+      single.setOptions(options.build());
       client = single;
     }
     RedisRl.Builder settings =
@@ -132,7 +155,7 @@ public final class Program {
             RefusedException.class, "refused",
             UnavailableException.class, "unavailable",
             LeaseLostException.class, "lost",
-            OutcomeUnknownException.class, "work",
+            NothingDone.class, "work",
             WorkFailure.class, "work");
     return kinds.getOrDefault(failure.getClass(), "other");
   }
@@ -161,8 +184,14 @@ public final class Program {
       case "once" -> {
         return once(step).text();
       }
+      case "idem" -> {
+        return rl.plain().idem(step.text("key"), HOUR, null, new RequestOptions()).status().word();
+      }
       case "lock" -> {
-        try (HeldLock lock = rl.lock(step.text("key"), lockOptions(step))) {
+        LockOptions options = lockOptions(step);
+        step.ifNumber("reenter", id -> options.reenter(requireNonNull(locks.get(id))));
+        try (HeldLock lock = rl.lock(step.text("key"), options)) {
+          locks.put(step.number("id"), lock);
           work(step, lock, Map.of("fence", lock.fence()));
         }
       }
@@ -176,7 +205,8 @@ public final class Program {
                 .map(
                     rule -> ruleOf(new Step(rule.getAsJsonObject())).waitUpTo(step.span("wait_ms")))
                 .toList();
-        try (Reservation reservation = rl.reserve(HOUR, rules)) {
+        Duration ttl = step.has("ttl_ms") ? step.span("ttl_ms") : HOUR;
+        try (Reservation reservation = rl.reserve(ttl, rules)) {
           work(step, reservation, Map.of());
         }
       }
@@ -192,7 +222,10 @@ public final class Program {
   private Outcome once(Step step) throws Exception {
     RequestOptions options =
         new RequestOptions().lease(step.span("lease_ms")).waitUpTo(step.span("wait_ms"));
-    options.takeover(!step.has("takeover") || step.flag("takeover"));
+    options.releaseOn(List.of(NothingDone.class));
+    if (step.has("takeover")) {
+      options.takeover(step.flag("takeover"));
+    }
     if (step.has("note")) {
       options.note(step.text("note"));
     }
@@ -205,7 +238,8 @@ public final class Program {
 
   private static Rule ruleOf(Step rule) {
     if (rule.has("lease_ms")) {
-      return Rule.slots(rule.text("key"), 1, rule.span("lease_ms"));
+      int permits = rule.has("permits") ? rule.number("permits") : 1;
+      return Rule.slots(rule.text("key"), permits, rule.span("lease_ms"));
     }
     Rule fixed = Rule.fixed(rule.text("key"), rule.number("limit"), rule.span("window_ms"));
     return rule.has("cost") ? fixed.cost(rule.number("cost")) : fixed;
@@ -233,7 +267,8 @@ public final class Program {
     }
     switch (ending.text("how")) {
       case "fail" -> throw new WorkFailure();
-      case "unknown" -> throw new OutcomeUnknownException(new WorkFailure());
+      case "nothing_done" -> throw new NothingDone();
+      case "release" -> ((Claim) held).release();
       case "check" -> held.check();
       default -> {}
     }

@@ -173,11 +173,12 @@ class FiltersTest extends OnRedis {
   }
 
   @Test
-  void anAsynchronousFailureFreesTheKeyAndATimeoutKeepsIt() throws InterruptedException {
+  void anAsynchronousFailureAndATimeoutKeepTheClaim() throws InterruptedException {
     CompletableFuture<HttpResponse<String>> failing = begin(post("/later"));
     shop.pending.take().setErrorResult(new IllegalStateException());
     assertEquals(500, failing.join().statusCode());
-    assertEquals(List.of(), claims("status"));
+    assertEquals(List.of("busy"), claims("status"));
+    REDIS.flushall();
     assertEquals(503, send(post("/later?timeoutMs=1")).statusCode());
     shop.pending.take();
     assertEquals(List.of("busy"), claims("status"));
@@ -203,10 +204,10 @@ class FiltersTest extends OnRedis {
   }
 
   @Test
-  void aFailureFreesTheKeyUnlessItsOutcomeIsUnknown() {
-    assertEquals(500, send(post("/fail?how=plain")).statusCode());
+  void aFailureKeepsTheClaimUnlessTheHandlerHasReleasedIt() {
+    assertEquals(500, send(post("/fail?how=nothing")).statusCode());
     assertEquals(List.of(), claims("status"));
-    assertEquals(500, send(post("/fail?how=timeout")).statusCode());
+    assertEquals(500, send(post("/fail?how=plain")).statusCode());
     assertEquals(
         "unknown", send(post("/fail?how=unknown").setHeader("Idempotency-Key", "t2")).body());
     assertEquals(List.of("busy", "busy"), claims("status"));

@@ -9,8 +9,6 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.lettuce.core.RedisCommandInterruptedException;
 import java.io.IOException;
-import java.io.UncheckedIOException;
-import java.net.SocketTimeoutException;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
@@ -33,15 +31,10 @@ class LeasesTest extends OnRedis {
   private static final LockOptions AT_ONCE = new LockOptions().waitUpTo(Duration.ZERO);
 
   @Test
-  void onlyTheHoldersThreadEntersALockAgain() {
-    try (HeldLock outer = RL.lock("job")) {
-      try (HeldLock inner = RL.lock("job", AT_ONCE)) {
-        assertEquals(outer.fence(), inner.fence());
-      }
-      CompletableFuture<?> other = CompletableFuture.runAsync(() -> RL.lock("job", AT_ONCE));
-      assertInstanceOf(
-          RefusedException.class, assertThrows(CompletionException.class, other::join).getCause());
-    }
+  void aThreadThatHasHandedItsLockOnIsAnotherOwner() {
+    HeldLock handedOn = RL.lock("job");
+    assertThrows(RefusedException.class, () -> RL.lock("job", AT_ONCE));
+    CompletableFuture.runAsync(handedOn::close).join();
     assertEquals(0, REDIS.exists("job"));
   }
 
@@ -58,14 +51,14 @@ class LeasesTest extends OnRedis {
   }
 
   @Test
-  void timeoutsAndNamedFailuresKeepAClaim() {
-    RequestOptions options = new RequestOptions().keepClaimOn(List.of(ArithmeticException.class));
+  void onlyNamedFailuresFreeAClaim() {
+    RequestOptions options =
+        new RequestOptions().releaseOn(List.of(IllegalArgumentException.class));
     Map<Exception, Long> keysLeft =
         Map.of(
-            new IOException("refused"), 0L,
-            new UncheckedIOException(new SocketTimeoutException()), 1L,
+            new IOException("reset"), 1L,
             new InterruptedException(), 1L,
-            new ArithmeticException(), 1L);
+            new NumberFormatException(), 0L);
     keysLeft.forEach(
         (failure, expected) -> {
           String key = failure.getClass().getName();

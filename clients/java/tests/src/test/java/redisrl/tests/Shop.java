@@ -11,7 +11,6 @@ import java.security.Principal;
 import java.util.List;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
-import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Function;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
@@ -143,7 +142,10 @@ class Shop {
     runs.incrementAndGet();
     switch (how) {
       case "status" -> throw new ResponseStatusException(HttpStatus.PAYMENT_REQUIRED);
-      case "timeout" -> throw new TimeoutException();
+      case "nothing" -> {
+        IdempotencyFilter.claimOf(request).orElseThrow().release();
+        throw new IOException();
+      }
       case "unknown" -> IdempotencyFilter.claimOf(request).orElseThrow().close();
       case "free" -> RateLimitFilter.reservationOf(request).orElseThrow().refund();
       default -> throw new IOException();

@@ -68,6 +68,20 @@ class TimeoutsTest extends OnRedis {
     }
   }
 
+  @Test
+  void theLibrarysOwnTimeoutEndsACallBeforeThatOfTheClient() {
+    try (RedisClient client = RedisClient.create(URL + "?timeout=1h");
+        RedisRl rl = RedisRl.builder(client, WhenDown.ALLOW).build()) {
+      assertFalse(rl.limit(RULE).unchecked());
+      send("PAUSE", "3600000", "WRITE");
+      try {
+        assertTrue(rl.limit(RULE).unchecked());
+      } finally {
+        send("UNPAUSE");
+      }
+    }
+  }
+
   private static void send(String... words) {
     REDIS.dispatch(
         CommandType.CLIENT,

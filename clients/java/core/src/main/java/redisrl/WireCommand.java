@@ -11,10 +11,11 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /** One command, and how it must travel. It is not changed once it has been sent. */
-final class Call {
+final class WireCommand {
   final String command;
   final List<Object> words;
 
@@ -24,8 +25,17 @@ final class Call {
   /** Renewals, commits and the like never queue behind new calls, and are sent in any outage. */
   boolean isUpkeep;
 
-  /** Replicas confirm it, if the user has asked for that. */
-  boolean isDurable;
+  /**
+   * This call succeeds only where the grant or the commit stands, and changes nothing there.
+   * Replicas confirm it in the place of the first.
+   */
+  @Nullable WireCommand repeat;
+
+  /** It waits for a replica also if the user has not asked for that. */
+  boolean isExclusive;
+
+  /** This makes a call that follows on the same connection. The reply then lists both replies. */
+  @Nullable Supplier<WireCommand> follower;
 
   /** The server may take so long on purpose, so the call needs a connection to itself. */
   Duration blocksFor = Duration.ZERO;
@@ -33,13 +43,13 @@ final class Call {
   /** A reply that is later than this counts as lost, whatever the client's timeout is. */
   Duration patience = Durations.LONGEST;
 
-  Call(String command, Object... words) {
+  WireCommand(String command, Object... words) {
     this.command = command;
     this.words = new ArrayList<>(Arrays.asList(words));
   }
 
-  static Call upkeep(String command, Object... words) {
-    Call call = new Call(command, words);
+  static WireCommand upkeep(String command, Object... words) {
+    WireCommand call = new WireCommand(command, words);
     call.isUpkeep = true;
     return call;
   }
@@ -48,7 +58,17 @@ final class Call {
     return (String) words.get(0);
   }
 
-  Call flag(String name, boolean isSet) {
+  WireCommand takingLease(String key, String owner, boolean isExclusive) {
+    repeat = new WireCommand("RL.EXTEND", key, owner, "1ms");
+    this.isExclusive = isExclusive;
+    return this;
+  }
+
+  boolean isCommit() {
+    return command.equals("RL.COMMIT");
+  }
+
+  WireCommand flag(String name, boolean isSet) {
     if (isSet) {
       words.add(name);
     }
@@ -56,7 +76,7 @@ final class Call {
   }
 
   /** Adds nothing if the value is null. */
-  Call option(String name, @Nullable Object value) {
+  WireCommand option(String name, @Nullable Object value) {
     if (value != null && lastArgument != null) {
       lastArgument.add(name + " " + value);
     } else if (value != null) {
@@ -65,13 +85,12 @@ final class Call {
     return this;
   }
 
-  Call waitingUpTo(Duration wait) {
+  WireCommand waitingUpTo(Duration wait) {
     return option("WAIT", wait.isZero() ? null : Durations.word(wait));
   }
 
-  Call inInbox(String name, String tag) {
-    Call copy = new Call(command, words.toArray());
-    copy.isDurable = isDurable;
+  WireCommand inInbox(String name, String tag) {
+    WireCommand copy = new WireCommand(command, words.toArray());
     if (lastArgument == null) {
       Collections.addAll(copy.words, "INBOX", name, tag);
     } else {
@@ -79,10 +98,6 @@ final class Call {
       copy.option("INBOX", name + " " + tag);
     }
     return copy;
-  }
-
-  boolean hasLastArgument() {
-    return lastArgument != null && !lastArgument.isEmpty();
   }
 
   Command<byte[], byte[], Reply> toCommand() {

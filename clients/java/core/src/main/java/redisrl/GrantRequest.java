@@ -9,7 +9,7 @@ import org.jspecify.annotations.Nullable;
  * @param owner the owner or the receipt, or empty if the call has no name
  * @param undo gives back what the call may have been granted
  */
-record Ask(Call call, String owner, @Nullable Undo undo) {
+record GrantRequest(WireCommand call, String owner, @Nullable Undo undo) {
   /**
    * How to give a grant back.
    *
@@ -17,7 +17,7 @@ record Ask(Call call, String owner, @Nullable Undo undo) {
    * @param isForOutages false if the grant is to stand when its reply is lost, since the caller may
    *     send the call again or go ahead
    */
-  record Undo(Call call, Duration within, boolean isForOutages) {
+  record Undo(WireCommand call, Duration within, boolean isForOutages) {
     String name() {
       return call.words.toString();
     }

@@ -4,7 +4,6 @@ import io.lettuce.core.RedisChannelHandler;
 import io.lettuce.core.RedisCommandExecutionException;
 import io.lettuce.core.RedisCommandTimeoutException;
 import io.lettuce.core.RedisConnectionStateListener;
-import io.lettuce.core.RedisURI;
 import io.lettuce.core.api.StatefulRedisConnection;
 import io.lettuce.core.protocol.AsyncCommand;
 import io.lettuce.core.protocol.Command;
@@ -23,7 +22,7 @@ import redisrl.UnavailableException.Reason;
  * silence. That can charge twice, confirms a lone WAIT falsely, and hides a denied login behind a
  * timeout.
  */
-final class Line {
+final class Connection {
   /** Replies that are pending get so long to be read. */
   private static final Duration READING_GRACE = Duration.ofMillis(100);
 
@@ -37,14 +36,12 @@ final class Line {
       new AtomicReference<>();
   private volatile long repliedAtNs = System.nanoTime();
 
-  Line(StatefulRedisConnection<byte[], byte[]> connection, Node node, Background background) {
+  Connection(StatefulRedisConnection<byte[], byte[]> connection, Node node, Background background) {
     this.connection = connection;
     this.node = node;
     this.background = background;
-    timeout =
-        connection.getTimeout().isZero()
-            ? RedisURI.DEFAULT_TIMEOUT_DURATION
-            : connection.getTimeout();
+    Duration clients = connection.getTimeout();
+    timeout = clients.isZero() ? node.timeout : Durations.min(clients, node.timeout);
     // Lettuce would end a call that blocks on purpose, and cannot tell slow from silent.
     connection.setTimeout(Duration.ZERO);
   }
@@ -74,7 +71,7 @@ final class Line {
     }
   }
 
-  CompletableFuture<Reply> send(Call call) {
+  CompletableFuture<Reply> send(WireCommand call) {
     CompletableFuture<Reply> reply = new CompletableFuture<>();
     AsyncCommand<byte[], byte[], Reply> command = new AsyncCommand<>(call.toCommand());
     long dueAtNs = Durations.deadlineNs(call.blocksFor);
@@ -150,7 +147,7 @@ final class Line {
         });
   }
 
-  /** A node is silent only if it has answered nothing for the client's whole timeout. */
+  /** A node is silent only if it has answered nothing for the whole timeout. */
   private void giveUp(CompletableFuture<Reply> reply, long dueAtNs, boolean hasHadWholeTimeout) {
     if (reply.isDone()) {
       return;
@@ -159,7 +156,7 @@ final class Line {
     if (hasHadWholeTimeout && !node.hasRepliedSince(dueAtNs)) {
       verdict = new UnavailableException(Reason.NO_REPLY, "Redis did not answer in time", null);
       node.noteSilence(verdict);
-      node.closeLines(verdict);
+      node.closeConnections(verdict);
     } else {
       verdict = new UnavailableException(Reason.SLOW, "the call timed out", null);
       if (repliedAtNs - dueAtNs < 0) {
