@@ -13,10 +13,8 @@ use redis::{Cmd, FromRedisValue, RedisResult, Value, cmd};
 use crate::failure::{Failure, Result};
 use crate::options::ServerOptions;
 use crate::sentinel::{self, Sentinels};
-use crate::server::Server;
+use crate::server::{REPLY_TIMEOUT, Server};
 
-/// A server that takes longer than this to answer counts as down.
-pub const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REDIRECTS: usize = 5;
 
 pub struct Link {
@@ -123,6 +121,19 @@ impl Link {
             }
             failure
         })
+    }
+
+    /// Says whether a replica has all that the last call wrote, or gets it within `patience`.
+    pub async fn is_replicated(&mut self, patience: Duration) -> Result<bool> {
+        // On a new connection, WAIT would confirm at once.
+        let Some(mut connection) = self.connection.take() else { return Ok(false) };
+        let mut wait = cmd("WAIT");
+        let wait = wait.arg(1).arg(patience.as_millis().to_string()).query_async::<u64>(&mut connection);
+        let reply = tokio::time::timeout(patience.saturating_add(REPLY_TIMEOUT), wait).await;
+        let reply = reply.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()));
+        let replica_count = reply.map_err(|error| self.server.explain(&error))?;
+        self.connection = Some(connection);
+        Ok(replica_count > 0)
     }
 
     /// Hands over the connection. This link connects anew, and in a cluster asks another node for the way.

@@ -47,11 +47,11 @@ fn run(options: Options) -> Result<ExitCode> {
         Action::Top(top) => block_on(top::run(server, top)),
         Action::Show(show) => block_on(show::run(server, show)),
         Action::Sandbox(sandbox) => block_on(sandbox::run(sandbox)),
-        Action::Launch { wrapper_pid, program, arguments } => {
-            Err(job::launch(wrapper_pid, &program, &arguments))
+        Action::Launch { parent_pid, program, arguments } => {
+            Err(job::launch(parent_pid, &program, &arguments))
         }
-        Action::Watch { mark, wrapper_pid, bystander_pids } => {
-            Ok(job::watch(mark, wrapper_pid, &bystander_pids))
+        Action::Watch { orders_fd, report_fd, until, command } => {
+            block_on(job::watch_over(orders_fd, report_fd, until, &command))
         }
         Action::Keep { server, module } => sandbox::keep(&server, &module),
     }

@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand, value_parser};
 
 use crate::core::time::Millis;
 use crate::core::words::duration;
+use crate::job::Until;
 
 /// Run commands under the locks of redis-rl, see what its limits are doing, and test against it.
 #[derive(Parser)]
@@ -58,10 +59,10 @@ pub enum Action {
     Sandbox(SandboxOptions),
     /// A command or a server is started through this.
     #[command(hide = true)]
-    Launch { wrapper_pid: i32, program: OsString, arguments: Vec<OsString> },
-    /// This runs beside a command.
+    Launch { parent_pid: i32, program: OsString, arguments: Vec<OsString> },
+    /// This is the parent of a command.
     #[command(hide = true)]
-    Watch { mark: String, wrapper_pid: i32, bystander_pids: Vec<i32> },
+    Watch { orders_fd: i32, report_fd: i32, until: Until, command: Vec<OsString> },
     /// `sandbox` runs its server through this.
     #[command(hide = true)]
     Keep { server: PathBuf, module: PathBuf },
@@ -90,11 +91,12 @@ pub struct LockOptions {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=4096))]
     pub permits: u16,
     /// Take N of the permits
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=4096))]
-    pub cost: Option<u16>,
-    /// Go before waiters of a lower priority, from -100 to 100 [default: 0]
-    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = value_parser!(i8).range(-100..=100))]
-    pub priority: Option<i8>,
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=4096))]
+    pub cost: u16,
+    /// Go before waiters of a lower priority, from -100 to 100
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    #[arg(value_parser = value_parser!(i8).range(-100..=100))]
+    pub priority: i8,
     /// Release the lock when the command itself ends, and leave its background processes running
     #[arg(long)]
     pub leave_running: bool,

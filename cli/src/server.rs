@@ -13,6 +13,9 @@ use redis::{
 use crate::failure::{Failure, Result, Status};
 use crate::options::ServerOptions;
 
+/// A server that takes longer than this to answer counts as down.
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// An address with its password and certificates. It is displayed without them.
 #[derive(Clone)]
 pub struct Server(ConnectionInfo);
@@ -118,7 +121,9 @@ impl Server {
                 unavailable("did not accept the user name or the password")
             }
             Some("NOAUTH") => unavailable("needs a password; give it as in redis://:password@host"),
-            Some("ERR") if is_unknown("RL.") => self.lacks_module(),
+            Some("ERR") if is_unknown("RL.") => unavailable(
+                "does not have the redis-rl module of this program's version; add its loadmodule line to redis.conf",
+            ),
             Some("ERR") if is_unknown("SELECT") => self.is_sentinel(),
             Some("ERR") if unknown_command.is_some() || cause.contains("DB index") => {
                 unavailable(&format!("answered: {cause}"))
@@ -137,6 +142,9 @@ impl Server {
                 code @ ("UNBLOCKED" | "READONLY" | "TRYAGAIN" | "CLUSTERDOWN" | "LOADING" | "MASTERDOWN"
                 | "BUSY" | "NOREPLICAS"),
             ) => Failure::outage(format_args!("{self} answered: {code} {cause}")),
+            Some("NOPERM") => unavailable(&format!(
+                "answered: NOPERM {cause}; give the ACL user the rights that the manual lists"
+            )),
             Some(code) => unavailable(&format!("answered: {code} {cause}")),
             None if error.kind() == ErrorKind::Parse => unavailable("does not answer like a Redis server"),
             None if error.is_timeout() => Failure::outage(format_args!("{self} did not answer in time")),
@@ -145,12 +153,6 @@ impl Server {
             ),
             None => Failure::outage(format_args!("cannot reach {self}: {cause}")),
         }
-    }
-
-    fn lacks_module(&self) -> Failure {
-        let advice = "add its loadmodule line to redis.conf";
-        let message = format!("{self} does not have the redis-rl module, 0.2.0 or later; {advice}");
-        Failure::new(Status::Unavailable, message)
     }
 }
 

@@ -27,14 +27,14 @@ pub fn tied_to_this_process(words: &[OsString]) -> Result<Command> {
 }
 
 /// Returns only if the program cannot be run.
-pub fn launch(wrapper_pid: i32, program: &OsStr, arguments: &[OsString]) -> Failure {
-    // This covers the time before the watchdog knows the group, and a kill that takes the watchdog too.
+pub fn launch(parent_pid: i32, program: &OsStr, arguments: &[OsString]) -> Failure {
+    // This covers a kill of the parent, which could otherwise not end its child.
     #[cfg(target_os = "linux")]
     if let Err(error) = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL) {
-        return Failure::system("tie the command to its wrapper")(error);
+        return Failure::system("tie the command to its parent")(error);
     }
-    if nix::unistd::getppid().as_raw() != wrapper_pid {
-        return Failure::new(Status::Lost, "the wrapper ended before the command started");
+    if nix::unistd::getppid().as_raw() != parent_pid {
+        return Failure::new(Status::Lost, "the watchdog ended before the command started");
     }
     let error = Command::new(program).args(arguments).exec();
     let status = if error.kind() == ErrorKind::NotFound { Status::NotFound } else { Status::CannotRun };

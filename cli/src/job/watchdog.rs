@@ -1,89 +1,176 @@
-//! A process that kills the command and its descendants when the wrapper dies, or fails to renew in time.
-//!
-//! The wrapper writes it one line for each renewal: the group or 0, and the milliseconds until the kill.
+//! The watchdog: the command's parent, which carries out the wrapper's orders.
 
-use std::io::{self, Write};
-use std::process::{ChildStdin, ExitCode, Stdio};
-use std::sync::mpsc;
+use std::ffi::OsString;
+use std::fs::{File, OpenOptions};
+use std::io::{BufRead, BufReader};
+use std::os::fd::RawFd;
+use std::process::ExitCode;
 use std::time::Duration;
 
-use nix::sys::signal::SigSet;
-use nix::unistd::{Pid, getpid, getppid};
-use tokio::time::Instant;
+use nix::sys::signal::Signal;
+use nix::unistd::{Pid, getppid};
+use rustix::process::{WaitOptions, wait};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::family::Family;
-use super::launcher::own_program;
+use super::family::{Daemons, Family};
+use super::launcher::tied_to_this_process;
+use super::messages::{Ending, Order, Report, Until, send};
+use super::signals::Signals;
+use super::terminal::{self, Terminal};
 use crate::failure::{Failure, Result};
+use crate::moment::later;
 
-const DISMISSAL: &str = "done";
+/// No event tells that a process group has emptied, or that the terminal has come to the foreground.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const STOP_POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// This is the most time from TERM to KILL. It is short, because another holder may be running already.
+const GRACE: Duration = Duration::from_secs(5);
+/// A process that is stuck in the kernel can outlast KILL.
+const DYING_TIME: Duration = Duration::from_secs(1);
 
-/// The wrapper's end. Dropping it without a dismissal kills the command.
-pub struct Watchdog {
-    pub pid: Pid,
-    input: ChildStdin,
+/// The watchdog's own main function.
+pub async fn watch_over(
+    orders_fd: RawFd,
+    report_fd: RawFd,
+    until: Until,
+    command: &[OsString],
+) -> Result<ExitCode> {
+    let orders = read_orders(take_over(orders_fd, File::options().read(true))?);
+    let report_pipe = take_over(report_fd, File::options().write(true))?;
+    let report = match Watchdog::start(command) {
+        Ok(watchdog) => watchdog.run(orders, until).await,
+        Err(failure) => {
+            failure.report();
+            Report::Ended(Ending::Exited(failure.status as i32))
+        }
+    };
+    send(report_pipe, &report);
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Replaces an inherited pipe by one that the command does not inherit.
+fn take_over(fd: RawFd, options: &OpenOptions) -> Result<File> {
+    let pipe = options.open(format!("/dev/fd/{fd}")).map_err(Failure::system("open the wrapper's pipe"))?;
+    nix::unistd::close(fd).map_err(Failure::system("close the wrapper's pipe"))?;
+    Ok(pipe)
+}
+
+/// The channel closes when the wrapper ends.
+fn read_orders(pipe: File) -> UnboundedReceiver<Order> {
+    let (sender, orders) = unbounded_channel();
+    std::thread::spawn(move || {
+        let lines = BufReader::new(pipe).lines().map_while(|line| line.ok());
+        for order in lines.map_while(|line| serde_json::from_str(&line).ok()) {
+            let _ = sender.send(order);
+        }
+    });
+    orders
+}
+
+struct Watchdog {
+    /// This is the command's own process.
+    leader: Pid,
+    family: Family,
+    ending: Option<Ending>,
+    signals: Signals,
+    terminal: Option<Terminal>,
+    awaits_terminal: bool,
 }
 
 impl Watchdog {
-    pub(super) fn start(family: &Family) -> Result<Self> {
-        let failure = || Failure::system("start the watchdog");
-        let mut command = own_program("watch")?;
-        command.arg(&family.mark).arg(getpid().to_string());
-        command.args(family.bystanders.iter().map(Pid::to_string));
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let mut child = command.spawn().map_err(failure())?;
-        let input = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe.into()).map_err(failure())?;
-        Ok(Self { pid: Pid::from_raw(child.id().cast_signed()), input })
+    fn start(command: &[OsString]) -> Result<Self> {
+        // A service manager sends TERM to every process, and the command may take long to obey.
+        let signals = Signals::catch()?;
+        #[cfg(target_os = "linux")]
+        nix::sys::prctl::set_child_subreaper(true).map_err(Failure::system("adopt orphans"))?;
+        let wrapper = getppid();
+        let mut launcher = tied_to_this_process(command)?;
+        terminal::tell_inner_wrappers(&mut launcher, wrapper);
+        let child = launcher.spawn().map_err(Failure::system("start the command"))?;
+        let leader = Pid::from_raw(child.id().cast_signed());
+        let terminal = Terminal::open(wrapper, leader);
+        let awaits_terminal = terminal.as_ref().is_some_and(Terminal::is_used_by_hand);
+        Ok(Self { leader, family: Family::of(leader), ending: None, signals, terminal, awaits_terminal })
     }
 
-    /// Without `kill_at`, only the wrapper's death kills the command.
-    pub fn arm(&self, group: Option<Pid>, kill_at: Option<Instant>) {
-        let group = group.map_or(0, Pid::as_raw);
-        let patience_ms = match kill_at {
-            Some(kill_at) => kill_at.saturating_duration_since(Instant::now()).as_millis(),
-            None => u64::MAX.into(),
-        };
-        self.tell(&format!("{group} {patience_ms}"));
-    }
-
-    pub fn dismiss(self) {
-        self.tell(DISMISSAL);
-    }
-
-    /// The wrapper can do its work without a watchdog that somebody has killed.
-    fn tell(&self, line: &str) {
-        let _ = (&self.input).write_all(format!("{line}\n").as_bytes());
-    }
-}
-
-/// The watchdog's own main function.
-///
-/// It must be told its wrapper. If that has died already, its parent is now the ancestor of the whole system.
-pub fn watch(mark: String, wrapper_pid: i32, bystander_pids: &[i32]) -> ExitCode {
-    let wrapper = Pid::from_raw(wrapper_pid);
-    // A service manager sends TERM to every process, and the command may take long to obey.
-    let _ = SigSet::all().thread_block();
-    let (sender, lines) = mpsc::channel();
-    std::thread::spawn(move || {
-        for line in io::stdin().lines().map_while(io::Result::ok) {
-            if sender.send(line).is_err() {
-                break;
+    async fn run(mut self, mut orders: UnboundedReceiver<Order>, until: Until) -> Report {
+        let mut kill_at = None;
+        loop {
+            self.reap();
+            self.lend_terminal();
+            if let Some(ending) = self.ending
+                && (until == Until::ItsOwnEnd || self.family.has_only_daemons())
+            {
+                return Report::Ended(ending);
+            }
+            let now = Instant::now();
+            if kill_at.is_some_and(|kill_at| now >= kill_at) {
+                return self.stop(now).await;
+            }
+            let next_look_at = later(now, POLL_INTERVAL);
+            let order = tokio::select! {
+                biased;
+                order = orders.recv() => order,
+                _ = self.signals.next_or_child() => continue,
+                () = sleep_until(kill_at.unwrap_or(next_look_at).min(next_look_at)) => continue,
+            };
+            match order {
+                Some(Order::KillIn(time)) => kill_at = Some(later(Instant::now(), time)),
+                Some(Order::PassOn(number)) => {
+                    if let Ok(signal) = Signal::try_from(number) {
+                        self.family.send(signal, Daemons::LeftAlone);
+                    }
+                }
+                Some(Order::Stop) => {
+                    // Daemons get it too, since they may be doing the work.
+                    self.family.send(Signal::SIGTERM, Daemons::Included);
+                    let end_of_grace = later(Instant::now(), GRACE);
+                    return self.stop(kill_at.unwrap_or(end_of_grace).min(end_of_grace)).await;
+                }
+                None => return self.stop(Instant::now()).await,
             }
         }
-    });
-    let mut group = None;
-    let mut patience = Duration::MAX;
-    while let Ok(line) = lines.recv_timeout(patience) {
-        if line == DISMISSAL {
-            return ExitCode::SUCCESS;
-        }
-        if let Some((Ok(id), Ok(ms))) = line.split_once(' ').map(|(id, ms)| (id.parse(), ms.parse())) {
-            group = (id > 1).then_some(Pid::from_raw(id));
-            patience = Duration::from_millis(ms);
+    }
+
+    /// Waits for all processes to end, and kills them from `kill_at` on.
+    async fn stop(&mut self, kill_at: Instant) -> Report {
+        let give_up_at = later(kill_at.max(Instant::now()), DYING_TIME);
+        loop {
+            self.reap();
+            let survivors = self.family.survivors();
+            let now = Instant::now();
+            if survivors.is_none() || now >= give_up_at {
+                return Report::Stopped { survivors };
+            }
+            if now >= kill_at {
+                self.family.kill();
+            }
+            sleep(STOP_POLL_INTERVAL).await;
         }
     }
-    // A dead wrapper's id may be another process's by now.
-    let living_wrapper = (getppid() == wrapper).then_some(wrapper);
-    let bystanders = bystander_pids.iter().copied().map(Pid::from_raw);
-    Family::seen_from_outside(mark, living_wrapper).without(bystanders).without([getpid()]).kill(group);
-    ExitCode::FAILURE
+
+    fn reap(&mut self) {
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            // Once the leader has ended, its id may be that of a later descendant.
+            if pid.as_raw_nonzero().get() == self.leader.as_raw() && self.ending.is_none() {
+                let killed = status.terminating_signal().map(Ending::Killed);
+                self.ending = status.exit_status().map(Ending::Exited).or(killed);
+            }
+            match status.stopping_signal().map(Signal::try_from) {
+                Some(Ok(Signal::SIGTTIN | Signal::SIGTTOU)) => self.awaits_terminal = true,
+                // Ctrl-Z is undone, because a suspended job would keep everybody else from the lock.
+                Some(Ok(Signal::SIGTSTP)) => self.family.signal_group(Signal::SIGCONT),
+                _ => {}
+            }
+        }
+        self.family.forget_an_empty_group();
+    }
+
+    fn lend_terminal(&mut self) {
+        if self.awaits_terminal && self.terminal.as_mut().is_some_and(Terminal::lend) {
+            self.awaits_terminal = false;
+            self.family.signal_group(Signal::SIGCONT);
+        }
+    }
 }

@@ -1,6 +1,5 @@
 //! Taking a lock, keeping it, and giving it back.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use redis::Value;
@@ -8,13 +7,15 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::request::{Answer, Request};
 use crate::failure::{Failure, Result, Status, warn};
-use crate::link::{Link, REPLY_TIMEOUT};
+use crate::link::Link;
 use crate::moment::later;
+use crate::server::REPLY_TIMEOUT;
 
 pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// After the wait has ended, a call that got no answer is still sent again for this long.
 const OVERTIME: Duration = Duration::from_secs(5);
 const MIN_RESEND_INTERVAL: Duration = Duration::from_secs(2);
+const REPLICA_TIMEOUT: Duration = Duration::from_secs(1);
 /// The old connection stays open while the new one is made, so that no later waiter passes in between.
 const RESEND_OVERLAP: Duration = Duration::from_millis(500);
 
@@ -66,7 +67,11 @@ impl Lease {
         for _ in 0..2 {
             let schedule = Schedule::new(Instant::now(), self.request.lease);
             let reply = self.await_turn(deadline).await?;
-            match self.request.answer(&reply)? {
+            let answer = self.request.answer(&reply)?;
+            if matches!(answer, Answer::Granted { .. }) {
+                self.have_a_replica_confirm().await?;
+            }
+            match answer {
                 Answer::Granted { fence } if Instant::now() < schedule.renew_at => {
                     return Ok((fence, schedule));
                 }
@@ -82,6 +87,21 @@ impl Lease {
         }
         let name = self.request.name();
         Err(Failure::outage(format_args!("did not start the command: {name} came too late for its lease")))
+    }
+
+    /// Otherwise a failover could lose the lock, and give it to a second holder.
+    async fn have_a_replica_confirm(&mut self) -> Result<()> {
+        let Some(count_replicas) = self.request.count_replicas() else { return Ok(()) };
+        if self.link.call::<u64>(&count_replicas, REPLY_TIMEOUT).await? == 0 {
+            return Ok(());
+        }
+        // WAIT covers only the writes of its own connection.
+        let is_held = self.link.call::<u64>(&self.request.renew(), REPLY_TIMEOUT).await? > 0;
+        if is_held && self.link.is_replicated(REPLICA_TIMEOUT).await? {
+            return Ok(());
+        }
+        let name = self.request.name();
+        Err(Failure::outage(format_args!("did not start the command: no replica confirmed {name} in time")))
     }
 
     /// A waiting connection looks the same as one that has silently died. So the call is sent again on a new
@@ -133,18 +153,18 @@ impl Lease {
     }
 
     /// Renews for as long as that works, and then says why it stopped.
-    pub async fn keep(&mut self, schedule: &Cell<Schedule>, on_renewal: impl Fn(Schedule)) -> Failure {
+    pub async fn keep(&mut self, mut schedule: Schedule, on_renewal: impl Fn(Schedule)) -> Failure {
         loop {
             tokio::select! {
-                () = sleep_until(schedule.get().renew_at) => {}
+                () = sleep_until(schedule.renew_at) => {}
                 // The new primary may not have the lock, and may give it to another at any moment.
                 () = self.link.primary_changes() => {}
             }
-            match self.renew(schedule.get().give_up_at).await {
-                Ok(renewed) => schedule.set(renewed),
+            match self.renew(schedule.give_up_at).await {
+                Ok(renewed) => schedule = renewed,
                 Err(failure) => return failure,
             }
-            on_renewal(schedule.get());
+            on_renewal(schedule);
         }
     }
 

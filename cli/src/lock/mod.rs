@@ -3,14 +3,12 @@
 mod lease;
 mod request;
 
-use std::cell::Cell;
 use std::process::ExitCode;
-use std::rc::Rc;
 
 use tokio::time::Instant;
 
 use crate::failure::{Failure, Result, Status, warn};
-use crate::job::{Ending, Job, Signals, Until, Watchdog};
+use crate::job::{Ending, Job, Signals, Until};
 use crate::link::{Link, Nodes};
 use crate::moment::later;
 use crate::options::{LockOptions, ServerOptions};
@@ -39,25 +37,24 @@ pub async fn run(server: &ServerOptions, options: LockOptions) -> Result<ExitCod
             return Ok(Ending::Killed(signal as i32).pass_on());
         }
     };
+    let until = if options.leave_running { Until::ItsOwnEnd } else { Until::ItsLastProcessEnds };
     let started = grant.and_then(|(fence, schedule)| {
-        let (job, watchdog) = Job::start(&options.command, ("RL_FENCE", &fence.to_string()))?;
-        Ok((job, watchdog, schedule))
+        let variable = ("RL_FENCE", &*fence.to_string());
+        Ok((Job::start(&options.command, variable, until, Some(schedule.kill_at))?, schedule))
     });
-    let (job, watchdog, schedule) = match started {
+    let (job, schedule) = match started {
         Ok(started) => started,
         Err(failure) if failure.status == Status::Refused && options.quiet => {
             return Ok(failure.status.into());
         }
         Err(failure) if failure.status == Status::Refused => return Err(failure),
         Err(failure) => {
-            let status = lease.request.explain(failure).report();
+            let status = failure.report();
             lease.give_back().await;
             return Ok(status);
         }
     };
-    let until = if options.leave_running { Until::ItsOwnEnd } else { Until::ItsLastProcessEnds };
-    let ending = supervise(&mut lease, schedule, job, until, watchdog, &mut signals).await;
-    let ending = match ending {
+    let ending = match supervise(&mut lease, schedule, &job, &mut signals).await {
         Ok(ending) => ending,
         Err(loss) => {
             let status = loss.report();
@@ -98,29 +95,18 @@ async fn discover(link: &mut Link, deadline: Instant) -> Result<Nodes> {
 async fn supervise(
     lease: &mut Lease,
     schedule: Schedule,
-    mut job: Job,
-    until: Until,
-    watchdog: Watchdog,
+    job: &Job,
     signals: &mut Signals,
 ) -> Result<Ending> {
-    let group = Rc::clone(&job.group);
-    let arm = |schedule: Schedule| watchdog.arm(group.get(), Some(schedule.kill_at));
-    arm(schedule);
-    let schedule = Cell::new(schedule);
     let outcome = tokio::select! {
         // After a freeze both are ready, and the lost lease is the reason why the command ended.
         biased;
-        loss = lease.keep(&schedule, arm) => Err(loss),
-        ending = job.run(until, signals) => Ok(ending),
+        loss = lease.keep(schedule, |renewed| job.kill_at(renewed.kill_at)) => Err(loss),
+        ending = job.run(signals) => ending,
     };
     // The caller reports a loss only after this, since printing can block.
-    let outcome = match outcome {
+    match outcome {
         Ok(ending) => Ok(ending),
-        Err(loss) => {
-            let stopped = job.stop(schedule.get().kill_at).await;
-            Err(Failure::new(Status::Lost, stopped.describe(&loss.message)))
-        }
-    };
-    watchdog.dismiss();
-    outcome
+        Err(loss) => Err(job.stop(&loss).await),
+    }
 }

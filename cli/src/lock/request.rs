@@ -22,9 +22,8 @@ pub struct Request {
     owner: Vec<u8>,
     pub lease: Duration,
     permits: u16,
-    // These two are sent only when given, since a module before 0.3.0 refuses them.
-    cost: Option<u16>,
-    priority: Option<i8>,
+    cost: u16,
+    priority: i8,
     limits: Vec<Limit>,
     is_cluster: bool,
 }
@@ -102,8 +101,7 @@ impl Request {
         if self.limits.is_empty() {
             let mut lock = cmd("RL.LOCK");
             lock.arg(&self.key).arg(&self.owner).arg(lease).arg(("ID", 1, "PERMITS", self.permits));
-            lock.arg(self.cost.map(|cost| ("COST", cost))).arg(("WAIT", wait));
-            lock.arg(self.priority.map(|priority| ("PRIORITY", priority)));
+            lock.arg(("COST", self.cost, "WAIT", wait, "PRIORITY", self.priority));
             return lock;
         }
         let mut reserve = cmd("RL.RESERVE");
@@ -117,10 +115,15 @@ impl Request {
                 limit.rule.clone()
             });
         }
-        let cost = self.cost.map(|cost| format!(" COST {cost}")).unwrap_or_default();
-        reserve.arg(&self.key).arg(format!("LOCK {lease} PERMITS {}{cost} WAIT {wait}", self.permits));
-        reserve.arg(self.priority.map(|priority| format!("PRIORITY {priority}")));
+        let Self { permits, cost, priority, .. } = self;
+        reserve.arg(&self.key).arg(format!("LOCK {lease} PERMITS {permits} COST {cost} WAIT {wait}"));
+        reserve.arg(format!("PRIORITY {priority}"));
         reserve
+    }
+
+    /// A lock with several permits does not wait for a replica, so it need not ask.
+    pub fn count_replicas(&self) -> Option<Cmd> {
+        (self.permits == 1).then(|| cmd("RL.REPLICAS").arg(&self.key).clone())
     }
 
     pub fn renew(&self) -> Cmd {
@@ -163,18 +166,10 @@ impl Request {
     }
 
     pub fn too_large(&self) -> Failure {
-        let cost = self.cost.unwrap_or(1);
+        let cost = self.cost;
         let message =
             format!("{} has too few permits for a cost of {cost}; waiting cannot help", self.name());
         Failure::new(Status::Refused, message)
-    }
-
-    /// An older module takes the new options for a mistake, or for a key.
-    pub fn explain(&self, mut failure: Failure) -> Failure {
-        if failure.is_reply && !failure.may_pass && (self.cost.is_some() || self.priority.is_some()) {
-            failure.message.push_str(" (--cost and --priority need the module 0.3.0 or later)");
-        }
-        failure
     }
 
     fn refusal(&self, rules: &[Vec<i64>]) -> String {

@@ -30,13 +30,8 @@ pub async fn run(options: SandboxOptions) -> Result<ExitCode> {
     if options.command.is_empty() {
         return serve(keeper, &url, &mut signals).await;
     }
-    let (mut job, watchdog) = Job::start(&options.command, ("REDIS_URL", &url))?;
-    watchdog.arm(job.group.get(), None);
-    let ending = job.run(Until::ItsOwnEnd, &mut signals).await;
-    watchdog.dismiss();
-    // This takes the terminal back.
-    drop(job);
-    Ok(end(keeper, ending))
+    let job = Job::start(&options.command, ("REDIS_URL", &url), Until::ItsOwnEnd, None)?;
+    Ok(end(keeper, job.run(&mut signals).await?))
 }
 
 /// Runs until a signal comes, or the server ends by itself.

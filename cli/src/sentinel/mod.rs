@@ -15,8 +15,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::failure::{Failure, Result, Status};
-use crate::link::REPLY_TIMEOUT;
-use crate::server::Server;
+use crate::server::{REPLY_TIMEOUT, Server};
 pub use group::Group;
 
 const ASK_EVERY: Duration = Duration::from_millis(200);

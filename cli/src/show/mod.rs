@@ -12,8 +12,9 @@ use std::process::ExitCode;
 use redis::{Value, cmd};
 
 use crate::failure::{Failure, Result, Status, warn};
-use crate::link::{Link, REPLY_TIMEOUT};
+use crate::link::Link;
 use crate::options::{ServerOptions, ShowOptions};
+use crate::server::REPLY_TIMEOUT;
 use crate::text::key_name;
 use description::Description;
 use progress::Progress;

@@ -6,7 +6,8 @@ use std::time::Instant;
 use redis::cmd;
 
 use crate::failure::Result;
-use crate::link::{Link, REPLY_TIMEOUT};
+use crate::link::Link;
+use crate::server::REPLY_TIMEOUT;
 
 pub type KeyCounts = Vec<(Vec<u8>, u64)>;
 

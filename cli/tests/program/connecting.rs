@@ -64,7 +64,7 @@ fn a_replica_gives_one_line_instead_of_a_long_wait() {
 #[test]
 fn a_password_is_used_and_never_shown() {
     let server = Server::with_module(
-        "requirepass s3cret/1\nuser cron on >pw ~jobs:* +rl.reserve +rl.extend +rl.release",
+        "requirepass s3cret/1\nuser cron on >pw ~jobs:* +rl.reserve +rl.replicas +rl.extend +rl.release",
     );
     let with = |credentials: &str| format!("redis://{credentials}@127.0.0.1:{}", server.port);
     for line in BOTH {

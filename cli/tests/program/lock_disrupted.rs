@@ -84,19 +84,11 @@ fn the_group_does_not_outlive_a_killed_wrapper() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn the_command_does_not_outlive_a_wrapper_that_is_killed_with_its_watchdog() {
+fn the_command_does_not_outlive_a_killed_watchdog() {
     let (server, _) = support::start();
-    let run = start(&server, &format!("lock job --lease 1h -- {HOLD}"));
+    let mut run = start(&server, "lock job --lease 1h -- sh -c 'echo $$; kill -KILL $PPID; exec cat'");
+    run.fails(76, "the watchdog was killed");
     let command = run.printed_pid();
-    let parent = run.pid().to_string();
-    let is_watchdog = |pid: &u32| {
-        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-        *pid != command && stat.rsplit(") ").next().unwrap().split(' ').nth(1) == Some(&parent)
-    };
-    let pids = std::fs::read_dir("/proc").unwrap().flatten();
-    let watchdog = pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).find(is_watchdog);
-    signal(watchdog.unwrap(), Signal::SIGKILL);
-    signal(run.pid(), Signal::SIGKILL);
     eventually("the command is dead", || !is_alive(command));
 }
 
@@ -113,25 +105,18 @@ fn the_command_of_a_frozen_wrapper_is_dead_before_the_next_holder_starts() {
     run.fails(76, "the lock 'job'");
 }
 
-/// The shell stands for the system's first process, which adopts the watchdog of a wrapper that has died.
-#[test]
-fn a_watchdog_that_starts_after_its_wrappers_death_leaves_its_new_parents_children_alone() {
-    let script = "sleep 60 & echo $!; true & dead=$!; wait $dead; $0 watch RL_JOB_x $dead </dev/null; true";
-    let mut run = Run::spawn(Command::new("sh").args(["-c", script, PROGRAM]));
-    let bystander = run.printed_pid();
-    run.exits(0);
-    assert!(is_alive(bystander));
-    signal(bystander, Signal::SIGKILL);
-}
-
 #[test]
 fn what_a_script_started_before_its_exec_is_neither_waited_for_nor_killed() {
     let (server, mut client) = support::start();
     for fault in ["none", "loss", "freeze"] {
-        let script = format!("sleep 600 & echo $!; exec $0 --url $1 lock {fault} --lease 3s -- {HOLD}");
-        let mut run = Run::spawn(Command::new("sh").args(["-c", &script, PROGRAM, &url(&server)]));
+        // The service becomes an orphan only after the command has started.
+        let service = "(until [ -e started ]; do sleep 0.01; done; sleep 600 & echo $!) &";
+        let lock = format!("lock {fault} --lease 3s -- sh -c 'touch started; exec cat'");
+        let script = format!("{service} exec $0 --url $1 {lock}");
+        let folder = tempfile::tempdir().unwrap();
+        let mut shell = Command::new("sh");
+        let mut run = Run::spawn(shell.args(["-c", &script, PROGRAM, &url(&server)]).current_dir(&folder));
         let bystander = run.printed_pid();
-        eventually("the command starts", || run.out().lines().count() == 2);
         if fault == "none" {
             run.finish().exits(0);
         } else if fault == "loss" {
