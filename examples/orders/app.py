@@ -22,8 +22,8 @@ report = {"fence": 0, "total_cents": 0}
 
 
 def caller(scope: Scope) -> str:
-    """A real API would take this from its authentication."""
-    return Request(scope).headers.get("x-user", "anonymous")
+    """A real API would take this from its authentication. A stranger has no name, and so cannot pay."""
+    return Request(scope).headers.get("x-user", "")
 
 
 @asynccontextmanager

@@ -221,36 +221,18 @@ def test_a_result_that_is_no_response_gets_410(api, server, result):
     assert reply.json() == {"detail": "This request has been carried out, but its response was not kept."}
 
 
-def store_coded(server, coding, body):
-    headers = [["content-encoding", coding], ["content-length", str(len(body))]]
-    head = json.dumps({"version": 1, "status": 201, "headers": headers}).encode()
-    store(server, KEY_OF_T1, fingerprint(ORDER), head + b"\n" + body)
+def test_a_stored_coding_is_replayed_unchanged(api, server):
+    head = b'{"version": 1, "status": 201, "headers": [["content-encoding", "gzip"]]}\n'
+    store(server, KEY_OF_T1, fingerprint(ORDER), head + gzip.compress(b"paid"))
+    replay = pay(api, **{"Accept-Encoding": "identity"})
+    assert (replay.status_code, replay.headers["content-encoding"], replay.content) == (201, "gzip", b"paid")
 
 
-@pytest.mark.parametrize(
-    ("accepted", "coding"),
-    [("br, GZIP;q=0.5", "gzip"), ("*", "gzip"), (None, None), ("br", None), ("*, gzip;q=0", None)],
-)
-def test_a_replay_is_in_a_coding_that_the_retry_accepts(api, server, accepted, coding):
-    store_coded(server, "gzip", gzip.compress(b"paid"))
-    request = api.build_request("POST", "/orders", content=ORDER, headers={"Idempotency-Key": "t1"})
-    del request.headers["Accept-Encoding"]
-    request.headers.update({"Accept-Encoding": accepted} if accepted else {})
-    replay = api.send(request)
-    assert (replay.status_code, replay.content) == (201, b"paid")
-    assert replay.headers.get("content-encoding") == coding
-    assert int(replay.headers["content-length"]) == replay.num_bytes_downloaded
-
-
-@pytest.mark.parametrize("coding", ["compress", "gzip"], ids=["unknown", "damaged"])
-def test_a_replay_that_cannot_be_decoded_gets_406(api, server, coding):
-    store_coded(server, coding, b"paid")
-    reply = pay(api, **{"Accept-Encoding": "identity"})
-    assert (reply.status_code, reply.json()["detail"]) == (
-        406,
-        "This request has been carried out, "
-        "but its response is in a coding that this request does not accept.",
-    )
+def test_a_request_without_a_caller_does_not_run(api, server):
+    refusal = pay(api, **{"X-User": ""})
+    assert refusal.status_code == 400
+    assert refusal.json() == {"detail": "An Idempotency-Key needs a known caller."}
+    assert server.run("KEYS", "idem:*") == []
 
 
 def test_an_upload_under_a_new_boundary_is_a_retry(api, server):
@@ -274,14 +256,11 @@ def test_a_request_in_flight_or_without_a_kept_response_does_not_run(api, server
     assert pay(api).status_code == 410
 
 
-def test_a_dead_workers_request_runs_again_unless_that_is_forbidden(api, server):
-    for options, status in [([], 201), (["NOTAKEOVER"], 409)]:
-        server.run("DEL", KEY_OF_T1)
-        claim = ["FINGERPRINT", fingerprint(ORDER), "OWNER", "o", "LEASE", "1ms", *options]
-        server.run("RL.IDEM", KEY_OF_T1, 60, *claim)
-        eventually("the lease has lapsed", lambda: field(server, KEY_OF_T1, "status") == b"unknown")
-        reply = pay(api)
-        assert reply.status_code == status and "retry-after" not in reply.headers
+def test_a_dead_workers_request_does_not_run_again(api, server):
+    server.run("RL.IDEM", KEY_OF_T1, 60, "FINGERPRINT", fingerprint(ORDER), "OWNER", "o", "LEASE", "1ms")
+    eventually("the lease has lapsed", lambda: field(server, KEY_OF_T1, "status") == b"unknown")
+    reply = pay(api)
+    assert reply.status_code == 409 and "retry-after" not in reply.headers
 
 
 def test_a_429_frees_the_idempotency_key(api, server):

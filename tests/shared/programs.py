@@ -2,17 +2,13 @@
 
 import itertools
 import json
-import os
 import subprocess
 import threading
 from collections import defaultdict
 from functools import cache
-from pathlib import Path
 
 from servers import ROOT, eventually
 
-# RL_CLIENTS names another folder of libraries, such as that of a release.
-CLIENTS = Path(os.environ.get("RL_CLIENTS", ROOT / "clients"))
 LIBRARIES = [
     "python-threads",
     "python-asyncio",
@@ -64,7 +60,7 @@ class Step:
 
 @cache
 def built(language):
-    script = CLIENTS / language / "suite/run.sh"
+    script = ROOT / "clients" / language / "suite/run.sh"
     subprocess.run([script, "build"], check=True)
     return script
 
@@ -113,7 +109,8 @@ class LockProgram:
         step = Step(self, next(self.numbers))
         if do == "connect":
             form = "redis+sentinel://{}/main" if fields["topology"] == "sentinel" else "redis://{}"
-            self.url = form.format(f"127.0.0.1:{fields['port']}")
+            ports = fields.get("sentinels", [fields["port"]])
+            self.url = form.format(",".join(f"127.0.0.1:{port}" for port in ports))
             step.events["ended"] = {}
         elif do == "lock":
             threading.Thread(target=self.lock, args=[step], kwargs=fields, daemon=True).start()

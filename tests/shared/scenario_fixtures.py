@@ -1,6 +1,7 @@
 """The fixtures of the scenarios. pytest.ini loads this as a plugin."""
 
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 from programs import PROGRAM, Library, LockProgram
@@ -26,17 +27,25 @@ def stage(stages, topology):
 
 
 @pytest.fixture
-def connect(stage, player, topology):
-    """Starts the player's program, and gives the function that sends it a step."""
-    programs = []
+def stack():
+    with ExitStack() as stack:
+        yield stack
 
-    def start(when_down="refuse", timeout_ms=2_000, **settings):
+
+@pytest.fixture
+def connect_to(player, stack):
+    """Starts the player's program, and gives the function that sends it a step."""
+
+    def start(topology, port, when_down="refuse", timeout_ms=2_000, **settings):
         program = LockProgram() if player == PROGRAM else Library(player)
-        programs.append(program)
+        stack.callback(program.kill)
         settings |= {"when_down": when_down, "timeout_ms": timeout_ms}
-        program.send("connect", topology=topology, port=stage.port, **settings).value()
+        program.send("connect", topology=topology, port=port, **settings).value()
         return program.send
 
-    yield start
-    for program in programs:
-        program.kill()
+    return start
+
+
+@pytest.fixture
+def connect(stage, topology, connect_to):
+    return partial(connect_to, topology, stage.port)

@@ -22,6 +22,10 @@ def scenario(*, everywhere=False, cancels=False, with_program=False):
     return pytest.mark.parametrize(("player", "topology"), pairs)
 
 
+every_library = pytest.mark.parametrize("player", LIBRARIES)
+every_player = pytest.mark.parametrize("player", [*LIBRARIES, PROGRAM])
+
+
 class Stage:
     """`home` has the keys, and clients reach it through `proxy`. They start at `port`."""
 
@@ -66,6 +70,20 @@ class Stage:
 
     def await_gone(self, key):
         eventually(f"{key} has gone", lambda: not self.run("EXISTS", key))
+
+
+def replica_with_module(stack, primary):
+    replica = stack.enter_context(servers.server(f"replicaof 127.0.0.1 {primary.port}"))
+    eventually("the replica is linked", lambda: replica.info("master_link_status") == "up")
+    return replica
+
+
+def sentinel_group(stack):
+    primary = stack.enter_context(servers.server())
+    replica = replica_with_module(stack, primary)
+    sentinel = stack.enter_context(servers.sentinel_of(primary, "sentinel failover-timeout main 2000"))
+    eventually("Sentinel knows the replica", lambda: sentinel.info("master0")["slaves"] == 1)
+    return sentinel, primary, replica
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What docs/libraries.md promises under "Leases" and "Replicas"."""
+"""What docs/libraries.md promises under "Leases"."""
 
 from servers import eventually
 from stage import HOUR_MS, KEY, SECOND, scenario
@@ -54,22 +54,51 @@ def test_once_commits_even_if_that_reply_is_lost_and_a_duplicate_gets_the_result
 
 
 @scenario()
-def test_failed_work_frees_its_claim_and_an_unknown_outcome_keeps_it(stage, connect):
+def test_failed_work_runs_again_only_for_a_caller_that_asks_to_take_over(stage, connect):
     send = connect()
-    send("once", key=KEY, lease_ms=HOUR_MS).started().end("fail").fails("work")
-    assert not stage.run("EXISTS", KEY)
-    send("once", key=KEY, lease_ms=900).started().end("unknown").fails("work")
+    send("once", key=KEY, lease_ms=900).started().end("fail").fails("work")
+    send("once", key=KEY, lease_ms=HOUR_MS).fails("refused")
     eventually("the claim lapses", lambda: stage.describe(KEY)["status"] == "unknown")
-    send("once", key=KEY, lease_ms=HOUR_MS, takeover=False).fails("refused")
-    assert send("once", key=KEY, lease_ms=HOUR_MS).started().events["started"]["status"] == "recovered"
+    assert "unknown" in send("once", key=KEY, lease_ms=HOUR_MS).fails("refused")
+    again = send("once", key=KEY, lease_ms=HOUR_MS, takeover=True).started()
+    assert again.events["started"]["status"] == "recovered"
+
+
+@scenario()
+def test_work_that_says_it_has_done_nothing_frees_its_claim(stage, connect):
+    send = connect()
+    send("once", key=KEY, lease_ms=HOUR_MS).started().end("nothing_done").fails("work")
+    assert not stage.run("EXISTS", KEY)
+    send("once", key=KEY, lease_ms=HOUR_MS).started().end("release").value()
+    assert not stage.run("EXISTS", KEY)
+
+
+@scenario(everywhere=True)
+def test_a_duplicate_filter_whose_reply_is_lost_fails_and_does_not_hear_done(stage, connect):
+    send = connect(resends=True)
+    assert [send("idem", key=SECOND).value() for _ in range(2)] == ["new", "done"]
+    stage.proxy.lose_reply_to("RL.IDEM")
+    send("idem", key=KEY).fails("unavailable")
+
+
+@scenario()
+def test_a_lock_is_entered_again_only_through_its_holder_while_that_holds_it(stage, connect):
+    send = connect()
+    lock = {"key": KEY, "lease_ms": HOUR_MS}
+    outer = send("lock", **lock).started()
+    send("lock", **lock).fails("refused")
+    inner = send("lock", **lock, reenter=outer.id).started()
+    assert inner.events["started"]["fence"] == outer.events["started"]["fence"]
+    inner.end().value()
+    outer.end().value()
+    send("lock", **lock, reenter=outer.id).started()
+    send("lock", **lock, reenter=outer.id).fails("refused")
 
 
 @scenario()
 def test_work_that_fails_after_its_lease_was_lost_keeps_its_claim(stage, connect):
     send = connect()
-    claims = {
-        how: send("once", key=KEY + how, lease_ms=900, takeover=False).started() for how in ("fail", "check")
-    }
+    claims = {how: send("once", key=KEY + how, lease_ms=900).started() for how in ("fail", "check")}
     stage.run("CLIENT", "PAUSE", HOUR_MS, "WRITE")
     for once in claims.values():
         once.await_event("lost")
@@ -108,6 +137,15 @@ def test_a_reservation_settles_what_is_reported_and_frees_its_slot(stage, connec
     send("reserve", rules=[TOKENS, SLOT]).fails("refused")
 
 
+@scenario()
+def test_work_that_outlasts_the_ttl_of_its_receipt_is_charged_its_real_cost(stage, connect):
+    reservation = connect()("reserve", rules=[TOKENS | {"cost": 100}], ttl_ms=900).started()
+    stage.run("SET", SECOND, "clock", "PX", 1_500)
+    stage.await_gone(SECOND)
+    reservation.end(costs={KEY: 900}).value()
+    assert stage.used(KEY) == 900
+
+
 @scenario(everywhere=True)
 def test_a_commit_a_release_and_a_settlement_outlast_an_outage_and_closing_waits_for_them(stage, connect):
     send = connect()
@@ -133,7 +171,8 @@ def test_a_commit_a_release_and_a_settlement_outlast_an_outage_and_closing_waits
 
 @scenario(cancels=True)
 def test_a_call_that_is_cancelled_while_it_is_granted_is_given_back(stage, connect):
-    send = connect()
+    # The question for replicas would be held up with the grant's reply.
+    send = connect(replicas=0)
     calls = [
         ("RL.RESERVE", KEY, "reserve", {"rules": [TOKENS]}),
         ("RL.LOCK", SECOND, "try_lock", {"key": SECOND, "owner": "ann", "lease_ms": HOUR_MS}),
@@ -146,18 +185,6 @@ def test_a_call_that_is_cancelled_while_it_is_granted_is_given_back(stage, conne
         step.cancel().fails("cancelled")
         stage.proxy.reset()
         eventually("it is given back", lambda: not stage.used(KEY) and not stage.run("EXISTS", SECOND))
-
-
-@scenario(everywhere=True)
-def test_a_grant_that_no_replica_confirms_is_given_back(stage, connect):
-    stage.add_user("-wait")
-    for login in [{}, {"user": "app", "password": "secret"}]:
-        send = connect(replicas=1, replica_timeout_ms=50, **login)
-        for do, fields in [("lock", SLOT), ("once", SLOT), ("reserve", {"rules": [TOKENS, SLOT]})]:
-            step = send(do, **fields)
-            step.fails("unavailable", *(["other"] if login else []))
-            assert "started" not in step.events
-            eventually("it is given back", lambda: not stage.used(KEY) and not stage.run("EXISTS", SECOND))
 
 
 @scenario()

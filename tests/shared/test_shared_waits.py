@@ -157,11 +157,10 @@ def test_a_full_queue_never_passes(stage, connect):
 
 
 @scenario(everywhere=True)
-def test_a_user_without_the_new_commands_still_waits(stage, connect):
-    stage.add_user("-rl.inbox", "-rl.cancel")
-    send = connect(user="app", password="secret")
+def test_a_user_who_may_not_read_an_inbox_is_told_the_cure(stage, connect):
+    stage.add_user("-rl.inbox")
+    send = connect("allow", user="app", password="secret")
     stage.run("RL.LOCK", KEY, "ann", "1h")
-    [step] = queue_up(stage, send, "lock", [LOCK])
-    assert stage.describe(KEY)["waiters"][0][b"inbox"] is None
-    stage.run("RL.RELEASE", KEY, "ann")
-    step.started().end().value()
+    text = send("lock", **LOCK).fails("other")
+    assert "rl.inbox" in text and "the rights that the manual lists" in text
+    stage.await_waiters(0)

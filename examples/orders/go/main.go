@@ -62,9 +62,9 @@ func main() {
 	log.Fatal(server.ListenAndServe())
 }
 
-// A real API would take this from its authentication.
+// A real API would take this from its authentication. A stranger has no name, and so cannot pay.
 func caller(r *http.Request) string {
-	return cmp.Or(r.Header.Get("X-User"), "anonymous")
+	return r.Header.Get("X-User")
 }
 
 // problem is an error that the client gets to see.

@@ -13,8 +13,11 @@ const rl = new RL(new Redis(process.env.REDIS_URL ?? "redis://127.0.0.1:6379"), 
 const orders = [];
 let report = { fence: 0, totalCents: 0 };
 
-/** A real API would take this from its authentication. @param {express.Request} request */
-const caller = (request) => request.get("x-user") ?? "anonymous";
+/**
+ * A real API would take this from its authentication. A stranger has no name, and so cannot pay.
+ * @param {express.Request} request
+ */
+const caller = (request) => request.get("x-user") ?? "";
 
 class BadInput extends Error {}
 

@@ -24,9 +24,11 @@ public class Application {
     SpringApplication.run(Application.class, arguments);
   }
 
-  /** A real API would take this from its authentication. */
+  /**
+   * A real API would take this from its authentication. A stranger has no name, and so cannot pay.
+   */
   static String caller(HttpServletRequest request) {
-    return requireNonNullElse(request.getHeader("X-User"), "anonymous");
+    return requireNonNullElse(request.getHeader("X-User"), "");
   }
 
   @Bean
