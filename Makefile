@@ -7,8 +7,8 @@ NEWER_SERVERS := redis-server=8.8 valkey-server=9.1
 # The oldest that the README names, and those between it and the newest.
 OTHER_SERVERS := redis-server=7.0.12 redis-server=7.2 redis-server=7.4
 REFUSED_SERVERS := redis-server=6.2 redis-server=7.0.0 redis-server=7.0.11
-# The commits of the releases 0.1.0 and 0.2.0, from which the upgrade is tested.
-RELEASED := 84ca71b 6e0f840
+# The commit of the last release, from which the rolling upgrade is tested. The fixtures cover older formats.
+LAST_RELEASE := bdf43c5
 PREFIX ?= /usr/local
 ROOT = $(DESTDIR)$(PREFIX)
 VENV := target/venv
@@ -22,8 +22,9 @@ export RUST_TEST_THREADS ?= 6
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help build program install dist server run demo orders test test-all test-module test-program test-python \
-	test-node test-go test-java test-shared test-servers test-arm64 lint bench simulate mutants faults fuzz valgrind
+.PHONY: help build program install dist server run demo orders test check test-all test-module test-program \
+	test-newest test-python test-node test-go test-java test-shared test-orders test-packages test-oldest \
+	test-servers test-arm64 lint bench simulate mutants faults fuzz valgrind
 
 help: ## This list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -85,14 +86,17 @@ orders: server build program $(if $(filter node go java,$(CLIENT)),,$(VENV)/read
 
 test: test-module test-program ## Test the module and the program
 
-# Builds keep the cores busy while tests mostly wait, so two rows of targets run side by side. The rows of one line
-# leave each other's files alone, and whatever the system must install comes before them. `dist` builds what
-# test-python will unpack.
+# Builds keep the cores busy while tests mostly wait, so rows of targets run side by side. The rows of one line
+# leave each other's files alone, and whatever the system must install comes before them.
 SIDE_BY_SIDE := xargs -P 2 -L 1 $(MAKE) --no-print-directory
-test-all: server build program $(VENV)/ready ## Also the libraries, packages and other servers
+check: server $(VENV)/ready ## What a change most likely breaks: also the lint, the newest servers and the libraries
 	@scripts/setup.sh node go java curl
-	printf '%s\n' 'test-module dist test-arm64' 'test-node test-go test-java test-shared' 'dist ARCH=aarch64' | $(SIDE_BY_SIDE)
-	printf '%s\n' 'test-program test-servers' 'lint test-python' | $(SIDE_BY_SIDE)
+	printf '%s\n' 'build program' 'lint' | $(SIDE_BY_SIDE)
+	printf '%s\n' 'test test-newest test-python demo' 'test-node test-go test-java test-orders test-shared' | $(SIDE_BY_SIDE)
+
+test-all: check ## Before a release: also the packages, arm64, other versions, the upgrade and the benchmark
+	printf '%s\n' 'dist test-arm64 test-servers' 'dist ARCH=aarch64' | $(SIDE_BY_SIDE)
+	$(MAKE) --no-print-directory test-packages test-oldest bench BENCH=--quick
 
 test-module: server build ## Test the module alone
 	cargo test --locked
@@ -101,14 +105,14 @@ test-module: server build ## Test the module alone
 test-program: server build ## Test the program redis-rl
 	cargo test --locked --package redis-rl-cli
 
-test-python: server build program $(VENV)/ready ## Test the Python library, the examples and the packages
-	@scripts/setup.sh node go java curl
-	npm install --prefix examples/node --no-package-lock --no-audit --no-fund
-	$(BIN)/pytest
-	@# The oldest redis-py that the library claims, on the tests that depend on the client.
-	$(BIN)/pip install --quiet --upgrade --no-deps --target target/oldest-redis-py redis==6.0.0
-	PYTHONPATH=$(CURDIR)/target/oldest-redis-py $(BIN)/pytest \
-	  $(patsubst %,clients/python/tests/test_%.py,api claims denials lease_endings unreachable)
+test-newest: server build ## Run the command tests on the newest Redis and Valkey
+	set -e; for package in $(NEWER_SERVERS); do \
+	  RL_SERVER=$$(scripts/conda-server.sh $$package); export RL_SERVER; \
+	  cargo test --locked --test commands; \
+	done
+
+test-python: server build $(VENV)/ready ## Test the Python library
+	$(BIN)/pytest clients/python/tests tests/python/test_examples.py::test_the_python_manuals_examples_run
 
 test-node: server build ## Test the Node library
 	@scripts/setup.sh node
@@ -124,23 +128,36 @@ test-shared: server build program $(VENV)/ready ## Hold all libraries and the pr
 	@scripts/setup.sh node go java
 	$(BIN)/pytest tests/shared
 
-test-servers: server build $(VENV)/ready ## Test on other versions of Redis, and on Valkey
+test-orders: server build program $(VENV)/ready ## Test the example API in each language, and in pairs of them
+	@scripts/setup.sh node go java curl
+	$(BIN)/pytest tests/python/test_orders.py
+
+test-packages: server build program $(VENV)/ready ## Test the packages, and the examples for plain clients
+	@scripts/setup.sh node go java curl
+	npm install --prefix examples/node --no-package-lock --no-audit --no-fund
+	$(BIN)/pytest tests/python --ignore tests/python/test_orders.py
+
+test-oldest: server build program $(VENV)/ready ## Test on the oldest redis-py and Spring Boot that the libraries claim
+	$(BIN)/pip install --quiet --upgrade --no-deps --target target/oldest-redis-py redis==6.0.0
+	PYTHONPATH=$(CURDIR)/target/oldest-redis-py $(BIN)/pytest \
+	  $(patsubst %,clients/python/tests/test_%.py,api claims denials lease_endings unreachable)
+	BOOT=oldest clients/java/check.sh test
+
+test-servers: server build $(VENV)/ready ## Test more on the newest servers, on older ones, and the rolling upgrade
 	set -e; for package in $(NEWER_SERVERS); do \
 	  RL_SERVER=$$(scripts/conda-server.sh $$package); export RL_SERVER; \
-	  cargo test --locked --test commands --test faults; \
+	  cargo test --locked --test faults; \
 	  RL_PROTOCOL=resp3 cargo test --locked --test commands; \
 	  $(BIN)/pytest clients/python/tests/test_commands.py clients/python/tests/test_lock.py \
 	    clients/python/tests/test_denials.py; \
 	done
 	set -e; for package in $(OTHER_SERVERS); do \
-	  RL_SERVER=$$(scripts/conda-server.sh $$package) cargo test --locked --test commands; \
+	  RL_SERVER=$$(scripts/conda-server.sh $$package); export RL_SERVER; \
+	  cargo test --locked --test commands; \
 	done
 	RL_REFUSED_SERVERS=$$(for package in $(REFUSED_SERVERS); do scripts/conda-server.sh $$package; done) \
 	  cargo test --locked --test commands -- --ignored
-	set -e; for commit in $(RELEASED); do \
-	  RL_RELEASED_MODULE=$$(scripts/released-module.sh $$commit); export RL_RELEASED_MODULE; \
-	  cargo test --locked --test faults -- --ignored; \
-	done
+	RL_RELEASED_MODULE=$$(scripts/released-module.sh $(LAST_RELEASE)) cargo test --locked --test faults -- --ignored
 
 test-arm64: server build ## Run the command tests on the arm64 module, in Debian's arm64 Redis under qemu
 	@scripts/test-arm64.sh
@@ -168,10 +185,11 @@ bench: server build $(VENV)/ready ## Measure on Redis and Valkey; BENCH=--help l
 simulate: build ## Simulate many seeds; SEEDS=from..to
 	RL_SEEDS=$(SEEDS) PROPTEST_CASES=5000 cargo test --locked --lib
 
-mutants: build ## Check that the tests notice changes to the rules and the queue
+mutants: build ## Check that the tests notice changes to the rules and the queue; MUTANTS=--help
 	@scripts/cargo-tool.sh mutants
-	@# Status 3 means that some mutants timed out and none survived.
-	PROPTEST_MAX_SHRINK_ITERS=0 cargo mutants --timeout 20 || [ $$? = 3 ]
+	@# Status 3 says that some mutants timed out, which counts as noticed. It hides that others have survived.
+	PROPTEST_MAX_SHRINK_ITERS=0 cargo mutants --timeout 20 $(MUTANTS) || [ $$? = 3 ]
+	@if [ -s mutants.out/missed.txt ]; then echo 'These mutants survived:'; cat mutants.out/missed.txt; exit 1; fi
 
 faults: server build ## Deal each fault ROUNDS times, and send COMMANDS random commands
 	RL_FAULT_ROUNDS=$(ROUNDS) RL_COMMANDS=$(COMMANDS) cargo test --locked --test faults
