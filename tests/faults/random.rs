@@ -5,7 +5,7 @@ use fastrand::Rng;
 use crate::support::*;
 
 /// A word in lower case stands for one of its choices.
-const CALLS: [&str; 50] = [
+const CALLS: [&str; 51] = [
     "RL.FIXED fixed n span option",
     "RL.FIXED fixed n 1d ALIGN Europe/Berlin option",
     "RL.SLIDE slide 999 span option",
