@@ -90,9 +90,9 @@ test: test-module test-program ## Test the module and the program
 # leave each other's files alone, and whatever the system must install comes before them.
 SIDE_BY_SIDE := xargs -P 2 -L 1 $(MAKE) --no-print-directory
 check: server $(VENV)/ready ## What a change most likely breaks: also the lint, the newest servers and the libraries
-	@scripts/setup.sh node go java curl
+	@scripts/setup.sh node go java curl faketime
 	printf '%s\n' 'build program' 'lint' | $(SIDE_BY_SIDE)
-	printf '%s\n' 'test test-newest test-python demo' 'test-node test-go test-java test-orders test-shared' | $(SIDE_BY_SIDE)
+	printf '%s\n' 'test test-newest test-python test-go demo' 'test-node test-java test-orders test-shared' | $(SIDE_BY_SIDE)
 
 test-all: check ## Before a release: also the packages, arm64, other versions, the upgrade and the benchmark
 	printf '%s\n' 'dist test-arm64 test-servers' 'dist ARCH=aarch64' | $(SIDE_BY_SIDE)
@@ -106,9 +106,10 @@ test-program: server build ## Test the program redis-rl
 	cargo test --locked --package redis-rl-cli
 
 test-newest: server build ## Run the command tests on the newest Redis and Valkey
+	@scripts/setup.sh faketime
 	set -e; for package in $(NEWER_SERVERS); do \
 	  RL_SERVER=$$(scripts/conda-server.sh $$package); export RL_SERVER; \
-	  cargo test --locked --test commands; \
+	  cargo test --locked --test commands -- --include-ignored --skip gets_a_clear_refusal; \
 	done
 
 test-python: server build $(VENV)/ready ## Test the Python library
@@ -156,7 +157,7 @@ test-servers: server build $(VENV)/ready ## Test more on the newest servers, on 
 	  cargo test --locked --test commands; \
 	done
 	RL_REFUSED_SERVERS=$$(for package in $(REFUSED_SERVERS); do scripts/conda-server.sh $$package; done) \
-	  cargo test --locked --test commands -- --ignored
+	  cargo test --locked --test commands -- --ignored gets_a_clear_refusal
 	RL_RELEASED_MODULE=$$(scripts/released-module.sh $(LAST_RELEASE)) cargo test --locked --test faults -- --ignored
 
 test-arm64: server build ## Run the command tests on the arm64 module, in Debian's arm64 Redis under qemu

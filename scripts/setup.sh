@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for the given needs, saying first what it installs.
-# Usage: setup.sh [build] [server] [python] [node] [go] [java] [curl] [valgrind]
+# Usage: setup.sh [build] [server] [python] [node] [go] [java] [curl] [valgrind] [faketime]
 set -euo pipefail
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -44,6 +44,7 @@ for need in "$@"; do
       has javac || want default-jdk-headless java-latest-openjdk-devel openjdk
       has mvn || want maven maven maven ;;
     valgrind) has valgrind || want valgrind valgrind valgrind ;;
+    faketime) has faketime || want faketime libfaketime libfaketime ;;
     curl) has curl || want curl curl curl ;;
     *) echo "setup.sh: unknown need '$need'" >&2; exit 2 ;;
   esac

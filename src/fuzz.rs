@@ -151,16 +151,13 @@ fn changes(stored: Option<Stored>, now: Now) -> Vec<Result<Change>> {
     changes.extend([limit, None].map(|limit| key().and_then(|key| Ok(key.set_override(limit)?.1))));
     changes.push(finish::commit(stored, b"a", finish::Committed::Rows(1), now).map(|done| done.1));
     let rules = [[&b"k"[..], b"LOCK 1s PERMITS 2"], [b"s", b"FIXED 0 1s SHADOW"]];
-    let reservation = Reservation::parse(b"a", SPAN, rules.into_iter(), Millis::ZERO).unwrap();
+    let choices = [[&b"k"[..], b"LOCK 1s CHOICE a TENANT t"], [b"s", b"FIXED 0 1s CHOICE b"]];
+    let [reservation, choosing] = [rules, choices]
+        .map(|rules| Reservation::parse(b"a", SPAN, rules.into_iter(), &mut Default::default()).unwrap());
     let settlement = Settlement { receipt_name: b"a", real_costs: vec![(b"k", 0), (b"s", 1)] };
     for keys in [[stored, None, None], [None, stored, None]] {
-        changes.extend(
-            reservation
-                .decide(&keys, &Situation::alone(now, 0))
-                .into_iter()
-                .flat_map(|decision| decision.changes)
-                .map(Ok),
-        );
+        let decisions = [&reservation, &choosing].map(|call| call.decide(&keys, &Situation::alone(now, 0)));
+        changes.extend(decisions.into_iter().flatten().flat_map(|decision| decision.changes).map(Ok));
         changes.extend(settlement.decide(&keys, now).into_iter().flat_map(|done| done.1).map(Ok));
     }
     let rate = Rate { limit: 5, window: SPAN };
@@ -197,7 +194,7 @@ mod tests {
     #[test]
     fn seeded_arguments() {
         let words = "0 1 10 -1 1.5h 1M 1mo . 9007199254740992 inf COST peek FORCE BAN ALIGN UTC +08:00 +99 BURST \
-            MAXDELAY OWNER LEASE ID WAIT SHARED PERMITS REPEATS FINGERPRINT FIXED BUCKET LOCK SHADOW GRAIN ROWS OFF COUNT KIND STATUS PRIORITY INBOX NOTE MATCH Z -100 --1 1e3 1m0s PT1M 一 \0 \r";
+            MAXDELAY OWNER LEASE ID WAIT SHARED PERMITS REPEATS FINGERPRINT FIXED BUCKET LOCK SHADOW GRAIN ROWS OFF COUNT KIND STATUS PRIORITY INBOX TENANT WEIGHT CHOICE NOTE MATCH Z -100 --1 1e3 1m0s PT1M 一 \0 \r";
         let words: Vec<&str> = words.split(' ').collect();
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2_000 {

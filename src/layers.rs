@@ -6,8 +6,8 @@ use std::path::Path;
 
 /// A layer may import from itself and from those before it.
 const LAYERS: [&str; 6] = ["core", "decide", "server", "reply", "wait", "command"];
-/// These files connect the pure part of `wait` to the server.
-const IMPURE_IN_WAIT: [&str; 3] = ["wait::admit", "wait::driver", "wait::inbox_driver"];
+/// The same holds for the parts of `wait`, of which only the last knows the server.
+const PARTS_OF_WAIT: [&str; 7] = ["call", "answer", "clock", "order", "inbox", "service", "driver"];
 
 /// Maps each module's path to its code, leaving out tests and comments.
 fn read_modules(directory: &Path, path: &str, modules: &mut BTreeMap<String, String>) {
@@ -75,10 +75,14 @@ fn each_layer_imports_only_from_those_below_it() {
             depth(imported).is_some_and(|below| Some(below) <= depth(module)),
             "{module} imports `{imported}`"
         );
-        let is_pure = module.starts_with("wait::") && !IMPURE_IN_WAIT.contains(&module.as_str());
+        let part = |module: &str| {
+            let name = module.strip_prefix("wait::")?.split("::").next()?;
+            Some(PARTS_OF_WAIT.iter().position(|part| *part == name).expect("each part is listed"))
+        };
+        assert!(part(module).is_none() || part(imported) <= part(module), "{module} imports {imported}");
+        let is_pure = part(module).is_some() && !module.starts_with("wait::driver");
         let knows_too_much = ["server", "reply", "decide::claim", "decide::limit", "decide::combined"]
             .iter()
-            .chain(&IMPURE_IN_WAIT)
             .any(|part| imported.starts_with(part));
         assert!(!(is_pure && knows_too_much), "{module} imports {imported}");
     }

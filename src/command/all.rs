@@ -2,7 +2,8 @@
 
 use super::arguments::{KeyList, rules_and_options};
 use crate::core::error::{Error, Result};
-use crate::decide::combined::rules::{AnyRule, Rules};
+use crate::decide::combined::any_rule::AnyRule;
+use crate::decide::combined::rules::Rules;
 use crate::reply::stats;
 use crate::server::spec::{Effect, Keys, Param, Shape, Spec, Version};
 use crate::server::{Arg, Command, Context};
@@ -24,7 +25,7 @@ impl Command for All {
         keys: Keys::EveryOther,
         arity: -3,
         params: &[KEYS_AND_RULES, OPTIONS],
-        reply: "[allowed, limit, remaining, retry_after_ms, reset_after_ms, [the reply of each rule, ...]]",
+        reply: "[allowed, limit, remaining, retry_after_ms, reset_after_ms, [the reply of each rule, ...]]; with CHOICE, the granted choice or nil follows",
         example: &[(
             r#"RL.ALL ann "SLIDE 10 1m" team "FIXED 50 1h""#,
             "[1,10,9,0,60000,[[1,10,9,0,60000],[1,50,49,0,3600000]]]",
@@ -32,8 +33,8 @@ impl Command for All {
     };
 
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-        let (pairs, options) = rules_and_options(args)?;
-        let request = Rules::parse(pairs.iter().map(|[_, rule]| rule.bytes()), 0, options.wait)?;
+        let (pairs, mut options) = rules_and_options(args)?;
+        let request = Rules::parse(pairs.iter().map(|[_, rule]| rule.bytes()), 0, &mut options)?;
         if request.rules.iter().any(AnyRule::is_lock) {
             return Err(Error::invalid("a LOCK rule works only in RL.RESERVE, whose receipt owns the lock"));
         }

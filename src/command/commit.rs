@@ -58,7 +58,7 @@ impl Command for Commit {
         let (committed, change) = finish::commit(key.stored(), owner, record, now)?;
         key.apply_appending(&change.confirmed_if(committed), result)?;
         if committed {
-            wait::wake(ctx, &[name], now);
+            wait::wake(ctx, &[name]);
         }
         ctx.reply_integer(committed.into());
         Ok(())

@@ -23,7 +23,7 @@ fn control(
     let (number, change) = decide(&ControlledKey::read(key.stored(), now)?, now)?;
     key.apply(&change)?;
     if !matches!(change, Change::Keep | Change::Confirm) {
-        wait::wake(ctx, &[name], now);
+        wait::wake(ctx, &[name]);
     }
     ctx.reply_count(number);
     Ok(())

@@ -66,7 +66,7 @@ fn overview(specs: &[&Spec]) -> Vec<String> {
     for spec in [limiter::Fixed::SPEC, limiter::Slide::SPEC, limiter::Bucket::SPEC, lock::Lock::SPEC] {
         let params =
             spec.params.iter().filter(|param| !NOT_IN_A_RULE.contains(&&*param.name.to_string_lossy()));
-        lines.push(format!("    \"{} {}\"", short_title(&spec), syntax(params, " ")));
+        lines.push(format!("    \"{} {} [CHOICE name]\"", short_title(&spec), syntax(params, " ")));
     }
     lines.push(
         "Their options are one last argument too: \"[WAIT duration] [PRIORITY priority] [INBOX name tag]\""

@@ -23,6 +23,13 @@ pub const INBOX: Param = Param::new(c"inbox", Shape::Block(&[Param::text(c"name"
     .after(c"INBOX")
     .optional()
     .since(Version::V0_3);
+pub const TENANT: Param = Param::new(
+    c"tenant",
+    Shape::Block(&[Param::text(c"name"), Param::integer(c"weight").after(c"WEIGHT").optional()]),
+)
+.after(c"TENANT")
+.optional()
+.since(Version::V0_4);
 
 #[inline(always)]
 fn run(family: Family, ctx: &mut Context, args: &[Arg], counts: &'static VerdictCounts) -> Result<()> {
@@ -56,6 +63,7 @@ impl Command for Fixed {
             SHADOW,
             PRIORITY,
             INBOX,
+            TENANT,
         ],
         reply: "[allowed, limit, remaining, retry_after_ms, reset_after_ms]",
         example: &[("RL.FIXED api:ann 100 1m", "[1,100,99,0,60000]")],
@@ -85,6 +93,7 @@ impl Command for Slide {
             Param::text(c"grain").after(c"GRAIN").optional().since(Version::V0_2),
             PRIORITY,
             INBOX,
+            TENANT,
         ],
         example: &[("RL.SLIDE api:ann 100 1m COST 30", "[1,100,70,0,60000]")],
         ..Fixed::SPEC
@@ -114,6 +123,7 @@ impl Command for Bucket {
             SHADOW,
             PRIORITY,
             INBOX,
+            TENANT,
         ],
         example: &[("RL.BUCKET api:ann 6 1m BURST 3", "[1,3,2,0,10000]")],
         ..Fixed::SPEC

@@ -1,7 +1,7 @@
 //! `RL.LOCK` takes a lock, a permit of a semaphore or a read lock.
 
 use super::arguments::key_and_words;
-use super::limiter::{INBOX, PRIORITY};
+use super::limiter::{INBOX, PRIORITY, TENANT};
 use crate::core::error::Result;
 use crate::decide::claim::lock_request::LockRequest;
 use crate::decide::queueing::Queueing;
@@ -43,6 +43,7 @@ impl Command for Lock {
             .optional(),
             PRIORITY,
             INBOX,
+            TENANT,
         ],
         reply: "[1, fence, holds, lease_ms], or [0, 0, 0, retry_after_ms]",
         example: &[("RL.LOCK job ann 30s ID 1", "[1,1798232400123456,1,30000]")],

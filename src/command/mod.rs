@@ -59,7 +59,7 @@ pub fn parse_every_way(args: &[&[u8]]) -> Vec<crate::core::error::Error> {
     use strum::VariantArray;
 
     use crate::decide::claim::{idem_request::IdemRequest, lock_request::LockRequest};
-    use crate::decide::combined::rules::AnyRule;
+    use crate::decide::combined::any_rule::AnyRule;
     use crate::decide::limit::text::{self, Family};
     use crate::decide::queueing::{CallOptions, InboxTag, Queueing};
 

@@ -46,7 +46,7 @@ impl Command for Release {
         let (released, change) = finish::release(key.stored(), owner, id, now)?;
         key.apply(&change)?;
         if released {
-            wait::wake(ctx, &[name], now);
+            wait::wake(ctx, &[name]);
         }
         ctx.reply_integer(released.into());
         Ok(())

@@ -4,7 +4,7 @@ use redis_module::{InfoContext, RedisResult};
 use redis_module_macros::info_command_handler;
 
 use crate::reply::stats;
-use crate::server::{caught_panics, eviction};
+use crate::server::{caught_panics, memory};
 use crate::wait;
 
 #[info_command_handler]
@@ -17,7 +17,7 @@ fn report(ctx: &InfoContext, _for_crash_report: bool) -> RedisResult<()> {
         section = section.field(name, value)?;
     }
     section = section.field("caught_panics", caught_panics())?;
-    section = section.field("eviction_risk", u64::from(eviction::policy_evicts()))?;
+    section = section.field("eviction_risk", u64::from(memory::policy_evicts()))?;
     section.build_section()?.build_info()?;
     Ok(())
 }

@@ -21,7 +21,7 @@ impl Command for Reserve {
         keys: Keys::EveryOther,
         arity: -5,
         params: &[Param::new(c"receipt", Shape::Key(0)), Param::text(c"ttl"), KEYS_AND_RULES, OPTIONS],
-        reply: "[allowed, limit, remaining, retry_after_ms, reset_after_ms, [the reply of each rule, ...]]; a LOCK rule gives [allowed, permits, free_permits, retry_after_ms, lease_ms, fence]",
+        reply: "[allowed, limit, remaining, retry_after_ms, reset_after_ms, [the reply of each rule, ...]]; with CHOICE, the granted choice or nil follows; a LOCK rule gives [allowed, permits, free_permits, retry_after_ms, lease_ms, fence]",
         example: &[(
             r#"RL.RESERVE r7 10m tokens "FIXED 1000 1m COST 800""#,
             "[1,1000,200,0,60000,[[1,1000,200,0,60000]]]",
@@ -31,12 +31,12 @@ impl Command for Reserve {
     fn run(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         let (receipt, mut words) = key_and_words(args)?;
         let ttl = words.duration("ttl")?;
-        let (pairs, options) = rules_and_options(args.get(2..).unwrap_or_default())?;
+        let (pairs, mut options) = rules_and_options(args.get(2..).unwrap_or_default())?;
         let request = Reservation::parse(
             receipt.bytes(),
             ttl,
             pairs.iter().map(|pair| pair.map(Arg::bytes)),
-            options.wait,
+            &mut options,
         )?;
         wait::admit(ctx, &receipt_and_keys(receipt, pairs), request, &options.queueing, &stats::RESERVE)
     }

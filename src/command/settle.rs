@@ -50,7 +50,7 @@ impl Command for Settle {
         let keys = ctx.open_all(names.iter().copied(), now)?;
         let (has_receipt, changes) = keys.with_stored(|stored| settlement.decide(stored, now))?;
         keys.apply_all(&changes)?;
-        wait::wake(ctx, &names, now);
+        wait::wake(ctx, &names);
         ctx.reply_integer(has_receipt.into());
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::core::time::{Millis, UnixMs};
 /// 0xF5 is never valid UTF-8, so no text starts like this.
 const MAGIC: [u8; 3] = *b"\xF5RL";
 /// A value is written in the oldest version that can hold it.
-const NEWEST_VERSION: u8 = 3;
+const NEWEST_VERSION: u8 = 4;
 /// The envelope holds the magic bytes, the kind, the version, a checksum and the length of the fields.
 const ENVELOPE_BYTES: usize = 13;
 /// Every value with an envelope is at least this long, and every integer is shorter.
@@ -31,6 +31,8 @@ pub enum Kind {
     Receipt = b'R',
     /// A mixed receipt can also hold `LOCK` and `SHADOW` rules.
     MixedReceipt = b'M',
+    /// It is a mixed receipt that also says which choice was granted.
+    ChoiceReceipt = b'H',
     Page = b'P',
     Idem = b'I',
     Lock = b'L',
@@ -57,6 +59,10 @@ impl Kind {
         value.first_chunk() == Some(&[MAGIC[0], MAGIC[1], MAGIC[2], self as u8])
     }
 
+    pub fn is_receipt(self) -> bool {
+        matches!(self, Self::Receipt | Self::MixedReceipt | Self::ChoiceReceipt)
+    }
+
     pub fn is_lock(self) -> bool {
         matches!(
             self,
@@ -77,6 +83,7 @@ impl Kind {
             }
             Self::MixedReceipt | Self::Controlled | Self::LockTable => 2,
             Self::WeightedLock | Self::WeightedLockTable | Self::ControlledLock | Self::NotedIdem => 3,
+            Self::ChoiceReceipt => 4,
         }
     }
 

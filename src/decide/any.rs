@@ -3,7 +3,7 @@
 use super::claim::idem_request::{IdemAnswer, IdemRequest};
 use super::claim::lock::LockAnswer;
 use super::claim::lock_request::LockRequest;
-use super::combined::answer::{Answers, RuleAnswer};
+use super::combined::answer::{Answers, CombinedAnswer, RuleAnswer};
 use super::combined::reservation::Reservation;
 use super::combined::rules::Rules;
 use super::limit::rule::{Rule, Verdict};
@@ -24,7 +24,7 @@ pub enum AnyRequest {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AnyAnswer {
     Limit(Verdict),
-    Rules(Box<[RuleAnswer]>),
+    Rules(CombinedAnswer<Box<[RuleAnswer]>>),
     Lock(LockAnswer),
     Idem(IdemAnswer),
 }
@@ -58,8 +58,9 @@ impl AnyRequest {
                     answer
                 })
             }
-            (Self::Reserve(reservation), AnyAnswer::Rules(answers)) => {
-                widen(reservation.collect(Answers::from_slice(answers), stored, now)?, of_rules)
+            (Self::Reserve(reservation), AnyAnswer::Rules(CombinedAnswer { rules, choice })) => {
+                let answer = CombinedAnswer { rules: Answers::from_slice(rules), choice: choice.clone() };
+                widen(reservation.collect(answer, stored, now)?, of_rules)
             }
             (Self::Lock(request), AnyAnswer::Lock(LockAnswer::Granted { fence, .. })) => {
                 widen(request.collect(*fence, first, now)?, AnyAnswer::Lock)
@@ -82,8 +83,17 @@ impl AnyRequest {
     }
 }
 
-fn of_rules(answers: Answers) -> AnyAnswer {
-    AnyAnswer::Rules(answers.into_boxed_slice())
+impl AnyAnswer {
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Rules(answer) => size_of_val(&*answer.rules),
+            Self::Limit(_) | Self::Lock(_) | Self::Idem(_) => 0,
+        }
+    }
+}
+
+fn of_rules(CombinedAnswer { rules, choice }: CombinedAnswer) -> AnyAnswer {
+    AnyAnswer::Rules(CombinedAnswer { rules: rules.into_boxed_slice(), choice })
 }
 
 fn widen<A, C: IntoIterator<Item = Change>>(

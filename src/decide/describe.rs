@@ -25,6 +25,7 @@ pub struct WaiterView {
     pub waited: Millis,
     pub priority: i8,
     pub inbox_name: Option<Vec<u8>>,
+    pub tenant: Option<Vec<u8>>,
 }
 
 /// `Waiters` counts the callers that wait at one key, and lists the first of them.
@@ -32,6 +33,8 @@ pub struct WaiterView {
 pub struct Waiters {
     pub count: usize,
     pub first: Vec<WaiterView>,
+    /// Of the tenants that share by the key, these have the most waiting calls.
+    pub tenants: Vec<(Vec<u8>, usize)>,
 }
 
 /// A key kind is the `kind` of a key as `RL.INFO` names it.
@@ -81,7 +84,7 @@ fn state(kind: KeyKind, ttl: Millis, fields: impl IntoIterator<Item = Field>) ->
 
 pub fn describe(stored: Stored, waiters: &Waiters, now: Now) -> Result<Description> {
     let description = match Kind::of(stored.value) {
-        Some(Kind::Receipt | Kind::MixedReceipt) => {
+        Some(kind) if kind.is_receipt() => {
             return Ok(Receipt::read(Some(stored), now.ms)?.and_then(|found| receipt(&found, now.ms)));
         }
         Some(Kind::Page) => return Ok(page(&Guard::read(Some(stored), now.ms)?)),
@@ -102,10 +105,16 @@ pub fn describe(stored: Stored, waiters: &Waiters, now: Now) -> Result<Descripti
             number("waited_ms", waiter.waited.0),
             number("priority", waiter.priority),
             text("inbox", waiter.inbox_name.as_deref().unwrap_or_default()),
+            text("tenant", waiter.tenant.as_deref().unwrap_or_default()),
         ]
     });
-    Ok(description
-        .map(|fields| fields.into_iter().chain([number("waiting", waiters.count), listed]).collect()))
+    let mut queue = vec![number("waiting", waiters.count), listed];
+    if waiters.count > 0 || !waiters.tenants.is_empty() {
+        queue.push(list("tenants", &waiters.tenants, |(name, count)| {
+            vec![text("name", name), number("waiting", *count)]
+        }));
+    }
+    Ok(description.map(|fields| fields.into_iter().chain(queue).collect()))
 }
 
 /// A usage view shows what a limiter has counted, or who holds a lock. `reset_after` is `None` for a counter without a TTL.
@@ -176,7 +185,9 @@ fn receipt(receipt: &Receipt, now: UnixMs) -> Description {
         let real_cost = entry.real_cost.map_or(("real_cost", Value::Nil), |cost| number("real_cost", cost));
         vec![("key", Value::Bytes(entry.key.into())), text("rule", entry.rule_text), real_cost]
     });
-    state(KeyKind::Receipt, now.until(receipt.ends_at), [number("settled", receipt.is_settled()), rules])
+    let choice = receipt.choice.as_ref().map(|choice| text("choice", &choice.name));
+    let fields = [number("settled", receipt.is_settled()), rules].into_iter().chain(choice);
+    state(KeyKind::Receipt, now.until(receipt.ends_at), fields)
 }
 
 fn page(guard: &Guard) -> Description {

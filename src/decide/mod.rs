@@ -4,6 +4,7 @@ pub mod any;
 pub mod claim;
 pub mod combined;
 pub mod describe;
+pub mod labels;
 pub mod limit;
 pub mod queueing;
 pub mod request;

@@ -2,6 +2,7 @@
 
 use strum::{IntoStaticStr, VariantArray};
 
+use super::labels::Labels;
 use crate::core::error::{Error, Result};
 use crate::core::time::Millis;
 use crate::core::words::mistake::expected;
@@ -14,6 +15,22 @@ const MAX_NAME_BYTES: usize = 128;
 pub struct Queueing<'a> {
     pub priority: i8,
     pub inbox: Option<InboxTag<'a>>,
+    /// These are the labels of the rule that names a tenant, if one does.
+    pub labels: Labels<'a>,
+    /// That rule's key has this number in the call.
+    pub shared_key: usize,
+}
+
+impl<'a> Queueing<'a> {
+    pub fn share_by(&mut self, key: usize, labels: Labels<'a>) -> Result<()> {
+        if self.labels.tenant().is_some() {
+            return Err(Error::invalid(
+                "only one rule may have TENANT; put it on the limit that tenants share",
+            ));
+        }
+        (self.shared_key, self.labels) = (key, labels);
+        Ok(())
+    }
 }
 
 /// A process chooses one name for its inbox, and a new tag for each call.
@@ -26,19 +43,8 @@ pub struct InboxTag<'a> {
 impl<'a> InboxTag<'a> {
     #[inline]
     pub fn read(words: &mut Words<impl Iterator<Item = &'a [u8]>>) -> Result<Self> {
-        let mut read = |what: &str| {
-            let word = words.word(what)?;
-            let is_space = |byte: &u8| *byte <= b' ' && byte.is_ascii_whitespace();
-            if word.is_empty() || word.len() > MAX_NAME_BYTES || word.iter().any(is_space) {
-                return Err(expected(
-                    what,
-                    format_args!("1 to {MAX_NAME_BYTES} bytes without white space"),
-                    word,
-                ));
-            }
-            Ok(word)
-        };
-        Ok(Self { name: read("the INBOX name")?, tag: read("the INBOX tag")? })
+        let name = words.token("the INBOX name", MAX_NAME_BYTES)?;
+        Ok(Self { name, tag: words.token("the INBOX tag", MAX_NAME_BYTES)? })
     }
 }
 
@@ -62,6 +68,7 @@ pub enum Within<'q, 'a> {
     /// A rule that has no `WAIT` of its own, and may have one, gets this one.
     Rule {
         call_wait: Millis,
+        labels: &'q mut Labels<'a>,
     },
 }
 
@@ -78,10 +85,25 @@ impl<'a> Within<'_, 'a> {
     }
 
     #[inline]
+    pub fn labels(&mut self) -> &mut Labels<'a> {
+        match self {
+            Self::Command(queueing) => &mut queueing.labels,
+            Self::Rule { labels, .. } => labels,
+        }
+    }
+
+    pub fn read_choice(&mut self, words: &mut Words<impl Iterator<Item = &'a [u8]>>) -> Result<()> {
+        match self {
+            Self::Command(_) => Err(Error::invalid("CHOICE works only in a rule of RL.ALL or RL.RESERVE")),
+            Self::Rule { labels, .. } => labels.read_choice(words),
+        }
+    }
+
+    #[inline]
     pub fn default_wait(&self) -> Millis {
         match self {
             Self::Command(_) => Millis::ZERO,
-            Self::Rule { call_wait } => *call_wait,
+            Self::Rule { call_wait, .. } => *call_wait,
         }
     }
 }
@@ -92,6 +114,7 @@ enum Opt {
     Wait,
     Priority,
     Inbox,
+    Tenant,
 }
 
 /// The last argument of `RL.ALL` or `RL.RESERVE` can hold these.
@@ -122,6 +145,9 @@ impl<'a> CallOptions<'a> {
                 Opt::Wait => options.wait = words.duration_or_zero(option.name())?,
                 Opt::Priority => options.queueing.priority = read_priority(&mut words)?,
                 Opt::Inbox => options.queueing.inbox = Some(InboxTag::read(&mut words)?),
+                Opt::Tenant => {
+                    return Err(Error::invalid("TENANT belongs in the rule of the limit that tenants share"));
+                }
             }
         }
         Ok(options)

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::core::USUAL_KEYS;
 use crate::core::change::{Change, Stored};
 use crate::core::error::Result;
-use crate::core::time::{Millis, Now, Retry, UnixMs};
+use crate::core::time::{Millis, Now, Retry};
 
 /// A waiter that a pause keeps from its grant is told to ask again after this time.
 pub const RETRY_WHILE_PAUSED: Millis = Millis(5);
@@ -31,6 +31,21 @@ pub trait Request: Waitable {
 pub trait Waitable {
     /// Says how long after its arrival the caller will still wait for `key`.
     fn wait(&self, key: usize) -> Millis;
+
+    /// Gives the `COST` of the rule on `key`. Only a rule with `TENANT` is asked.
+    fn cost(&self, _key: usize) -> u64 {
+        1
+    }
+
+    /// A call without `CHOICE` has one choice, which holds all its rules.
+    fn choice_count(&self) -> usize {
+        1
+    }
+
+    /// Gives the bytes that the request has allocated.
+    fn heap_bytes(&self) -> usize {
+        0
+    }
 
     /// Names the caller, if a resend of the call can be recognised.
     fn caller(&self) -> Option<Caller<'_>> {
@@ -91,7 +106,7 @@ impl<A> Decision<'_, A> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Granted,
     /// Something holds the call up, and it waits no longer.
@@ -100,36 +115,45 @@ pub enum Outcome {
     Informed,
     /// The call's one key holds a final result, which answers everybody who waits there.
     Done,
-    /// The answer is not sent. The call is decided again later.
-    Waits(Delay),
+    /// The answer is not sent. The call is decided again later. Each choice that remains has a delay.
+    Waits(Box<[Delay]>),
 }
 
-/// A delay says at which key a call waits, and until when.
+/// A station is the key at which one choice of a call waits. Both are numbered from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Station {
+    pub choice: usize,
+    pub key: usize,
+}
+
+/// A delay says where one choice of a call waits, and for how long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Delay {
-    pub key: usize,
-    pub ends_at: UnixMs,
+    pub station: Station,
+    pub length: Millis,
     /// The wait can end early at a lock or a claim, whose holder can leave at any moment.
     pub may_end_early: bool,
-    /// The call would take from all of these keys.
-    pub takes: KeyMask,
+    /// With this choice, the call would take from all of these keys.
+    pub takes: Mask,
 }
 
-/// A key mask is a set of a call's key numbers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct KeyMask(u128);
+/// A mask is a set of the numbers of a call's keys, or of its rules.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Mask(u128);
 
-impl KeyMask {
-    pub fn of(key: usize) -> Self {
-        Self::default().with(key)
+impl Mask {
+    pub const ALL: Self = Self(u128::MAX);
+
+    pub fn of(number: usize) -> Self {
+        Self::default().with(number)
     }
 
-    pub fn with(self, key: usize) -> Self {
-        Self(self.0 | 1u128.unbounded_shl(key as u32))
+    pub fn with(self, number: usize) -> Self {
+        Self(self.0 | 1u128.unbounded_shl(number as u32))
     }
 
-    pub fn has(self, key: usize) -> bool {
-        self.with(key) == self
+    pub fn has(self, number: usize) -> bool {
+        self.with(number) == self
     }
 }
 
@@ -157,10 +181,11 @@ pub struct Situation<'a> {
     pub is_paused: bool,
     /// For each key, earlier callers hold it up for at least this long.
     pub ahead: &'a [Option<Millis>],
-    /// For each key, the caller's `WAIT` ends at this moment. A call that has just arrived has none.
-    pub deadlines: &'a [UnixMs],
-    /// The call waits at this key. While that holds it up, its other keys cannot refuse it.
-    pub waits_at: Option<usize>,
+    /// For each key, this much is left of the caller's `WAIT`. It is empty if all is left.
+    pub waits_left: &'a [Millis],
+    /// A call that waits has one for each choice that remains. While its key holds a choice up, the other
+    /// keys cannot refuse that choice.
+    pub stations: &'a [Station],
     /// The scheduler only asks what the call would write, so `PEEK` is to decide as a charge does.
     pub rehearses: bool,
 }
@@ -175,8 +200,8 @@ impl Situation<'_> {
             may_wait: true,
             is_paused: false,
             ahead: &[],
-            deadlines: &[],
-            waits_at: None,
+            waits_left: &[],
+            stations: &[],
             rehearses: false,
         }
     }
@@ -186,39 +211,50 @@ impl Situation<'_> {
     pub fn held_for(&self, key: usize) -> Option<Millis> {
         match self.ahead.get(key) {
             Some(Some(ahead)) => Some(*ahead),
-            _ if self.is_paused && self.waits_at == Some(key) => Some(RETRY_WHILE_PAUSED),
+            _ if self.is_paused && self.stations.iter().any(|station| station.key == key) => {
+                Some(RETRY_WHILE_PAUSED)
+            }
             _ => None,
         }
     }
 
-    /// Decides whether a call that the `obstacles` hold up waits, and at which of them.
-    pub fn wait_or_refuse(&self, obstacles: &[Obstacle], takes: KeyMask) -> Outcome {
-        if !self.may_wait || obstacles.iter().any(|obstacle| obstacle.room == Retry::Never) {
-            return Outcome::Refused;
-        }
-        let present = obstacles.iter().find(|obstacle| Some(obstacle.key) == self.waits_at);
-        // While its own key holds a waiter up, the other keys have time to change.
-        let judged = present.map_or(obstacles, std::slice::from_ref);
-        if !judged.iter().all(|obstacle| self.is_worth_waiting_for(obstacle)) {
-            return Outcome::Refused;
-        }
-        // Of equal waits, `max_by_key` takes the last, so this takes the first.
-        match judged.iter().rev().max_by_key(|obstacle| self.length_of(obstacle)) {
-            Some(longest) => Outcome::Waits(Delay {
-                key: longest.key,
-                ends_at: self.now.ms.plus(self.length_of(longest)),
-                may_end_early: longest.may_end_early,
-                takes,
-            }),
+    /// A choice that would have been refused stays out for as long as the call waits.
+    pub fn remains(&self, choice: usize) -> bool {
+        self.stations.is_empty() || self.stations.iter().any(|station| station.choice == choice)
+    }
+
+    /// Decides a call with one key, which holds it up.
+    pub fn wait_or_refuse(&self, obstacle: Obstacle) -> Outcome {
+        match self.delay_of(0, &[obstacle], Mask::of(0)) {
+            Some(delay) => Outcome::Waits([delay].into()),
             None => Outcome::Refused,
         }
     }
 
+    /// Says at which of its `obstacles` a choice waits. Gives `None` if it does not wait.
+    pub fn delay_of(&self, choice: usize, obstacles: &[Obstacle], takes: Mask) -> Option<Delay> {
+        if !self.may_wait || obstacles.iter().any(|obstacle| obstacle.room == Retry::Never) {
+            return None;
+        }
+        let present =
+            obstacles.iter().find(|obstacle| self.stations.contains(&Station { choice, key: obstacle.key }));
+        // While its own key holds a waiter up, the other keys have time to change.
+        let judged = present.map_or(obstacles, std::slice::from_ref);
+        if !judged.iter().all(|obstacle| self.is_worth_waiting_for(obstacle)) {
+            return None;
+        }
+        // Of equal waits, `max_by_key` takes the last, so this takes the first.
+        let longest = judged.iter().rev().max_by_key(|obstacle| self.length_of(obstacle))?;
+        Some(Delay {
+            station: Station { choice, key: longest.key },
+            length: self.length_of(longest),
+            may_end_early: longest.may_end_early,
+            takes,
+        })
+    }
+
     fn is_worth_waiting_for(&self, obstacle: &Obstacle) -> bool {
-        let time_left = match self.deadlines.get(obstacle.key) {
-            Some(deadline) => self.now.ms.until(*deadline),
-            None => obstacle.wait,
-        };
+        let time_left = self.waits_left.get(obstacle.key).copied().unwrap_or(obstacle.wait);
         time_left > Millis::ZERO && obstacle.soonest <= Retry::After(time_left)
     }
 

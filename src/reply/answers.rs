@@ -7,7 +7,7 @@ use crate::decide::any::AnyAnswer;
 use crate::decide::claim::idem::Standing;
 use crate::decide::claim::idem_request::IdemAnswer;
 use crate::decide::claim::lock::LockAnswer;
-use crate::decide::combined::answer::{Answers, Role, RuleAnswer, deciding};
+use crate::decide::combined::answer::{CombinedAnswer, Role, RuleAnswer};
 use crate::decide::limit::rule::Verdict;
 use crate::server::Context;
 
@@ -82,24 +82,24 @@ impl Reply for Verdict {
     }
 }
 
-impl Reply for [RuleAnswer] {
+impl<Rules: AsRef<[RuleAnswer]>> Reply for CombinedAnswer<Rules> {
     #[inline]
     fn count<K: AsRef<[u8]>>(&self, tally: Tally<K>) {
-        tally.command.count(self.iter().all(|answer| answer.verdict.allowed));
+        tally.command.count(self.is_grant());
         // The rules' keys come last, after a receipt if there is one.
-        let first_key = tally.keys.len().saturating_sub(self.len());
-        for (key, answer) in (first_key..tally.keys.len()).zip(self) {
-            tally.count_rule(key, &answer.verdict);
+        let first_key = tally.keys.len().saturating_sub(self.rules.as_ref().len());
+        for (rule, answer) in self.counting() {
+            tally.count_rule(first_key.saturating_add(rule), &answer.verdict);
         }
     }
 
-    /// Sends the deciding verdict, and then each rule's.
+    /// Sends the deciding verdict, then each rule's, and last the choice.
     #[inline]
     fn send(&self, ctx: &Context, _: Option<&[u8]>) {
-        let Some(deciding) = deciding(self) else { return ctx.reply_nil() };
-        verdict_in_array(ctx, 6, &deciding);
-        ctx.reply_array(self.len());
-        for RuleAnswer { verdict, role } in self {
+        let Some(deciding) = self.verdict() else { return ctx.reply_nil() };
+        verdict_in_array(ctx, if self.choice.is_some() { 7 } else { 6 }, &deciding);
+        ctx.reply_array(self.rules.as_ref().len());
+        for RuleAnswer { verdict, role } in self.rules.as_ref() {
             match role {
                 Role::Limit => verdict_in_array(ctx, 5, verdict),
                 Role::Lock { fence } => {
@@ -108,18 +108,11 @@ impl Reply for [RuleAnswer] {
                 }
             }
         }
-    }
-}
-
-impl Reply for Answers {
-    #[inline]
-    fn count<K: AsRef<[u8]>>(&self, tally: Tally<K>) {
-        self.as_slice().count(tally);
-    }
-
-    #[inline]
-    fn send(&self, ctx: &Context, attachment: Option<&[u8]>) {
-        self.as_slice().send(ctx, attachment);
+        match &self.choice {
+            Some(choice) if deciding.allowed => ctx.reply_bytes(&choice.name),
+            Some(_) => ctx.reply_nil(),
+            None => {}
+        }
     }
 }
 

@@ -40,14 +40,15 @@ impl Context {
         redis_module::Context::new(self.raw)
     }
 
-    /// Reads the clock, which a call does only once. The API's own microsecond clock needs Redis 7.2.
+    /// Reads the wall clock, which a decision does only once. The API's own microsecond clock needs Redis 7.2.
     #[inline]
     pub fn now(&self) -> Now {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: `time` is writable. `SystemTime` takes 70 instructions more to give the same.
-        unsafe { libc::clock_gettime(libc::CLOCK_REALTIME, &mut time) };
-        let whole_us = u64::try_from(time.tv_sec).unwrap_or(0).saturating_mul(1_000_000);
-        Now::from_unix_us(whole_us.saturating_add(time.tv_nsec as u64 / 1_000))
+        Now::from_unix_us(read_clock_us(libc::CLOCK_REALTIME))
+    }
+
+    /// Reads a clock that nobody can set.
+    pub fn monotonic_us(&self) -> u64 {
+        read_clock_us(libc::CLOCK_MONOTONIC)
     }
 
     pub fn db(&self) -> i32 {
@@ -123,6 +124,15 @@ impl Context {
     pub(super) fn info_field(&self, section: &str, name: &str) -> Option<String> {
         Some(self.for_the_crate().server_info(section).field(name)?.to_string_lossy())
     }
+}
+
+#[inline]
+fn read_clock_us(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is writable. `SystemTime` takes 70 instructions more to give the same.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    let whole_us = u64::try_from(time.tv_sec).unwrap_or(0).saturating_mul(1_000_000);
+    whole_us.saturating_add(time.tv_nsec as u64 / 1_000)
 }
 
 /// Writes a line to the server's log.

@@ -11,7 +11,7 @@ use super::context::{Context, warn};
 use super::panics::catch_panic;
 use super::register::{self, Registrar};
 use super::string::Arg;
-use super::{duplicate, eviction, listen, neighbours, park, replicate, settings, timer, unload};
+use super::{connections, duplicate, listen, memory, neighbours, park, replicate, settings, timer, unload};
 
 /// The crate root implements this, so that this layer need not know the commands above it.
 pub trait Module {
@@ -112,7 +112,7 @@ fn load<M: Module>(ctx: &Context, args: &[Arg]) -> Result<(), String> {
     // Events come last, because Redis 7.0 keeps the subscriptions of a module that failed to load.
     redis_module::server_events::register_server_events(&ctx.for_the_crate())
         .map_err(|error| error.to_string())?;
-    eviction::check(ctx);
+    memory::check(ctx);
     neighbours::look_around(ctx);
     IS_LOADED.store(true, Relaxed);
     Ok(())
@@ -143,6 +143,7 @@ pub unsafe fn on_unload<M: Module>(raw: *mut RedisModuleCtx) -> c_int {
         M::free_statics();
         park::forget_all();
         listen::forget_all();
+        connections::forget_all();
         register::forget_all();
         timer::forget_all();
         replicate::forget_all();

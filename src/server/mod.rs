@@ -7,13 +7,14 @@
 mod api;
 mod acl;
 mod call;
+pub mod connections;
 mod context;
 mod duplicate;
-pub mod eviction;
 mod key;
 mod key_set;
 pub mod listen;
 pub mod load;
+pub mod memory;
 mod neighbours;
 mod panics;
 pub mod park;

@@ -15,7 +15,7 @@ use crate::core::error::Quoted;
 const DEFAULT_RESULT_BYTES: i64 = 8 << 20;
 /// The largest result stays well inside the 512 MiB of a Redis string.
 const MOST_RESULT_BYTES: i64 = 256 << 20;
-const DEFAULT_WAITERS: i64 = 200_000;
+const DEFAULT_WAITERS: i64 = 400_000;
 const MOST_WAITERS: i64 = 100_000_000;
 
 static MAX_RESULT_BYTES: AtomicI64 = AtomicI64::new(DEFAULT_RESULT_BYTES);

@@ -38,7 +38,9 @@ fn every_call_that_can_wait_is_queued_told_and_collected_and_counts_once() {
         let inbox = client.expect(call, "0 queued * 7200000").text(2);
         client.expect(call, &format!("0 queued {inbox} ~7200000"));
         client.expect(&format!("RL.INBOX k {inbox} 0 0"), "0 [ ]");
-        assert!(client.run("RL.INFO k").to_string().ends_with("priority 0 inbox web ] ]"));
+        assert!(
+            client.run("RL.INFO k").to_string().ends_with("priority 0 inbox web tenant nil ] ] tenants [ ]")
+        );
         assert_eq!([client.info("rl_waiters"), client.info("rl_inboxes")], ["1", "1"]);
 
         let mut reader = server.client();
@@ -182,5 +184,5 @@ fn the_setting_bounds_queued_calls_but_not_blocked_ones() {
     let full = client.expect("RL.FIXED k 1 1h WAIT 2h INBOX web b", "-WAITFULL");
     assert!(full.to_string().contains("rl.max-waiters"));
     let _blocked = client.park(server.client(), "RL.FIXED k 1 1h WAIT 2h");
-    client.script("CONFIG SET rl.max-waiters 2 => OK\n RL.FIXED k 1 1h WAIT 2h INBOX web b => 0 queued ...");
+    client.script("CONFIG SET rl.max-waiters 3 => OK\n RL.FIXED k 1 1h WAIT 2h INBOX web b => 0 queued ...");
 }

@@ -127,6 +127,25 @@ fn wait_covers_a_grant_that_another_connection_collects() {
 }
 
 #[test]
+fn an_inbox_closes_when_its_reader_dies_between_two_reads() {
+    let (server, mut client, inbox) = contended("");
+    server.client().expect(&format!("RL.INBOX k {inbox} 0 0"), "0 [ ]");
+    // These would keep an inbox open for ever, if its reader were alive.
+    eventually("the inbox has closed", || queue(&mut client, CALL) != inbox);
+}
+
+#[test]
+fn a_long_pause_closes_no_inbox() {
+    let (server, mut client, inbox) = contended("");
+    let mut later = client.park(server.client(), "RL.LOCK k cy 1h WAIT 1h");
+    client.script(&format!(
+        "CLIENT PAUSE 5500 ALL => OK\n RL.INBOX k {inbox} 0 0 => 0 [ ]\n RL.RELEASE k ann => 1"
+    ));
+    client.script(&format!("{CALL} => 1 ...\n RL.RELEASE k bob => 1"));
+    later.receive().assert("1 ...");
+}
+
+#[test]
 fn a_failover_closes_every_inbox_and_the_call_starts_afresh() {
     let (server, mut client, _) = contended("");
     let successor = server.replica(Server::with_module);

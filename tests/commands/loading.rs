@@ -92,13 +92,17 @@ fn settings_come_from_arguments_the_configuration_and_config_set() {
 fn every_command_documents_its_options_and_declares_its_keys() {
     let (_server, mut client) = start_with("rl.cl-throttle yes");
     for (call, keys, tokens) in [
-        ("RL.FIXED k 1 1", "k", "COST PEEK FORCE BAN ALIGN WAIT SHADOW PRIORITY INBOX"),
-        ("RL.SLIDE k 1 1", "k", "COST PEEK FORCE BAN WAIT SHADOW GRAIN PRIORITY INBOX"),
-        ("RL.BUCKET k 1 1", "k", "COST PEEK FORCE BAN BURST MAXDELAY WAIT SHADOW PRIORITY INBOX"),
+        ("RL.FIXED k 1 1", "k", "COST PEEK FORCE BAN ALIGN WAIT SHADOW PRIORITY INBOX TENANT WEIGHT"),
+        ("RL.SLIDE k 1 1", "k", "COST PEEK FORCE BAN WAIT SHADOW GRAIN PRIORITY INBOX TENANT WEIGHT"),
+        (
+            "RL.BUCKET k 1 1",
+            "k",
+            "COST PEEK FORCE BAN BURST MAXDELAY WAIT SHADOW PRIORITY INBOX TENANT WEIGHT",
+        ),
         ("RL.ALL a rule b rule c rule", "a b c", ""),
         ("RL.RESERVE r 1 a rule b rule", "r a b", ""),
         ("RL.SETTLE r a 1 b 2", "r a b", ""),
-        ("RL.LOCK k o 1 ID x", "k", "ID WAIT SHARED PERMITS COST PRIORITY INBOX"),
+        ("RL.LOCK k o 1 ID x", "k", "ID WAIT SHARED PERMITS COST PRIORITY INBOX TENANT WEIGHT"),
         ("RL.IDEM k 1", "k", "FINGERPRINT PEEK OWNER LEASE TAKEOVER NOTAKEOVER WAIT INBOX NOTE"),
         ("RL.PAGE k 1 0 1", "k", "PEEK OWNER LEASE MAXLIMIT ANYORDER REPEATS"),
         ("RL.EXTEND k o 1", "k", ""),

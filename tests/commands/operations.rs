@@ -16,10 +16,14 @@ fn info_counts_what_happened() {
     client.expect("RL.RELEASE lock a", "1");
     let expected = "fixed_allowed:2 fixed_refused:1 slide_allowed:1 bucket_allowed:1 reserve_allowed:1 lock_allowed:2 \
         lock_refused:1 page_allowed:1 idem_allowed:1 idem_refused:2 idem_new:1 idem_done:1 idem_mismatch:1 waiters:1 \
-        wait_queues:1 wait_grants:1 wait_timeouts:1";
+        wait_queues:1 wait_grants:1 wait_timeouts:1 wait_le_1m:1";
+    let depends_on_speed =
+        |line: &str| ["wait_ms", "wait_le_10", "wait_le_1s"].iter().any(|field| line.starts_with(field));
     let report = client.run("INFO rl").to_string();
-    let counted =
-        report.lines().filter_map(|line| line.strip_prefix("rl_")).filter(|line| !line.ends_with(":0"));
+    let counted = report
+        .lines()
+        .filter_map(|line| line.strip_prefix("rl_"))
+        .filter(|line| !line.ends_with(":0") && !depends_on_speed(line));
     assert_eq!(counted.collect::<Vec<_>>().join(" "), expected);
     assert!(report.contains("rl_caught_panics:0"));
 }

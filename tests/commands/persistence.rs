@@ -179,6 +179,21 @@ fn format_version_3_opens_whole() {
 }
 
 #[test]
+fn format_version_4_opens_whole() {
+    opened("format-4.rdb").client().script(
+        "DBSIZE => 5
+        RL.INFO receipt => kind receipt ttl_ms * settled 0 rules [ [ key common rule SLIDE 10 1h COST 4 TENANT acme ...
+        RL.RESERVE receipt 1h common 'SLIDE 10 1h COST 4 TENANT acme' never 'FIXED 0 1h CHOICE a' \
+            full 'FIXED 1 1h CHOICE b' tokens 'FIXED 10 1h COST 4 CHOICE c' slot 'LOCK 1h CHOICE c' \
+            spare 'LOCK 1h CHOICE d' => 1 10 6 0 3600000 [ [ 1 10 6 0 3600000 ] [ 0 0 0 -1 0 ] [ 0 1 0 3600000 3600000 ] \
+            [ 1 10 6 0 3600000 ] [ 1 1 0 0 3600000 * ] [ 1 1 1 0 0 0 ] ] c
+        RL.SETTLE receipt full 1 => -ERR cost must be 0
+        RL.SETTLE receipt tokens 1 slot 0 full 0 spare 0 => 1
+        MGET tokens full slot => 1 1 nil",
+    );
+}
+
+#[test]
 fn a_replica_follows_a_lock_as_it_grows_and_shrinks() {
     let (primary, mut client) = start();
     let replica = primary.replica(Server::without_module);

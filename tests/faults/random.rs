@@ -5,7 +5,7 @@ use fastrand::Rng;
 use crate::support::*;
 
 /// A word in lower case stands for one of its choices.
-const CALLS: [&str; 51] = [
+const CALLS: [&str; 54] = [
     "RL.FIXED fixed n span option",
     "RL.FIXED fixed n 1d ALIGN Europe/Berlin option",
     "RL.SLIDE slide 999 span option",
@@ -22,6 +22,9 @@ const CALLS: [&str; 51] = [
     "RL.ALL fixed 'FIXED 3 2ms WAIT 3ms' bucket 'BUCKET 1 2ms WAIT 3ms' slide 'SLIDE 999 1h'",
     "RL.RESERVE name span lock 'LOCK 2ms WAIT 1ms' bucket 'BUCKET 1 2ms WAIT 3ms'",
     "RL.RESERVE name span lock 'LOCK 1h PERMITS 3' fixed 'FIXED 999 1h COST 5'",
+    "RL.RESERVE name span lock 'LOCK 1h PERMITS 3 CHOICE a' fixed 'FIXED 9 2ms CHOICE b' 'WAIT 3ms'",
+    "RL.ALL slide 'SLIDE 9 3ms TENANT a' fixed 'FIXED 1 2ms CHOICE a' bucket 'BUCKET 1 2ms CHOICE b' 'WAIT 3ms'",
+    "RL.BUCKET bucket n span WAIT pause TENANT name WEIGHT n INBOX name n",
     "RL.SETTLE name lock 0 fixed n",
     "RL.SETTLE name lock n",
     "CL.THROTTLE throttle n n 60 n",

@@ -44,6 +44,8 @@ pub fn free_port() -> u16 {
 pub struct Server {
     pub port: u16,
     pub dir: TempDir,
+    /// The next start adds these to the server's variables.
+    pub environment: Vec<(&'static str, String)>,
     program: String,
     process: Option<Child>,
 }
@@ -63,7 +65,13 @@ impl Server {
     }
 
     pub fn stopped(program: &str) -> Self {
-        Self { port: free_port(), dir: TempDir::new().unwrap(), program: program.into(), process: None }
+        Self {
+            port: free_port(),
+            dir: TempDir::new().unwrap(),
+            environment: Vec::new(),
+            program: program.into(),
+            process: None,
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -86,6 +94,7 @@ impl Server {
         let errors = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).args(args).current_dir(self.dir.path()).stdin(Stdio::null()).stderr(errors);
+        command.envs(self.environment.iter().cloned());
         let process = self.process.insert(command.spawn().expect("the server program runs"));
         let mut running = true;
         eventually("the server answers", || {

@@ -85,13 +85,14 @@ for (const signal of ["SIGKILL", "SIGSTOP"] as const) {
     }
     let endWork = () => {};
     const work = new Promise<string>((resolve) => (endWork = () => resolve("paid")));
+    let working = 0;
     const payments = workers.map(({ kind, payer }) =>
-      payer.once(`{b}pay ${kind}`, "1h", () => work, { lease: "20s" }),
+      payer.once(`{b}pay ${kind}`, "1h", () => (working++, work), { lease: "20s" }),
     );
     const locks = await Promise.all(
       workers.map(({ kind, holder }) => holder.lock(`{b}lock ${kind}`, { lease: "6s" })),
     );
-    await eventually("the replica has all", async () => (await replica.run("DBSIZE")) === 2 * workers.length);
+    await eventually("the replica has confirmed all", () => working === workers.length);
     primary.signal(signal);
     endWork();
     await replica.run("CLUSTER", "FAILOVER", "TAKEOVER");

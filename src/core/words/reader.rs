@@ -91,6 +91,16 @@ impl<'a, I: Iterator<Item = &'a [u8]>> Words<I> {
         Ok(word)
     }
 
+    /// Reads a name that must also work inside a rule's text, where white space would split it.
+    pub fn token(&mut self, name: &str, most_bytes: usize) -> Result<&'a [u8]> {
+        let word = self.word(name)?;
+        let is_space = |byte: &u8| *byte <= b' ' && byte.is_ascii_whitespace();
+        if word.is_empty() || word.len() > most_bytes || word.iter().any(is_space) {
+            return Err(expected(name, format_args!("1 to {most_bytes} bytes without white space"), word));
+        }
+        Ok(word)
+    }
+
     #[inline]
     pub fn count(&mut self, name: &str) -> Result<u64> {
         self.count_within(name, 0, MAX_COUNT)

@@ -14,7 +14,7 @@ use crate::core::words::mistake::{contradiction, needs_owner};
 use crate::core::words::{Keyword, Words};
 use crate::decide::queueing::{InboxTag, Queueing};
 use crate::decide::request::{
-    Caller, Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation, Waitable,
+    Caller, Decision, Obstacle, OneKeyDecision, Outcome, Request, Situation, Waitable,
 };
 
 #[derive(Clone, Copy, IntoStaticStr, VariantArray)]
@@ -170,7 +170,7 @@ impl Request for IdemRequest<'_> {
                     wait: self.wait,
                     may_end_early: true,
                 };
-                unchanged(situation.wait_or_refuse(&[obstacle], KeyMask::of(0)))
+                unchanged(situation.wait_or_refuse(obstacle))
             }
             Status::Done => Decision { attachment: result, ..unchanged(Outcome::Done) },
             Status::Mismatch | Status::Unknown => unchanged(Outcome::Informed),
@@ -181,6 +181,11 @@ impl Request for IdemRequest<'_> {
 impl Waitable for IdemRequest<'_> {
     fn hash_terms(&self, mut hasher: &mut dyn Hasher) {
         self.terms.hash(&mut hasher);
+    }
+
+    fn heap_bytes(&self) -> usize {
+        let texts = self.owner.iter().chain([&self.fingerprint, &self.note]);
+        texts.map(|text| text.len()).fold(0, usize::saturating_add)
     }
 
     fn wait(&self, _key: usize) -> Millis {

@@ -14,7 +14,7 @@ use crate::core::words::mistake::contradiction;
 use crate::core::words::{Keyword, Words};
 use crate::decide::queueing::{InboxTag, Queueing, Within, read_priority};
 use crate::decide::request::{
-    Caller, Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation, Waitable,
+    Caller, Decision, Obstacle, OneKeyDecision, Outcome, Request, Situation, Waitable,
 };
 
 #[derive(Clone, Copy, IntoStaticStr, VariantArray)]
@@ -27,6 +27,9 @@ enum Opt {
     Cost,
     Priority,
     Inbox,
+    Tenant,
+    Weight,
+    Choice,
 }
 
 /// A lock rule says on which terms a caller wants a lock, and how long it will wait.
@@ -38,9 +41,10 @@ pub struct LockRule {
 
 impl LockRule {
     /// Reads what follows the word `LOCK` in a rule.
-    pub fn parse<'a>(words: Words<impl Iterator<Item = &'a [u8]>>, call_wait: Millis) -> Result<Self> {
-        let known = [Opt::Wait, Opt::Shared, Opt::Permits, Opt::Cost, Opt::Priority, Opt::Inbox];
-        Ok(Self::parse_with_id(words, &known, Within::Rule { call_wait })?.0)
+    pub fn parse<'a>(words: Words<impl Iterator<Item = &'a [u8]>>, within: Within<'_, 'a>) -> Result<Self> {
+        use Opt::*;
+        let known = [Wait, Shared, Permits, Cost, Priority, Inbox, Tenant, Weight, Choice];
+        Ok(Self::parse_with_id(words, &known, within)?.0)
     }
 
     #[inline]
@@ -67,6 +71,9 @@ impl LockRule {
                     let queueing = within.queueing(option.name())?;
                     queueing.inbox = Some(InboxTag::read(&mut words)?);
                 }
+                Opt::Tenant => within.labels().read_tenant(&mut words)?,
+                Opt::Weight => within.labels().read_weight(&mut words)?,
+                Opt::Choice => within.read_choice(&mut words)?,
                 Opt::Shared => is_shared = true,
                 Opt::Permits => {
                     permits = Some(words.count_within(option.name(), 1, MAX_PERMITS.into())? as u16)
@@ -78,6 +85,7 @@ impl LockRule {
                 }
             }
         }
+        within.labels().check()?;
         let share = match (is_shared, permits, cost) {
             (false, None, None) => Share { permits: 1, cost: 1 },
             (false, Some(permits), cost) => Share { permits, cost: cost.unwrap_or(1) },
@@ -169,7 +177,7 @@ impl Request for LockRequest<'_> {
     ) -> Result<OneKeyDecision<'v, lock::LockAnswer>> {
         let mut lock = Lock::read(stored.first().copied().flatten(), &self.owner, situation.now)?;
         if let Some((obstacle, retry)) = self.rule.obstacle(&lock, 0, situation)? {
-            let outcome = situation.wait_or_refuse(&[obstacle], KeyMask::of(0));
+            let outcome = situation.wait_or_refuse(obstacle);
             return Ok(Decision::of_one_key(lock::LockAnswer::refusal(retry), outcome, Change::Keep));
         }
         let answer = lock.acquire(&self.id, self.rule.terms, situation.last_fence)?;
@@ -183,6 +191,14 @@ impl Request for LockRequest<'_> {
 impl Waitable for LockRequest<'_> {
     fn hash_terms(&self, mut hasher: &mut dyn Hasher) {
         self.rule.terms.hash(&mut hasher);
+    }
+
+    fn cost(&self, _key: usize) -> u64 {
+        self.rule.terms.share.cost.into()
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.owner.len().saturating_add(self.id.len())
     }
 
     fn wait(&self, _key: usize) -> Millis {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
+use super::choice::Choice;
 use crate::core::USUAL_KEYS;
 use crate::core::time::Retry;
 use crate::decide::limit::rule::Verdict;
@@ -30,17 +31,48 @@ pub struct RuleAnswer {
 /// The answers are in the order of the call's rules.
 pub type Answers = SmallVec<[RuleAnswer; USUAL_KEYS]>;
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CombinedAnswer<Rules = Answers> {
+    pub rules: Rules,
+    /// Only a call with choices has one: that of its grant, or else the one that would fit soonest.
+    pub choice: Option<Box<Choice>>,
+}
+
+impl<Rules: AsRef<[RuleAnswer]>> CombinedAnswer<Rules> {
+    /// The rules of other choices are only shown.
+    #[inline]
+    pub fn counts(&self, rule: usize) -> bool {
+        self.choice.as_ref().is_none_or(|choice| choice.rules.has(rule))
+    }
+
+    /// Gives the rules that count, each with its number.
+    #[inline]
+    pub fn counting(&self) -> impl Iterator<Item = (usize, &RuleAnswer)> {
+        self.rules.as_ref().iter().enumerate().filter(|(rule, _)| self.counts(*rule))
+    }
+
+    #[inline]
+    pub fn is_grant(&self) -> bool {
+        self.counting().all(|(_, answer)| answer.verdict.allowed)
+    }
+
+    #[inline]
+    pub fn verdict(&self) -> Option<Verdict> {
+        deciding(self.counting().map(|(_, answer)| answer))
+    }
+}
+
 /// Picks the verdict that supplies the call's first five values. Ties go to the first.
 ///
 /// That is the refusal with the longest wait. If all allow, it is the limiter with the least remaining,
 /// or else a lock. A `SHADOW` rule decides only if all are, the longest would-be refusal first.
-pub fn deciding(answers: &[RuleAnswer]) -> Option<Verdict> {
+pub fn deciding<'a>(answers: impl IntoIterator<Item = &'a RuleAnswer>) -> Option<Verdict> {
     let rank = |answer: &RuleAnswer| match answer.role {
         Role::Limit if answer.verdict.is_shadow => (2, Reverse(answer.verdict.retry)),
         Role::Limit => (0, Reverse(Retry::NOW)),
         Role::Lock { .. } => (1, Reverse(Retry::NOW)),
     };
-    let best = answers.iter().reduce(|best, next| {
+    let best = answers.into_iter().reduce(|best, next| {
         let next_decides = match (best.verdict.allowed, next.verdict.allowed) {
             (true, true) => (rank(next), next.verdict.remaining) < (rank(best), best.verdict.remaining),
             (false, false) => next.verdict.retry > best.verdict.retry,

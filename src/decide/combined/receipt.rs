@@ -1,6 +1,7 @@
 //! A receipt records a reservation: what was charged where, what was answered, and how it was settled.
 
-use super::answer::{MAX_RULES, Role, RuleAnswer};
+use super::answer::{CombinedAnswer, MAX_RULES, Role, RuleAnswer};
+use super::choice::Choice;
 use crate::core::change::{Change, Stored};
 use crate::core::codec::{Kind, Reader, Writer, intact};
 use crate::core::error::{Error, Quoted, Result};
@@ -9,6 +10,7 @@ use crate::decide::claim::lease::lengthen;
 use crate::decide::limit::controls;
 use crate::decide::limit::meter::ChargeId;
 use crate::decide::limit::rule::Verdict;
+use crate::decide::request::Mask;
 
 /// A receipt holds the names of its keys, so these are bounded.
 pub const MAX_KEY_BYTES: usize = 4_096;
@@ -24,13 +26,73 @@ pub struct Entry<'a> {
     pub real_cost: Option<u64>,
 }
 
+/// On a receipt with a choice, one of these follows each entry.
+const CHARGED: u8 = 0;
+const WOULD_FIT: u8 = 1;
+const WOULD_FIT_LATER: u8 = 2;
+const WOULD_NEVER_FIT: u8 = 3;
+
+impl<'a> Entry<'a> {
+    /// Only an entry that `has_role` can be that of a lock or a `SHADOW` rule.
+    #[inline]
+    fn read(fields: &mut Reader<'a>, has_role: bool) -> Result<Self> {
+        let key = fields.bytes()?;
+        let rule_text = fields.bytes()?;
+        let verdict = Verdict {
+            allowed: true,
+            limit: fields.count()?,
+            remaining: fields.count()?,
+            retry: Retry::NOW,
+            reset_after: Millis(fields.count()?),
+            is_shadow: false,
+            is_peek: false,
+        };
+        let charge_id = ChargeId { busy_since_us: fields.u64()?, counts_until: fields.moment()? };
+        let settled = fields.flag()?;
+        let real_cost = fields.count()?;
+        let shadow =
+            |retry| RuleAnswer { verdict: Verdict { retry, is_shadow: true, ..verdict }, role: Role::Limit };
+        let answer = match if has_role { (fields.u8()?, fields.count()?) } else { (0, 0) } {
+            (0, 0) => RuleAnswer { verdict, role: Role::Limit },
+            (1, fence) => RuleAnswer { verdict, role: Role::Lock { fence } },
+            (2, retry_ms) => shadow(Retry::After(Millis(retry_ms))),
+            (3, 0) => shadow(Retry::Never),
+            _ => return Err(Error::Damaged),
+        };
+        Ok(Self { key, rule_text, answer, charge_id, real_cost: settled.then_some(real_cost) })
+    }
+
+    #[inline]
+    fn write(&self, fields: &mut Writer, has_role: bool) {
+        let Self { key, rule_text, answer: RuleAnswer { verdict, role }, charge_id, real_cost } = self;
+        fields.bytes(key).bytes(rule_text);
+        fields.u64(verdict.limit).u64(verdict.remaining).u64(verdict.reset_after.0);
+        fields.u64(charge_id.busy_since_us).u64(charge_id.counts_until.0);
+        fields.u8(real_cost.is_some().into()).u64(real_cost.unwrap_or(0));
+        if has_role {
+            match (role, verdict.is_shadow.then_some(verdict.retry)) {
+                (Role::Limit, None) => fields.u8(0).u64(0),
+                (Role::Lock { fence }, _) => fields.u8(1).u64(*fence),
+                (Role::Limit, Some(Retry::After(wait))) => fields.u8(2).u64(wait.0),
+                (Role::Limit, Some(Retry::Never)) => fields.u8(3).u64(0),
+            };
+        }
+    }
+
+    fn refuse(&mut self, retry: Retry) {
+        self.answer.verdict = Verdict { allowed: false, retry, ..self.answer.verdict };
+    }
+}
+
 pub struct Receipt<'a> {
     pub ends_at: UnixMs,
     pub entries: Vec<Entry<'a>>,
+    /// The rules of other choices were not charged. They are kept for the answer to a resend.
+    pub choice: Option<Box<Choice>>,
 }
 
 pub fn is_receipt(stored: Option<Stored>) -> bool {
-    matches!(stored.and_then(|stored| Kind::of(stored.value)), Some(Kind::Receipt | Kind::MixedReceipt))
+    stored.and_then(|stored| Kind::of(stored.value)).is_some_and(Kind::is_receipt)
 }
 
 /// Makes a receipt last at least `ttl` from now. Gives the time left, or `None` if the caller has no receipt here.
@@ -53,75 +115,67 @@ impl<'a> Receipt<'a> {
     /// Gives `None` if there is no receipt, or if it has ended.
     pub fn read(stored: Option<Stored<'a>>, now: UnixMs) -> Result<Option<Self>> {
         let Some(stored) = stored else { return Ok(None) };
-        let is_mixed = Kind::of(stored.value) == Some(Kind::MixedReceipt);
+        let kind = Kind::of(stored.value).filter(|kind| kind.is_receipt()).unwrap_or(Kind::Receipt);
         let mut fields =
-            Reader::open(if is_mixed { Kind::MixedReceipt } else { Kind::Receipt }, stored.value)
-                .map_err(|error| controls::explain(error, stored, now))?;
-        let mut receipt = Self { ends_at: fields.moment()?, entries: Vec::new() };
-        while !fields.is_empty() {
-            let key = fields.bytes()?;
-            let rule_text = fields.bytes()?;
-            let verdict = Verdict {
-                allowed: true,
-                limit: fields.count()?,
-                remaining: fields.count()?,
-                retry: Retry::NOW,
-                reset_after: Millis(fields.count()?),
-                is_shadow: false,
-                is_peek: false,
-            };
-            let charge_id = ChargeId { busy_since_us: fields.u64()?, counts_until: fields.moment()? };
-            let settled = fields.flag()?;
-            let real_cost = fields.count()?;
-            let shadow = |retry| RuleAnswer {
-                verdict: Verdict { retry, is_shadow: true, ..verdict },
-                role: Role::Limit,
-            };
-            let answer = match if is_mixed { (fields.u8()?, fields.count()?) } else { (0, 0) } {
-                (0, 0) => RuleAnswer { verdict, role: Role::Limit },
-                (1, fence) => RuleAnswer { verdict, role: Role::Lock { fence } },
-                (2, retry_ms) => shadow(Retry::After(Millis(retry_ms))),
-                (3, 0) => shadow(Retry::Never),
-                _ => return Err(Error::Damaged),
-            };
-            intact(receipt.entries.len() < MAX_RULES)?;
-            receipt.entries.push(Entry {
-                key,
-                rule_text,
-                answer,
-                charge_id,
-                real_cost: settled.then_some(real_cost),
-            });
+            Reader::open(kind, stored.value).map_err(|error| controls::explain(error, stored, now))?;
+        let mut receipt = Self { ends_at: fields.moment()?, entries: Vec::new(), choice: None };
+        if kind == Kind::ChoiceReceipt {
+            receipt.choice = Some(Box::new(Choice { name: fields.bytes()?.into(), rules: Mask::default() }));
         }
-        intact(!receipt.entries.is_empty())?;
+        while !fields.is_empty() {
+            intact(receipt.entries.len() < MAX_RULES)?;
+            let mut entry = Entry::read(&mut fields, kind != Kind::Receipt)?;
+            if let Some(choice) = &mut receipt.choice {
+                match (fields.u8()?, fields.count()?) {
+                    (CHARGED, 0) => choice.rules = choice.rules.with(receipt.entries.len()),
+                    (WOULD_FIT, 0) => {}
+                    (WOULD_FIT_LATER, retry_ms) => entry.refuse(Retry::After(Millis(retry_ms))),
+                    (WOULD_NEVER_FIT, 0) => entry.refuse(Retry::Never),
+                    _ => return Err(Error::Damaged),
+                }
+            }
+            receipt.entries.push(entry);
+        }
+        intact((0..receipt.entries.len()).any(|rule| receipt.has_charged(rule)))?;
         Ok((receipt.ends_at > now).then_some(receipt))
     }
 
     pub fn write(&self) -> Change {
-        let is_mixed = self
-            .entries
-            .iter()
-            .any(|entry| entry.answer.role != Role::Limit || entry.answer.verdict.is_shadow);
-        let kind = if is_mixed { Kind::MixedReceipt } else { Kind::Receipt };
+        let is_plain = |entry: &Entry| entry.answer.role == Role::Limit && !entry.answer.verdict.is_shadow;
+        let kind = match self.choice {
+            Some(_) => Kind::ChoiceReceipt,
+            None if self.entries.iter().all(is_plain) => Kind::Receipt,
+            None => Kind::MixedReceipt,
+        };
         let mut fields = Writer::new(kind, self.entries.len().saturating_mul(128));
         fields.u64(self.ends_at.0);
-        for Entry { key, rule_text, answer: RuleAnswer { verdict, role }, charge_id, real_cost } in
-            &self.entries
-        {
-            fields.bytes(key).bytes(rule_text);
-            fields.u64(verdict.limit).u64(verdict.remaining).u64(verdict.reset_after.0);
-            fields.u64(charge_id.busy_since_us).u64(charge_id.counts_until.0);
-            fields.u8(real_cost.is_some().into()).u64(real_cost.unwrap_or(0));
-            if is_mixed {
-                match (role, verdict.is_shadow.then_some(verdict.retry)) {
-                    (Role::Limit, None) => fields.u8(0).u64(0),
-                    (Role::Lock { fence }, _) => fields.u8(1).u64(*fence),
-                    (Role::Limit, Some(Retry::After(wait))) => fields.u8(2).u64(wait.0),
-                    (Role::Limit, Some(Retry::Never)) => fields.u8(3).u64(0),
+        if let Some(choice) = &self.choice {
+            fields.bytes(&choice.name);
+        }
+        for (rule, entry) in self.entries.iter().enumerate() {
+            entry.write(&mut fields, kind != Kind::Receipt);
+            if let Some(choice) = &self.choice {
+                match entry.answer.verdict {
+                    _ if choice.rules.has(rule) => fields.u8(CHARGED).u64(0),
+                    Verdict { allowed: true, .. } => fields.u8(WOULD_FIT).u64(0),
+                    Verdict { retry: Retry::After(wait), .. } => fields.u8(WOULD_FIT_LATER).u64(wait.0),
+                    Verdict { retry: Retry::Never, .. } => fields.u8(WOULD_NEVER_FIT).u64(0),
                 };
             }
         }
         Change::Put { value: fields.seal(), expires_at: self.ends_at }
+    }
+
+    /// Gives the answer that the call was granted with.
+    pub fn answer(&self) -> CombinedAnswer {
+        CombinedAnswer {
+            rules: self.entries.iter().map(|entry| entry.answer).collect(),
+            choice: self.choice.clone(),
+        }
+    }
+
+    fn has_charged(&self, rule: usize) -> bool {
+        self.choice.as_ref().is_none_or(|choice| choice.rules.has(rule))
     }
 
     pub fn lengthen_to(&mut self, ends_at: UnixMs) -> Change {
@@ -132,22 +186,31 @@ impl<'a> Receipt<'a> {
         self.entries.iter().any(|entry| entry.real_cost.is_some())
     }
 
-    pub fn entry(&self, key: &[u8]) -> Result<&Entry<'a>> {
-        let entry = self.entries.iter().find(|entry| entry.key == key);
-        entry.ok_or_else(|| Error::invalid(format_args!("key {} is not on the receipt", Quoted(key))))
+    /// Gives `None` for a key of another choice.
+    pub fn charged_entry(&self, key: &[u8]) -> Result<Option<&Entry<'a>>> {
+        match self.entries.iter().enumerate().find(|(_, entry)| entry.key == key) {
+            Some((rule, entry)) => Ok(self.has_charged(rule).then_some(entry)),
+            None => Err(Error::invalid(format_args!("key {} is not on the receipt", Quoted(key)))),
+        }
     }
 
     /// Records the real costs of the named limiters. It gives false for a resend, or if only locks are named.
     pub fn settle(&mut self, real_costs: &[(&[u8], u64)]) -> Result<bool> {
-        for (key, _) in real_costs {
-            self.entry(key)?;
-        }
-        let cost_of = |entry: &Entry| {
-            if matches!(entry.answer.role, Role::Lock { .. }) {
-                return None;
+        let mut limiter_costs = Vec::with_capacity(real_costs.len());
+        for &(key, cost) in real_costs {
+            match self.charged_entry(key)? {
+                Some(entry) if entry.answer.role == Role::Limit => limiter_costs.push((key, cost)),
+                None if cost > 0 => {
+                    return Err(Error::invalid(format_args!(
+                        "cost must be 0 for {}, whose choice was not granted, not {cost}",
+                        Quoted(key)
+                    )));
+                }
+                Some(_) | None => {}
             }
-            real_costs.iter().find(|(key, _)| *key == entry.key).map(|(_, cost)| *cost)
-        };
+        }
+        let cost_of =
+            |entry: &Entry| limiter_costs.iter().find(|(key, _)| *key == entry.key).map(|(_, cost)| *cost);
         let names_no_limiter = self.entries.iter().all(|entry| cost_of(entry).is_none());
         if names_no_limiter || self.entries.iter().all(|entry| entry.real_cost == cost_of(entry)) {
             return Ok(false);

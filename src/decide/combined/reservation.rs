@@ -3,15 +3,18 @@
 use std::borrow::Cow;
 use std::hash::Hasher;
 
-use super::answer::{Answers, Role, RuleAnswer};
+use super::answer::{CombinedAnswer, Role, RuleAnswer};
+use super::any_rule::AnyRule;
 use super::receipt::{Entry, MAX_KEY_BYTES, Receipt};
-use super::rules::{AnyRule, Rules};
+use super::rules::{Case, Rules};
 use crate::core::change::{Change, Stored};
 use crate::core::error::{Error, Result};
 use crate::core::time::{Millis, Now, Retry};
 use crate::core::words::MAX_NAME_BYTES;
 use crate::decide::claim::lock::Lock;
+use crate::decide::limit::meter::ChargeId;
 use crate::decide::limit::rule::Verdict;
+use crate::decide::queueing::CallOptions;
 use crate::decide::request::{Caller, Changes, Decision, Delay, Outcome, Request, Situation, Waitable};
 
 /// A pair is a rule's key and text, as the receipt stores them.
@@ -31,9 +34,9 @@ impl<'a> Reservation<'a> {
         receipt_name: &'a [u8],
         ttl: Millis,
         pairs: impl ExactSizeIterator<Item = [&'a [u8]; 2]> + Clone,
-        call_wait: Millis,
+        options: &mut CallOptions<'a>,
     ) -> Result<Self> {
-        let rules = Rules::parse(pairs.clone().map(|[_, text]| text), 1, call_wait)?;
+        let rules = Rules::parse(pairs.clone().map(|[_, text]| text), 1, options)?;
         if rules.rules.iter().any(AnyRule::peeks) {
             return Err(Error::invalid("PEEK reserves nothing; use it with RL.ALL"));
         }
@@ -59,22 +62,19 @@ impl<'a> Reservation<'a> {
     }
 
     fn is_the_call_of(&self, receipt: &Receipt) -> bool {
-        let same = |(entry, ([key, _], rule)): (&Entry, (&Pair, &AnyRule))| {
-            entry.key == &**key
-                && AnyRule::parse(entry.rule_text)
-                    .is_ok_and(|sent| sent.without_wait() == rule.without_wait())
+        let same = |(entry, [key, rule_text]): (&Entry, &Pair)| {
+            entry.key == &**key && AnyRule::are_alike(entry.rule_text, rule_text)
         };
-        receipt.entries.len() == self.pairs.len()
-            && receipt.entries.iter().zip(self.pairs.iter().zip(&self.rules.rules)).all(same)
+        receipt.entries.len() == self.pairs.len() && receipt.entries.iter().zip(&self.pairs).all(same)
     }
 
     /// Repeats the `answer` of a queued call's grant. The work begins only now, so its receipt is renewed too.
     pub fn collect<'v>(
         &self,
-        answer: Answers,
+        answer: CombinedAnswer,
         stored: &[Option<Stored<'v>>],
         now: Now,
-    ) -> Result<Decision<'v, Answers>> {
+    ) -> Result<Decision<'v, CombinedAnswer>> {
         match Receipt::read(stored.first().copied().flatten(), now.ms)? {
             Some(mut receipt) if self.is_the_call_of(&receipt) && !receipt.is_settled() => {
                 self.renew(answer, receipt.lengthen_to(now.ms.plus(self.ttl)), stored, now)
@@ -87,16 +87,19 @@ impl<'a> Reservation<'a> {
     /// Repeats the `answer` of a grant and renews its leases, unless one of the locks is no longer held.
     fn renew<'v>(
         &self,
-        mut answer: Answers,
+        mut answer: CombinedAnswer,
         receipt_change: Change,
         stored: &[Option<Stored<'v>>],
         now: Now,
-    ) -> Result<Decision<'v, Answers>> {
+    ) -> Result<Decision<'v, CombinedAnswer>> {
         let mut changes = Changes::from_iter([receipt_change]);
-        for ((rule, stored), RuleAnswer { verdict, role }) in
-            self.rules.rules.iter().zip(stored.iter().skip(1)).zip(&mut answer)
-        {
-            let (AnyRule::Lock(rule), Role::Lock { fence }) = (rule, *role) else {
+        for (number, (rule, stored)) in self.rules.rules.iter().zip(stored.iter().skip(1)).enumerate() {
+            let (
+                AnyRule::Lock(rule),
+                true,
+                Some(&mut RuleAnswer { ref mut verdict, role: Role::Lock { fence } }),
+            ) = (rule, answer.counts(number), answer.rules.get_mut(number))
+            else {
                 changes.push(Change::Keep);
                 continue;
             };
@@ -109,7 +112,7 @@ impl<'a> Reservation<'a> {
             lock.extend(rule.terms.lease);
             changes.push(lock.change()?);
         }
-        if answer.iter().all(|answer| answer.verdict.allowed) {
+        if answer.is_grant() {
             return Ok(Decision {
                 answer,
                 outcome: Outcome::Granted,
@@ -123,16 +126,16 @@ impl<'a> Reservation<'a> {
 }
 
 /// Refuses every rule of a grant whose receipt has been settled or has gone.
-fn spent<'v>(mut answer: Answers) -> Decision<'v, Answers> {
-    for RuleAnswer { verdict, .. } in &mut answer {
+fn spent<'v>(mut answer: CombinedAnswer) -> Decision<'v, CombinedAnswer> {
+    for RuleAnswer { verdict, .. } in &mut answer.rules {
         *verdict = Verdict { allowed: false, retry: Retry::Never, is_shadow: false, ..*verdict };
     }
     without_leases(answer)
 }
 
 /// Makes a refusal of what was once a grant. It changes nothing.
-fn without_leases<'v>(mut answer: Answers) -> Decision<'v, Answers> {
-    for RuleAnswer { verdict, role } in &mut answer {
+fn without_leases<'v>(mut answer: CombinedAnswer) -> Decision<'v, CombinedAnswer> {
+    for RuleAnswer { verdict, role } in &mut answer.rules {
         if let Role::Lock { fence } = role {
             *fence = 0;
             verdict.reset_after = Millis::ZERO;
@@ -142,7 +145,7 @@ fn without_leases<'v>(mut answer: Answers) -> Decision<'v, Answers> {
 }
 
 impl Request for Reservation<'_> {
-    type Answer = Answers;
+    type Answer = CombinedAnswer;
     type Changes = Changes;
 
     fn decide<'v>(
@@ -155,18 +158,22 @@ impl Request for Reservation<'_> {
             if !self.is_the_call_of(&receipt) {
                 return Err(Error::invalid("the receipt is for other keys or rules"));
             }
-            let answer = receipt.entries.iter().map(|entry| entry.answer).collect();
+            let answer = receipt.answer();
             // The stored reply stands for the reserved costs, which a settlement has replaced.
             if receipt.is_settled() {
                 return Ok(spent(answer));
             }
             return self.renew(answer, Change::Confirm, stored, now);
         }
-        let owner = &*self.receipt_name;
-        let mut charge_ids = Vec::with_capacity(self.pairs.len());
-        let mut decision = self.rules.decide_for(Some(owner), stored, situation, |id| charge_ids.push(id))?;
-        if let (Outcome::Granted, Some(receipt_change)) = (decision.outcome, decision.changes.first_mut()) {
-            let entries = self.pairs.iter().zip(&decision.answer).zip(charge_ids).map(
+        let case = Case { owner: Some(&self.receipt_name), stored, situation };
+        let mut charge_ids = vec![ChargeId::default(); self.pairs.len()];
+        let mut decision = self.rules.decide_case(case, |rule, charge_id| {
+            if let Some(place) = charge_ids.get_mut(rule) {
+                *place = charge_id;
+            }
+        })?;
+        if let (Outcome::Granted, Some(receipt_change)) = (&decision.outcome, decision.changes.first_mut()) {
+            let entries = self.pairs.iter().zip(&decision.answer.rules).zip(charge_ids).map(
                 |(([key, rule_text], answer), charge_id)| Entry {
                     key,
                     rule_text,
@@ -175,7 +182,8 @@ impl Request for Reservation<'_> {
                     real_cost: None,
                 },
             );
-            *receipt_change = Receipt { ends_at: now.ms.plus(self.ttl), entries: entries.collect() }.write();
+            let (ends_at, choice) = (now.ms.plus(self.ttl), decision.answer.choice.clone());
+            *receipt_change = Receipt { ends_at, entries: entries.collect(), choice }.write();
         }
         Ok(decision)
     }
@@ -188,6 +196,20 @@ impl Waitable for Reservation<'_> {
 
     fn wait(&self, key: usize) -> Millis {
         self.rules.wait(key)
+    }
+
+    fn cost(&self, key: usize) -> u64 {
+        self.rules.cost(key)
+    }
+
+    fn choice_count(&self) -> usize {
+        self.rules.choice_count()
+    }
+
+    fn heap_bytes(&self) -> usize {
+        let texts = self.pairs.iter().flatten().chain([&self.receipt_name]);
+        let own_bytes = size_of_val(&*self.pairs).saturating_add(self.rules.heap_bytes());
+        texts.map(|text| text.len()).fold(own_bytes, usize::saturating_add)
     }
 
     fn caller(&self) -> Option<Caller<'_>> {

@@ -1,7 +1,7 @@
 //! A settlement is a call of `RL.SETTLE`, which replaces reserved costs with real ones and releases locks.
 
+use super::any_rule::AnyRule;
 use super::receipt::Receipt;
-use super::rules::AnyRule;
 use crate::core::change::{Change, Stored};
 use crate::core::codec::Kind;
 use crate::core::error::{Error, Quoted, Result};
@@ -30,7 +30,10 @@ impl Settlement<'_> {
         let settles = receipt.settle(&self.real_costs)?;
         let mut changes = vec![if settles { receipt.write() } else { Change::Confirm }];
         for ((key, real_cost), stored) in named {
-            let entry = receipt.entry(key)?;
+            let Some(entry) = receipt.charged_entry(key)? else {
+                changes.push(Change::Keep);
+                continue;
+            };
             changes.push(match AnyRule::parse(entry.rule_text).map_err(|_| Error::Damaged)? {
                 AnyRule::Limit(rule) if settles && !entry.answer.verdict.would_refuse() => {
                     rule.settle(entry.charge_id, real_cost, stored, now)?

@@ -13,9 +13,7 @@ use crate::core::change::{Change, Stored};
 use crate::core::codec::Kind;
 use crate::core::error::Result;
 use crate::core::time::{Millis, Now, Retry};
-use crate::decide::request::{
-    Decision, KeyMask, Obstacle, OneKeyDecision, Outcome, Request, Situation, Waitable,
-};
+use crate::decide::request::{Decision, Obstacle, OneKeyDecision, Outcome, Request, Situation, Waitable};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Limiter {
@@ -346,7 +344,7 @@ impl Request for Rule {
         let outcome = match judgement.verdict.allowed {
             true => Outcome::Granted,
             false if self.wait == Millis::ZERO => Outcome::Refused,
-            false => situation.wait_or_refuse(&[self.obstacle(0, &judgement)], KeyMask::of(0)),
+            false => situation.wait_or_refuse(self.obstacle(0, &judgement)),
         };
         Ok(Decision::of_one_key(judgement.verdict, outcome, judgement.change))
     }
@@ -355,6 +353,10 @@ impl Request for Rule {
 impl Waitable for Rule {
     fn hash_terms(&self, mut hasher: &mut dyn Hasher) {
         self.without_wait().hash(&mut hasher);
+    }
+
+    fn cost(&self, _key: usize) -> u64 {
+        self.cost
     }
 
     fn wait(&self, _key: usize) -> Millis {

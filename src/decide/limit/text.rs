@@ -47,16 +47,26 @@ enum Opt {
     MaxDelay,
     Priority,
     Inbox,
+    Tenant,
+    Weight,
+    Choice,
 }
 
 impl Family {
     #[inline]
     fn options(self) -> &'static [Opt] {
-        use Opt::{Align, Ban, Burst, Cost, Force, Grain, Inbox, MaxDelay, Peek, Priority, Shadow, Wait};
+        use Opt::*;
         match self {
-            Self::Fixed => &[Cost, Peek, Force, Ban, Align, Wait, Shadow, Priority, Inbox],
-            Self::Slide => &[Cost, Peek, Force, Ban, Wait, Shadow, Grain, Priority, Inbox],
-            Self::Bucket => &[Cost, Peek, Force, Ban, Burst, MaxDelay, Wait, Shadow, Priority, Inbox],
+            Self::Fixed => {
+                &[Cost, Peek, Force, Ban, Align, Wait, Shadow, Priority, Inbox, Tenant, Weight, Choice]
+            }
+            Self::Slide => {
+                &[Cost, Peek, Force, Ban, Wait, Shadow, Grain, Priority, Inbox, Tenant, Weight, Choice]
+            }
+            Self::Bucket => &[
+                Cost, Peek, Force, Ban, Burst, MaxDelay, Wait, Shadow, Priority, Inbox, Tenant, Weight,
+                Choice,
+            ],
         }
     }
 }
@@ -103,10 +113,10 @@ pub fn parse_named<'a>(
     name: &[u8],
     words: Words<impl Iterator<Item = &'a [u8]>>,
     text: &[u8],
-    call_wait: Millis,
+    within: Within<'_, 'a>,
 ) -> Result<Rule> {
     match Family::spelled(name) {
-        Some(family) => parse_words(family, words, Within::Rule { call_wait }),
+        Some(family) => parse_words(family, words, within),
         None => Err(expected(
             "a rule",
             "FIXED, SLIDE or BUCKET (or LOCK, in RL.RESERVE) and its arguments in one string",
@@ -154,6 +164,9 @@ fn parse_words<'a>(
                 let queueing = within.queueing(name)?;
                 queueing.priority = read_priority(&mut words)?;
             }
+            Opt::Tenant => within.labels().read_tenant(&mut words)?,
+            Opt::Weight => within.labels().read_weight(&mut words)?,
+            Opt::Choice => within.read_choice(&mut words)?,
             Opt::Align => zone = Some(parse_zone(words.word(name)?)?),
             Opt::Burst => burst = Some(words.count(name)?),
             Opt::Shadow => is_shadow = true,
@@ -165,6 +178,10 @@ fn parse_words<'a>(
                 return Err(Error::invalid("MAXDELAY works only in RL.BUCKET itself, not in a rule"));
             }
         }
+    }
+    within.labels().check()?;
+    if ban.is_some() && within.labels().choice.is_some() {
+        return Err(contradiction("CHOICE", "BAN"));
     }
     let may_wait = mode == Mode::Charge && ban.is_none() && !is_shadow;
     let wait = wait.unwrap_or(if may_wait { within.default_wait() } else { Millis::ZERO });

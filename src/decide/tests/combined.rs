@@ -11,9 +11,13 @@ use crate::decide::request::{Request, Situation};
 
 /// Decides the rules as one call, and gives each rule's answer and change.
 pub fn decide(rules: &[Rule], stored: &[Option<Stored>], now: Now) -> (Vec<RuleAnswer>, Vec<Change>) {
-    let rules = Rules { rules: rules.iter().cloned().map(AnyRule::Limit).collect(), first_key: 0 };
+    let rules = Rules {
+        rules: rules.iter().cloned().map(AnyRule::Limit).collect(),
+        choices: Vec::new(),
+        first_key: 0,
+    };
     let decision = rules.decide(stored, &Situation::alone(now, 0)).unwrap();
-    (decision.answer.into_vec(), decision.changes.into_vec())
+    (decision.answer.rules.into_vec(), decision.changes.into_vec())
 }
 
 proptest! {
@@ -87,7 +91,7 @@ pub fn receipt_of(keys: &[&'static [u8]]) -> Receipt<'static> {
         charge_id,
         real_cost: None,
     };
-    Receipt { ends_at: at(100).ms, entries: keys.iter().map(entry).collect() }
+    Receipt { ends_at: at(100).ms, entries: keys.iter().map(entry).collect(), choice: None }
 }
 
 #[test]

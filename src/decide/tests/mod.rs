@@ -2,6 +2,7 @@
 
 mod bucket;
 mod calendar;
+mod choices;
 pub mod combined;
 mod controls;
 mod forged;
@@ -26,7 +27,7 @@ use crate::decide::limit::rule::{Check, Judgement, Limiter, Mode, Rule};
 use crate::decide::limit::slide::Span;
 
 use crate::core::error::Result;
-use crate::decide::combined::rules::AnyRule;
+use crate::decide::combined::any_rule::AnyRule;
 
 pub const START_MS: u64 = 1_800_000_000_000;
 

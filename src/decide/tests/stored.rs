@@ -123,7 +123,7 @@ fn another_kind_or_a_newer_version_is_named() {
                 _ => Some(Error::Foreign),
             }
         );
-        value[4] = 4;
+        value[4] = 5;
         assert_eq!(read(&value, 0), Err(Error::NewerFormat));
     }
     assert!(Error::Foreign.to_string().starts_with("WRONGTYPE "));

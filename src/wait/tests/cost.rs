@@ -7,8 +7,17 @@ use crate::decide::tests::at;
 
 type Rules = Vec<(String, String)>;
 
-/// Keeps the backlog as long as it is, and counts the reads once each waiter has found its line.
+/// The count begins once each waiter has found its line.
 fn reads_for_100_grants(backlog: usize, rules_of: impl Fn(usize) -> Rules) -> usize {
+    reads_for_grants(backlog, 20..120, rules_of)
+}
+
+/// Keeps the backlog as long as it is.
+fn reads_for_grants(
+    backlog: usize,
+    grants: std::ops::Range<usize>,
+    rules_of: impl Fn(usize) -> Rules,
+) -> usize {
     let mut node = Node::default();
     let mut callers = 0..;
     let mut join = |node: &mut Node, ms| {
@@ -19,15 +28,15 @@ fn reads_for_100_grants(backlog: usize, rules_of: impl Fn(usize) -> Rules) -> us
         join(&mut node, 0);
     }
     let mut reads_at_grant = Vec::new();
-    while reads_at_grant.len() <= 120 {
+    while reads_at_grant.len() <= grants.end {
         let (ms, answers) = node.next_answers();
-        for (_, grants) in answers {
-            assert!(grants);
+        for (_, is_granted) in answers {
+            assert!(is_granted);
             reads_at_grant.push(node.host.reads);
             join(&mut node, ms);
         }
     }
-    reads_at_grant[120] - reads_at_grant[20]
+    reads_at_grant[grants.end] - reads_at_grant[grants.start]
 }
 
 #[test]
@@ -44,10 +53,34 @@ fn a_grant_reads_about_as_few_keys_with_a_long_backlog_as_with_a_short_one() {
         let own = rule(&format!("u{caller}"), "FIXED 5 1s", caller);
         vec![own, rule("a", "SLIDE 2 14ms", caller), rule("b", "FIXED 3 22ms", caller)]
     };
-    for rules_of in [&tenants as &dyn Fn(usize) -> Rules, &users] {
+    let choices = |caller: usize| {
+        let [a, b] = ["SLIDE 1 25ms CHOICE a", "FIXED 3 90ms CHOICE b"]
+            .map(|choice| rule(&choice[..5], choice, caller));
+        vec![rule("common", "SLIDE 2 28ms", caller), a, b]
+    };
+    for rules_of in [&tenants as &dyn Fn(usize) -> Rules, &users, &choices] {
         let (few, many) = (reads_for_100_grants(30, rules_of), reads_for_100_grants(3_000, rules_of));
         assert!(many <= few * 11 / 10, "{few} reads grew to {many}");
     }
+}
+
+#[test]
+fn a_grant_reads_about_as_few_keys_with_many_tenants_as_with_few_even_if_each_has_a_limit() {
+    let reads = |tenant_count: usize| {
+        let own_limit = format!("SLIDE 1 {}ms", 6 * tenant_count);
+        let shares = |caller: usize| {
+            let name = format!("t{}", caller % tenant_count);
+            let rules = [
+                ("a", format!("SLIDE 2 14ms TENANT {name}")),
+                ("b", "FIXED 3 22ms".into()),
+                (&name, own_limit.clone()),
+            ];
+            rules.map(|(key, rule)| (key.into(), format!("{rule} WAIT 9h"))).into()
+        };
+        reads_for_grants(10 * tenant_count, 3 * tenant_count..3 * tenant_count + 600, shares)
+    };
+    let (few, many) = (reads(10), reads(300));
+    assert!(many <= few * 3 / 2, "{few} reads grew to {many}");
 }
 
 /// Gives a node with a waiter at each of 1,000 keys, whose windows all end after 100 ms.
@@ -55,7 +88,7 @@ fn with_many_queues() -> Node {
     let mut node = Node::default();
     for key in (0..1_000).map(|key| key.to_string()) {
         assert!(node.all(0, &[(&key, "FIXED 1 100ms")]).grants());
-        node.all(0, &[(&key, "FIXED 1 100ms WAIT 1s")]).place();
+        node.all(0, &[(&key, "FIXED 1 100ms WAIT 1s")]).id();
     }
     node
 }
@@ -64,7 +97,7 @@ fn with_many_queues() -> Node {
 fn all_queues_share_one_budget_for_each_turn_and_deadlines_come_first() {
     let mut node = with_many_queues();
     assert!(node.ask(b"holder", b"", super::queue::WRITER, Millis::ZERO, at(0)).grants());
-    let brief = node.ask(b"brief", b"", super::queue::WRITER, Millis(101), at(0)).place();
+    let brief = node.ask(b"brief", b"", super::queue::WRITER, Millis(101), at(0)).id();
     node.fire_due_timers(at(100));
     node.fire_due_timers(at(100));
     let answered = node.host.outbox.len();
@@ -84,7 +117,7 @@ fn commands_share_the_budget_too_but_each_hands_over_to_the_first_waiter() {
     for key in ["a", "b"] {
         assert!(node.all(0, &[(key, "FIXED 500 1h COST 500")]).grants());
         for _ in 0..500 {
-            node.all(0, &[(key, "FIXED 500 1h WAIT 2h")]).place();
+            node.all(0, &[(key, "FIXED 500 1h WAIT 2h")]).id();
         }
     }
     node.host.keys.clear();
@@ -129,9 +162,9 @@ fn a_crowd_of_duplicates_hears_of_the_result_over_several_turns_even_if_the_key_
         node.wake("key", at(1));
         assert_eq!(node.host.outbox.len(), answered_at_once);
         node.host.keys.clear();
-        let newcomer = node.ask(b"late", b"", CLAIM, Millis(9_000), at(1)).place();
+        let newcomer = node.ask(b"late", b"", CLAIM, Millis(9_000), at(1)).id();
         node.settle(at(20));
-        assert!(node.host.outbox.pop().is_some_and(|(place, answer)| place == newcomer && answer.grants()));
+        assert!(node.host.outbox.pop().is_some_and(|(id, answer)| id == newcomer && answer.grants()));
         let done = super::node::Answer::Idem(
             idem::Standing { status: idem::Status::Done, attempt: 1 },
             Some(vec![7; result_bytes]),

@@ -2,58 +2,53 @@
 
 use super::node::{Answer, Node, Reply, Terms};
 use super::queue::WRITER;
-use crate::core::error::Error;
 use crate::core::time::Millis;
 use crate::decide::claim::idem::{self, Status};
 use crate::decide::claim::lock::{self, LockAnswer};
 use crate::decide::tests::at;
-use crate::wait::reads::Read;
+use crate::wait::inbox::{Inboxes, Read};
 
 const HOUR: Terms =
     Terms::Lock(lock::Terms { lease: Millis(3_600_000), share: lock::Share { permits: 1, cost: 1 } });
 
 impl Node {
-    fn held_for_an_hour() -> Self {
+    pub fn held_for_an_hour() -> Self {
         let mut node = Self::default();
         assert!(node.ask(b"holder", b"", HOUR, Millis::ZERO, at(0)).grants());
         node
     }
 
     /// Sends `RL.LOCK` with the tag as its owner.
-    fn lock(&mut self, name: &str, tag: &str, wait_ms: u64, ms: u64) -> Reply {
+    pub fn lock(&mut self, name: &str, tag: &str, wait_ms: u64, ms: u64) -> Reply {
         self.with_inbox(name, tag).ask(tag.as_bytes(), b"1", WRITER, Millis(wait_ms), at(ms))
     }
 
-    fn queue(&mut self, name: &str, tag: &str, ms: u64) -> u64 {
+    pub fn queue(&mut self, name: &str, tag: &str, ms: u64) -> u64 {
         let Reply::Queued(inbox, _) = self.lock(name, tag, 600_000, ms) else { panic!("it is not queued") };
         inbox
     }
 
-    fn read(&mut self, inbox: u64, cursor: u64, timeout_ms: u64, ms: u64) -> Read {
-        self.on_event(at(ms), |service| service.read(inbox, None, cursor, Millis(timeout_ms))).unwrap()
+    pub fn read(&mut self, inbox: u64, cursor: u64, timeout_ms: u64, ms: u64) -> Read {
+        self.read_as(1, inbox, cursor, Millis(timeout_ms), at(ms)).unwrap()
     }
 
-    fn free_the_lock(&mut self, ms: u64) {
+    pub fn free_the_lock(&mut self, ms: u64) {
         self.host.keys.clear();
         self.wake("key", at(ms));
     }
-}
-
-fn is_full(reply: Reply) -> bool {
-    matches!(reply, Reply::Now(Answer::Failed(Error::Unavailable(text))) if text.starts_with("WAITFULL"))
 }
 
 #[test]
 fn an_urgent_call_passes_the_waiters_and_a_resend_keeps_its_first_priority() {
     let mut node = Node::default();
     assert!(node.all(0, &[("k", "FIXED 10 100ms COST 8")]).grants());
-    let batch = node.with_priority(-1).all(0, &[("k", "FIXED 8 100ms WAIT 1s")]).place();
+    let batch = node.with_priority(-1).all(0, &[("k", "FIXED 8 100ms WAIT 1s")]).id();
     assert!(!node.with_priority(-1).all(0, &[("k", "FIXED 10 100ms")]).grants());
     assert!(node.all(0, &[("k", "FIXED 10 100ms")]).grants());
     let rules = [("k", "FIXED 10 100ms COST 10 WAIT 1s")];
-    let first = node.with_priority(-2).combined(Some("r"), &rules, at(0)).place();
-    let resent = node.with_priority(9).combined(Some("r"), &rules, at(0)).place();
-    let urgent = node.with_priority(1).all(0, &rules).place();
+    let first = node.with_priority(-2).combined(Some("r"), &rules, at(0)).id();
+    let resent = node.with_priority(9).combined(Some("r"), &rules, at(0)).id();
+    let urgent = node.with_priority(1).all(0, &rules).id();
     assert_eq!(node.next_answers(), (100, vec![(urgent, true)]));
     assert_eq!(node.next_answers(), (200, vec![(batch, true)]));
     assert_eq!(node.next_answers(), (300, vec![(first, true), (resent, true)]));
@@ -64,7 +59,7 @@ fn an_inbox_closes_five_seconds_after_its_last_use_and_keeps_its_places_for_thir
     for (back_at_ms, keeps_place) in [(37_999, true), (38_000, false)] {
         let mut node = Node::held_for_an_hour();
         let inbox = node.queue("web", "first", 0);
-        let blocked = node.ask(b"blocked", b"", WRITER, Millis(600_000), at(0)).place();
+        let blocked = node.ask(b"blocked", b"", WRITER, Millis(600_000), at(0)).id();
         assert!(matches!(node.read(inbox, 0, 2_000, 1_000), Read::Blocks(_)));
         for (ms, waiting) in [(3_000, 2), (7_999, 2), (8_000, 1)] {
             node.settle(at(ms));
@@ -83,7 +78,7 @@ fn only_the_newest_read_closes_an_inbox_when_it_breaks() {
     let readers = [(); 2].map(|()| node.read(inbox, 0, 1_000, 0));
     for (read, waiting) in readers.into_iter().zip([1, 0]) {
         let Read::Blocks(reader) = read else { panic!("{read:?}") };
-        node.on_event(at(1), |service| service.on_broken_read(inbox, reader));
+        node.change_inboxes(at(1), |inboxes| inboxes.on_broken_read(inbox, reader));
         node.settle(at(1));
         assert_eq!(node.waiting_at("key"), waiting);
     }
@@ -95,12 +90,12 @@ fn a_large_inbox_is_emptied_over_several_turns_and_none_of_it_is_granted() {
     for tag in 0..2_000 {
         node.queue("web", &tag.to_string(), 0);
     }
-    let last = node.ask(b"last", b"", WRITER, Millis(9_000), at(0)).place();
-    node.on_event(at(1), |service| service.close_all_inboxes());
+    let last = node.ask(b"last", b"", WRITER, Millis(9_000), at(0)).id();
+    node.change_inboxes(at(1), Inboxes::close_all);
     node.free_the_lock(1);
     assert!(node.waiting_at("key") > 1_600);
     assert_eq!(node.next_answers(), (1, vec![(last, true)]));
-    assert_eq!(node.scheduler.lock().unwrap().grants, 1);
+    assert_eq!(node.count("wait_grants"), 1);
 }
 
 #[test]
@@ -115,7 +110,7 @@ fn a_read_gives_at_most_a_thousand_tags_and_leaves_out_the_collected() {
         let Read::Tags(tags) = node.read(1, cursor, 0, 10) else { panic!("it has no tags") };
         assert_eq!((tags.addresses.len(), tags.cursor), (count, next_cursor));
     }
-    assert!(node.on_event(at(10), |service| service.read(1, None, 1_003, Millis::ZERO)).is_err());
+    assert!(node.read_as(1, 1, 1_003, Millis::ZERO, at(10)).is_err());
     assert_eq!(node.host.counted, 1 + 1_002);
 }
 
@@ -163,23 +158,46 @@ fn a_resend_can_shorten_a_queued_wait_but_not_lengthen_it() {
 }
 
 #[test]
-fn the_bound_drops_collected_answers_first_and_never_an_uncollected_one() {
+fn an_inbox_closes_a_quarter_of_a_second_after_its_readers_connection_has_ended() {
+    for (reads_again, ended_client, waiting) in [(false, 1, 0), (true, 1, 2), (false, 2, 2)] {
+        let mut node = Node::held_for_an_hour();
+        let inbox = node.queue("web", "t", 0);
+        node.read_as(2, inbox, 0, Millis(5_000), at(0)).unwrap();
+        node.read(inbox, 0, 0, 10);
+        node.change_inboxes(at(100), |inboxes| inboxes.on_connection_ended(ended_client));
+        node.queue("web", "later", 200);
+        node.settle(at(349));
+        assert_eq!(node.waiting_at("key"), 2);
+        if reads_again {
+            node.read_as(3, inbox, 0, Millis::ZERO, at(349)).unwrap();
+        }
+        node.settle(at(350));
+        assert_eq!((node.waiting_at("key"), node.host.woken_readers.is_empty()), (waiting, waiting > 0));
+    }
+}
+
+#[test]
+fn an_inbox_does_not_age_during_a_pause() {
     let mut node = Node::held_for_an_hour();
-    node.host.max_waiters = Some(3);
-    node.queue("web", "waits", 0);
-    for tag in ["told", "collected"] {
-        node.lock("web", tag, 5, 0);
+    node.queue("web", "t", 0);
+    for ms in (0..=12_020).step_by(20) {
+        node.host.is_paused = (1_020..8_000).contains(&ms);
+        node.settle(at(ms));
+        assert_eq!(node.waiting_at("key"), usize::from(ms < 12_000), "after {ms} ms");
     }
-    node.settle(at(5));
-    assert!(is_full(node.lock("web", "new", 9_000, 5)));
-    assert!(matches!(node.cancel("web", "unknown", "key", at(5)), Some(Answer::Failed(_))));
-    node.ask(b"blocked", b"", WRITER, Millis(9_000), at(5)).place();
-    assert!(!node.lock("web", "collected", 5, 5).grants());
-    for tag in ["unknown", "also unknown"] {
-        assert_eq!(node.cancel("web", tag, "key", at(5)), None);
+}
+
+#[test]
+fn closing_all_inboxes_wakes_their_readers_over_several_turns_and_leaves_new_ones_open() {
+    let mut node = Node::held_for_an_hour();
+    for name in 0..500 {
+        let inbox = node.queue(&name.to_string(), "t", 0);
+        node.read(inbox, 0, 5_000, 0);
     }
-    assert!(is_full(node.lock("web", "new", 9_000, 5)));
-    assert!(!node.lock("web", "told", 5, 5).grants());
-    node.queue("web", "new", 5);
-    assert_eq!(node.waiting_at("key"), 3);
+    node.change_inboxes(at(1), Inboxes::close_all);
+    assert_eq!((node.count("inboxes"), node.host.woken_readers.len()), (0, 0));
+    assert_eq!(node.queue("499", "new", 1), 501);
+    assert!(node.settle(at(1)) > 5);
+    assert_eq!((node.count("inboxes"), node.count("waiters"), node.host.woken_readers.len()), (1, 1, 500));
+    assert_eq!(node.queue("499", "newer", 1), 501);
 }

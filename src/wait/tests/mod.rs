@@ -1,8 +1,12 @@
 //! The queue, and a simulation of whole servers' worth of traffic through it.
 
+mod choices;
+mod clock;
 mod cost;
 mod inbox;
 mod node;
 mod order;
 mod queue;
+mod room;
 mod simulation;
+mod tenants;

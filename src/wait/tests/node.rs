@@ -8,20 +8,20 @@ use crate::core::time::{Millis, Now, UnixMs};
 use crate::decide::any::{AnyAnswer, AnyRequest};
 use crate::decide::claim::idem_request::IdemRequest;
 use crate::decide::claim::lock_request::{LockRequest, LockRule};
-use crate::decide::claim::{idem, lock};
-use crate::decide::combined::answer::RuleAnswer;
+use crate::decide::claim::{finish, idem, lock};
+use crate::decide::combined::answer::{CombinedAnswer, RuleAnswer};
 use crate::decide::combined::reservation::Reservation;
 use crate::decide::combined::rules::Rules;
+use crate::decide::queueing::{CallOptions, Queueing};
 use crate::decide::request::Outcome;
 use crate::decide::tests::{FakeKey, at};
-use crate::wait::agenda::Writes;
-use crate::wait::call::{Address, Call};
-use crate::wait::host::{Answered, Effects, Host, Reading};
-use crate::wait::queue::Digest;
-use crate::wait::scheduler::Scheduler;
-use crate::wait::service::{Arrival, Service};
-use crate::wait::turn::Alarm;
-use crate::wait::waiter::{InboxId, Place, ReaderId};
+use crate::wait::answer::Answered;
+use crate::wait::call::{Address, Call, CallId, Share};
+use crate::wait::clock::ClockReading;
+use crate::wait::inbox::{InboxId, Inboxes, Read, ReaderId, Reading, Size, Tags};
+use crate::wait::order::Digest;
+use crate::wait::service::arrivals::{self, Arrival};
+use crate::wait::service::{Alarm, Effects, Host, Keys, Service, State, Writes, timers};
 
 /// Checking takes time in proportion to the square of the scheduler's size.
 const MOST_CHECKED: usize = 100;
@@ -30,7 +30,7 @@ const MOST_CHECKED: usize = 100;
 pub enum Answer {
     Lock(lock::LockAnswer),
     Idem(idem::Standing, Option<Vec<u8>>),
-    Rules(Vec<RuleAnswer>),
+    Rules(CombinedAnswer<Box<[RuleAnswer]>>),
     Failed(Error),
 }
 
@@ -45,7 +45,7 @@ impl Answer {
             AnyAnswer::Idem(answer) => {
                 Self::Idem(answer.outcome, attachment.map(|result| result.bytes().to_vec()))
             }
-            AnyAnswer::Rules(answers) => Self::Rules(answers.into_vec()),
+            AnyAnswer::Rules(answers) => Self::Rules(answers),
             AnyAnswer::Limit(_) => panic!("a node sends its limiters' calls as rules"),
         };
         assert_eq!(answer.grants(), outcome == Outcome::Granted);
@@ -56,9 +56,19 @@ impl Answer {
         match self {
             Self::Lock(outcome) => matches!(outcome, lock::LockAnswer::Granted { .. }),
             Self::Idem(outcome, _) => outcome.status.proceeds(),
-            Self::Rules(answers) => answers.iter().all(|answer| answer.verdict.allowed),
+            Self::Rules(answer) => answer.is_grant(),
             Self::Failed(_) => false,
         }
+    }
+
+    /// Gives the name of the choice that was granted.
+    pub fn choice(&self) -> Option<&str> {
+        let Self::Rules(CombinedAnswer { choice: Some(choice), .. }) = self else { return None };
+        self.grants().then(|| str::from_utf8(&choice.name).unwrap())
+    }
+
+    pub fn is_full(&self) -> bool {
+        matches!(self, Self::Failed(Error::Unavailable(text)) if text.starts_with("WAITFULL"))
     }
 }
 
@@ -71,16 +81,17 @@ pub enum Terms {
 #[derive(Debug)]
 pub enum Reply {
     Now(Answer),
-    Parked(Place),
+    Parked(CallId),
     Queued(InboxId, Millis),
 }
 
 #[derive(Default)]
 pub struct FakeHost {
     pub keys: BTreeMap<Vec<u8>, FakeKey>,
+    /// A real server keeps these on the wall clock too.
     pub timers: BTreeMap<usize, UnixMs>,
     /// These are the answers to waiters, oldest first.
-    pub outbox: Vec<(Place, Answer)>,
+    pub outbox: Vec<(CallId, Answer)>,
     pub is_paused: bool,
     /// A write for a waiter fails with this.
     pub write_error: Option<Error>,
@@ -91,24 +102,28 @@ pub struct FakeHost {
     /// This counts the answers that went into the statistics.
     pub counted: usize,
     pub woken_readers: Vec<ReaderId>,
-    pub max_waiters: Option<usize>,
+    pub room: Option<Size>,
+    /// The wall clock has been stepped by this much in all.
+    stepped_ms: i64,
     last_fence: u64,
     now: Option<Now>,
 }
 
 impl Host for FakeHost {
-    fn with_keys<T>(
-        &mut self,
-        call: &Call,
-        decide: impl FnOnce(Reading) -> Result<(T, Effects)>,
-    ) -> Result<T> {
+    fn clocks(&self) -> ClockReading {
+        let wall = self.now.unwrap();
+        let monotonic_us = wall.us.wrapping_add_signed(-self.stepped_ms * 1_000);
+        ClockReading { wall, monotonic_before_us: monotonic_us, monotonic_after_us: monotonic_us }
+    }
+
+    fn with_keys<T>(&mut self, call: &Call, decide: impl FnOnce(Keys) -> Result<(T, Effects)>) -> Result<T> {
         self.reads += 1;
         let mut keys: Vec<FakeKey> =
             call.keys.iter().map(|name| self.keys.remove(&**name).unwrap_or_default()).collect();
         self.now = self.stalls_until.take().or(self.now);
         let now = self.now.unwrap();
         let stored: Vec<_> = keys.iter_mut().map(|key| key.get(now)).collect();
-        let decided = decide(Reading { stored: &stored, now, last_fence: self.last_fence });
+        let decided = decide(Keys { stored: &stored, clocks: self.clocks(), last_fence: self.last_fence });
         let result = decided.map(|(result, Effects { changes, fence })| {
             assert!(!self.is_paused || changes.is_empty(), "a write during a pause");
             self.last_fence = self.last_fence.max(fence.unwrap_or(0));
@@ -147,16 +162,16 @@ impl Host for FakeHost {
         self.counted += 1;
     }
 
-    fn answer(&mut self, place: Place, answered: Result<Answered>) {
-        self.outbox.push((place, Answer::of(answered)));
+    fn answer(&mut self, id: CallId, answered: Result<Answered>) {
+        self.outbox.push((id, Answer::of(answered)));
     }
 
     fn wake_reader(&mut self, reader: ReaderId) {
         self.woken_readers.push(reader);
     }
 
-    fn max_waiters(&self) -> usize {
-        self.max_waiters.unwrap_or(usize::MAX)
+    fn room(&self) -> Size {
+        self.room.unwrap_or(Size { calls: usize::MAX, bytes: usize::MAX })
     }
 
     fn set_timer(&mut self, number: usize, alarm: Alarm) {
@@ -174,7 +189,7 @@ impl Host for FakeHost {
 #[derive(Default)]
 pub struct Node {
     pub host: FakeHost,
-    pub scheduler: Mutex<Scheduler>,
+    pub state: Mutex<State>,
     /// These are the options of the next call.
     priority: i8,
     address: Option<Arc<Address>>,
@@ -182,19 +197,67 @@ pub struct Node {
 
 impl Node {
     /// Every event goes through here, so that the invariants are checked after it.
-    pub fn on_event<T>(&mut self, now: Now, event: impl FnOnce(Service<FakeHost>) -> T) -> T {
+    fn try_event<T>(
+        &mut self,
+        now: Now,
+        event: impl FnOnce(&mut Service<FakeHost>) -> Result<T>,
+    ) -> Result<T> {
         self.host.now = Some(now);
-        let result = event(Service::new(&self.scheduler, &mut self.host, now));
-        let scheduler = self.scheduler.lock().unwrap();
-        let kept_tickets = scheduler.originals.kept_count();
-        if scheduler.waiters.len() + kept_tickets + scheduler.slips.len() / 4 <= MOST_CHECKED {
-            scheduler.check();
+        let result = Service::run(&self.state, &mut self.host, event);
+        let state = self.state.lock().unwrap();
+        let size =
+            state.scheduler.call_count() + state.scheduler.kept_count() + state.mail.total_size().calls / 4;
+        if size <= MOST_CHECKED {
+            state.check();
         }
-        let due_at =
-            scheduler.agenda.next_due_at(&scheduler.queues, self.host.writes(), self.host.now.unwrap().ms);
-        assert_eq!(due_at.is_some(), self.next_timer().is_some());
+        let time_left = state.next_due_at().map(|due_at| state.now().until(due_at));
+        assert_eq!(time_left.is_some(), self.next_timer().is_some());
+        let due_at = time_left.map(|time_left| self.host.now.unwrap().ms.plus(time_left));
         assert!(self.next_timer() <= due_at, "a task would be late");
         result
+    }
+
+    pub fn on_event<T>(&mut self, now: Now, event: impl FnOnce(&mut Service<FakeHost>) -> Result<T>) -> T {
+        self.try_event(now, event).unwrap()
+    }
+
+    pub fn dismiss(&mut self, id: CallId, now: Now) -> Answer {
+        Answer::of(self.try_event(now, |service| service.dismiss(id, true)))
+    }
+
+    /// Sets the sum of all steps of the wall clock, which now reads `now`. The server's own cycle then runs.
+    pub fn follow_steps(&mut self, stepped_ms: i64, now: Now) {
+        if std::mem::replace(&mut self.host.stepped_ms, stepped_ms) != stepped_ms {
+            self.on_event(now, |_| Ok(()));
+        }
+    }
+
+    pub fn change_inboxes(&mut self, now: Now, change: impl FnOnce(&mut Inboxes)) {
+        self.on_event(now, |service| {
+            service.with_state(|state| change(&mut state.mail.inboxes));
+            Ok(())
+        });
+    }
+
+    pub fn read_as(
+        &mut self,
+        client_id: u64,
+        inbox: InboxId,
+        cursor: u64,
+        timeout: Millis,
+        now: Now,
+    ) -> Result<Read> {
+        let reading = Reading { inbox, cursor, timeout, user_name: None, client_id };
+        self.try_event(now, |service| service.with_state(|state| state.mail.inboxes.read(reading)))
+    }
+
+    pub fn tags_after(&self, inbox: InboxId, cursor: u64) -> Option<Tags> {
+        self.state.lock().unwrap().mail.inboxes.tags_after(inbox, cursor)
+    }
+
+    /// Gives a field of `INFO rl`.
+    pub fn count(&self, name: &str) -> u64 {
+        self.state.lock().unwrap().fields().into_iter().find(|(field, _)| *field == name).unwrap().1
     }
 
     pub fn with_priority(&mut self, priority: i8) -> &mut Self {
@@ -209,26 +272,65 @@ impl Node {
 
     /// Gives `None` for a nil.
     pub fn cancel(&mut self, name: &str, tag: &str, key: &str, now: Now) -> Option<Answer> {
-        self.on_event(now, |service| service.cancel(address(name, tag), 0, key.as_bytes()))
+        self.try_event(now, |service| arrivals::cancel(service, address(name, tag), 0, key.as_bytes()))
             .transpose()
             .map(Answer::of)
     }
 
-    pub fn first_at(&self, key: &str) -> Option<Place> {
-        self.scheduler.lock().unwrap().queues.find(0, key.as_bytes())?.1.first()
+    pub fn listed_at(&self, key: &str, most: usize) -> Vec<CallId> {
+        let state = self.state.lock().unwrap();
+        let listing = state.scheduler.list(0, key.as_bytes(), most).unwrap();
+        listing.first.iter().map(|waiting| waiting.ticket.id()).collect()
+    }
+
+    /// Gives the receipt of the first call at a key.
+    pub fn first_owner_at(&self, key: &str) -> Option<String> {
+        let state = self.state.lock().unwrap();
+        let first = state.scheduler.list(0, key.as_bytes(), 1).unwrap().first.pop()?;
+        let first = Some(first).filter(|first| !first.ticket.is_behind_its_tenant())?;
+        Some(String::from_utf8(first.call.request.terms().caller()?.owner.into()).unwrap())
+    }
+
+    pub fn tenants_at(&self, key: &str, most: usize) -> Vec<(String, usize)> {
+        let tenants = self.state.lock().unwrap().scheduler.list(0, key.as_bytes(), most).unwrap().tenants;
+        tenants.into_iter().map(|(name, count)| (String::from_utf8(name.to_vec()).unwrap(), count)).collect()
+    }
+
+    pub fn set_aside_count(&self) -> usize {
+        self.state.lock().unwrap().scheduler.set_aside_count()
+    }
+
+    /// Says whether `RL.RESERVE` would grant these rules if nobody waited. It changes nothing.
+    pub fn has_room_for(&self, pairs: &[(&str, &str)], now: Now) -> bool {
+        let mut alone = Self::default();
+        for (key, _) in pairs {
+            *alone.named(key) = self.host.keys.get(key.as_bytes()).cloned().unwrap_or_default();
+        }
+        matches!(alone.combined(Some("probe"), pairs, now), Reply::Now(answer) if answer.grants())
+    }
+
+    pub fn release_at(&mut self, now: Now, key: &str, owner: &str) {
+        let (_, change) = finish::release(self.named(key).get(now), owner.as_bytes(), None, now).unwrap();
+        self.named(key).apply(change);
+        self.wake(key, now);
+    }
+
+    pub fn first_at(&self, key: &str) -> Option<CallId> {
+        self.listed_at(key, 1).pop()
     }
 
     pub fn waiting_at(&self, key: &str) -> usize {
-        self.scheduler.lock().unwrap().waiters_at(0, key.as_bytes(), 0).unwrap().0
+        self.state.lock().unwrap().scheduler.list(0, key.as_bytes(), 0).unwrap().count
     }
 
     /// Disconnects all waiters, of whom nothing may stay behind.
-    pub fn check_that_all_can_leave(&mut self, places: impl Iterator<Item = Place>) {
-        for place in places {
-            self.on_event(at(0), |service| service.disconnect(place));
+    pub fn check_that_all_can_leave(&mut self, ids: impl Iterator<Item = CallId>) {
+        self.host.is_paused = false;
+        for id in ids {
+            self.on_event(self.host.now.unwrap(), |service| service.disconnect(id));
         }
         // The closing of an idle inbox starts the time for which its tickets are kept.
-        for days in [50, 51] {
+        for days in [50, 51, 52] {
             self.settle(at(days * Millis::DAY.0));
         }
         assert!(self.is_empty());
@@ -251,7 +353,7 @@ impl Node {
     }
 
     pub fn wake(&mut self, key: &str, now: Now) {
-        self.on_event(now, |service| service.wake(0, [key.as_bytes()].into_iter()));
+        self.on_event(now, |service| service.serve_keys(0, [key.as_bytes()].into_iter()));
     }
 
     pub fn next_timer(&self) -> Option<UnixMs> {
@@ -263,7 +365,7 @@ impl Node {
         for number in Vec::from_iter(self.host.timers.keys().copied()) {
             if self.host.timers.get(&number).is_some_and(|due| *due <= now.ms) {
                 self.host.timers.remove(&number);
-                self.on_event(now, |service| service.on_timer(number));
+                self.on_event(now, |service| timers::on_timer(service, number));
             }
         }
     }
@@ -280,28 +382,34 @@ impl Node {
     }
 
     pub fn is_empty(&self) -> bool {
-        let scheduler = self.scheduler.lock().unwrap();
-        let has_mail = scheduler.slips.len() > 0 || !scheduler.inboxes.by_id.is_empty();
-        self.host.timers.is_empty()
-            && scheduler.queues.len() == 0
-            && scheduler.waiters.is_empty()
-            && !has_mail
+        let has_slips = self.state.lock().unwrap().mail.total_size() != Size::default();
+        let counts = ["waiters", "wait_queues", "inboxes", "wait_bytes"].map(|name| self.count(name));
+        self.host.timers.is_empty() && counts == [0; 4] && !has_slips
     }
 
-    fn arrive(&mut self, keys: &[&str], request: impl Into<AnyRequest>, now: Now) -> Reply {
-        let keys = keys.iter().map(|key| key.as_bytes().into()).collect();
+    fn arrive(
+        &mut self,
+        keys: &[&str],
+        request: impl Into<AnyRequest>,
+        queueing: Queueing,
+        now: Now,
+    ) -> Reply {
+        let keys: Box<[_]> = keys.iter().map(|key| key.as_bytes().into()).collect();
+        let request: AnyRequest = request.into();
+        let may_wait = (0..keys.len()).any(|key| request.terms().wait(key) > Millis::ZERO);
         let call = Call {
             db: 0,
+            share: Share::of(&queueing, &keys, &request),
             keys,
-            request: request.into(),
+            request,
             priority: std::mem::take(&mut self.priority),
             address: self.address.take(),
             client_id: 0,
             user_name: None,
             was_user_in_acl: false,
         };
-        match self.on_event(now, |service| service.arrive(Arc::new(call), true)) {
-            Ok(Arrival::Waits(place)) => Reply::Parked(place),
+        match self.try_event(now, |service| arrivals::arrive(service, Arc::new(call), may_wait)) {
+            Ok(Arrival::Waits(id)) => Reply::Parked(id),
             Ok(Arrival::Queued { inbox, wait_left }) => Reply::Queued(inbox, wait_left),
             Ok(Arrival::Answered(answered)) => Reply::Now(Answer::of(Ok(answered))),
             Err(error) => Reply::Now(Answer::Failed(error)),
@@ -314,7 +422,7 @@ impl Node {
         match terms {
             Terms::Lock(terms) => {
                 let request = LockRequest { owner, id: tag, rule: LockRule { terms, wait } };
-                self.arrive(&["key"], request, now)
+                self.arrive(&["key"], request, Queueing::default(), now)
             }
             Terms::Idem(terms) => {
                 let request = IdemRequest {
@@ -325,7 +433,7 @@ impl Node {
                     peeks: false,
                     wait,
                 };
-                self.arrive(&["key"], request, now)
+                self.arrive(&["key"], request, Queueing::default(), now)
             }
         }
     }
@@ -333,17 +441,18 @@ impl Node {
     /// Sends `RL.ALL`, or `RL.RESERVE` if there is a receipt.
     pub fn combined(&mut self, receipt: Option<&str>, pairs: &[(&str, &str)], now: Now) -> Reply {
         let keys: Vec<&str> = receipt.into_iter().chain(pairs.iter().map(|(key, _)| *key)).collect();
+        let mut options = CallOptions::default();
         let Some(receipt) = receipt else {
-            let rules = Rules::parse(pairs.iter().map(|(_, rule)| rule.as_bytes()), 0, Millis::ZERO).unwrap();
-            return self.arrive(&keys, rules, now);
+            let rules = Rules::parse(pairs.iter().map(|(_, rule)| rule.as_bytes()), 0, &mut options).unwrap();
+            return self.arrive(&keys, rules, options.queueing, now);
         };
         let pairs = pairs.iter().map(|(key, rule)| [key.as_bytes(), rule.as_bytes()]);
-        let reservation = Reservation::parse(receipt.as_bytes(), Millis::DAY, pairs, Millis::ZERO).unwrap();
-        self.arrive(&keys, reservation, now)
+        let reservation = Reservation::parse(receipt.as_bytes(), Millis::DAY, pairs, &mut options).unwrap();
+        self.arrive(&keys, reservation, options.queueing, now)
     }
 
     /// Runs timers up to the next answers, and gives their time in milliseconds after the start.
-    pub fn run_to_answers(&mut self) -> (u64, Vec<(Place, Answer)>) {
+    pub fn run_to_answers(&mut self) -> (u64, Vec<(CallId, Answer)>) {
         let start = at(0);
         for _ in 0..100_000 {
             if !self.host.outbox.is_empty() {
@@ -357,9 +466,9 @@ impl Node {
     }
 
     /// Does the same, and says of each answer whether it grants.
-    pub fn next_answers(&mut self) -> (u64, Vec<(Place, bool)>) {
+    pub fn next_answers(&mut self) -> (u64, Vec<(CallId, bool)>) {
         let (ms, answers) = self.run_to_answers();
-        (ms, answers.into_iter().map(|(place, answer)| (place, answer.grants())).collect())
+        (ms, answers.into_iter().map(|(id, answer)| (id, answer.grants())).collect())
     }
 }
 
@@ -369,18 +478,23 @@ fn address(name: &str, tag: &str) -> Arc<Address> {
 
 impl Reply {
     #[track_caller]
-    pub fn place(self) -> Place {
+    pub fn id(self) -> CallId {
         match self {
-            Self::Parked(place) => place,
+            Self::Parked(id) => id,
             other => panic!("it does not block: {other:?}"),
         }
     }
 
     #[track_caller]
-    pub fn grants(self) -> bool {
+    pub fn answer(self) -> Answer {
         match self {
             Self::Parked(_) | Self::Queued(..) => panic!("it waits"),
-            Self::Now(answer) => answer.grants(),
+            Self::Now(answer) => answer,
         }
+    }
+
+    #[track_caller]
+    pub fn grants(self) -> bool {
+        self.answer().grants()
     }
 }

@@ -5,7 +5,7 @@ use crate::core::time::Millis;
 use crate::decide::claim::idem;
 use crate::decide::claim::lock;
 use crate::decide::tests::at;
-use crate::wait::waiter::Place;
+use crate::wait::call::CallId;
 
 pub const WRITER: Terms =
     Terms::Lock(lock::Terms { lease: Millis(5_000), share: lock::Share { permits: 1, cost: 1 } });
@@ -25,8 +25,8 @@ impl Node {
         node
     }
 
-    fn park(&mut self, owner: &str, tag: &str, terms: Terms, wait_ms: u64, ms: u64) -> Place {
-        self.ask(owner.as_bytes(), tag.as_bytes(), terms, Millis(wait_ms), at(ms)).place()
+    fn park(&mut self, owner: &str, tag: &str, terms: Terms, wait_ms: u64, ms: u64) -> CallId {
+        self.ask(owner.as_bytes(), tag.as_bytes(), terms, Millis(wait_ms), at(ms)).id()
     }
 }
 
@@ -57,8 +57,8 @@ fn a_time_out_says_what_is_in_the_way() {
 #[test]
 fn a_grant_wins_over_a_time_out_at_the_same_moment() {
     let mut node = Node::held(WRITER);
-    let places = ["a", "b"].map(|owner| node.park(owner, "", WRITER, 5_000, 0));
-    assert_eq!(node.next_answers(), (5_000, vec![(places[0], true), (places[1], false)]));
+    let ids = ["a", "b"].map(|owner| node.park(owner, "", WRITER, 5_000, 0));
+    assert_eq!(node.next_answers(), (5_000, vec![(ids[0], true), (ids[1], false)]));
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn a_resend_that_overtakes_its_own_disconnection_keeps_its_place() {
     let second = node.park("b", "id", WRITER, 20, 0);
     let resent = node.park("a", "id", WRITER, 9_000, 1);
     node.on_event(at(1), |service| service.disconnect(old));
-    assert!(resent < second);
+    assert_eq!(node.listed_at("key", 9), [resent, second]);
     node.key().apply(Change::Delete);
     assert_eq!(node.next_answers(), (1, vec![(resent, true)]));
     node.next_answers();
@@ -96,9 +96,8 @@ fn a_resend_that_overtakes_its_own_disconnection_keeps_its_place() {
 #[test]
 fn an_owners_other_calls_get_in_with_its_first() {
     let mut node = Node::held(WRITER);
-    let places =
-        [("a", "2"), ("b", "1"), ("a", "1")].map(|(owner, id)| node.park(owner, id, WRITER, 9_000, 0));
-    assert_eq!(node.next_answers().1, [(places[0], true), (places[2], true)]);
+    let ids = [("a", "2"), ("b", "1"), ("a", "1")].map(|(owner, id)| node.park(owner, id, WRITER, 9_000, 0));
+    assert_eq!(node.next_answers().1, [(ids[0], true), (ids[2], true)]);
 }
 
 #[test]
@@ -129,11 +128,12 @@ fn an_owners_crowd_of_calls_gets_in_past_other_waiters() {
 fn a_resend_waits_no_longer_than_it_asks_and_other_terms_make_another_call() {
     let mut node = Node::held(WRITER);
     let original = node.park("a", "id", WRITER, 4_000, 0);
+    let stranger = node.park("b", "id", WRITER, 4_000, 0);
     let resent = node.park("a", "id", WRITER, 100, 10);
-    assert_eq!(resent.rank, original.rank);
-    assert_ne!(node.park("a", "id", READER, 4_000, 10).rank, original.rank);
+    let other = node.park("a", "id", READER, 4_000, 10);
+    assert_eq!(node.listed_at("key", 9), [original, resent, stranger, other]);
     assert_eq!(node.next_answers(), (110, vec![(resent, false)]));
-    assert_eq!(node.scheduler.lock().unwrap().timeouts, 1);
+    assert_eq!(node.count("wait_timeouts"), 1);
 }
 
 #[test]
@@ -141,17 +141,12 @@ fn the_first_waiters_at_a_key_are_listed_in_order_across_lines() {
     let mut node = Node::default();
     assert!(node.all(0, &[("a", "FIXED 1 10ms")]).grants());
     let both = [("a", "FIXED 1 10ms WAIT 1h"), ("b", "FIXED 1 1s WAIT 1h")];
-    let mut places = vec![node.all(0, &both).place(), node.all(0, &both).place()];
+    let mut ids = vec![node.all(0, &both).id(), node.all(0, &both).id()];
     assert!(node.all(0, &[("b", "FIXED 1 1s")]).grants());
-    places.push(node.all(0, &both[1..]).place());
+    ids.push(node.all(0, &both[1..]).id());
     node.settle(at(10));
-    places.extend([(); 2].map(|()| node.all(10, &both).place()));
-    let scheduler = node.scheduler.lock().unwrap();
-    let (count, first) = scheduler.waiters_at(0, b"b", 4).unwrap();
-    assert_eq!(
-        (count, Vec::from_iter(first.iter().map(|waiter| waiter.ticket.place))),
-        (5, places[..4].to_vec())
-    );
+    ids.extend([(); 2].map(|()| node.all(10, &both).id()));
+    assert_eq!((node.waiting_at("b"), node.listed_at("b", 4)), (5, ids[..4].to_vec()));
 }
 
 #[test]
@@ -209,7 +204,7 @@ fn a_node_that_may_not_write_gives_time_outs_and_errors_but_no_grant() {
     let error = Error::Unavailable("NOREPLICAS".into());
     node.host.write_error = Some(error.clone());
     assert!(
-        matches!(node.run_to_answers(), (10, answers) if matches!(answers[..], [(place, Answer::Lock(_))] if place == brief))
+        matches!(node.run_to_answers(), (10, answers) if matches!(answers[..], [(id, Answer::Lock(_))] if id == brief))
     );
     assert_eq!(node.run_to_answers(), (5_000, vec![(patient, Answer::Failed(error))]));
     assert!(node.key().value.is_empty() && node.is_empty());
@@ -219,18 +214,18 @@ fn a_node_that_may_not_write_gives_time_outs_and_errors_but_no_grant() {
 fn a_dismissed_waiter_is_refused_even_if_the_lock_has_just_become_free() {
     let mut node = Node::held(WRITER);
     let [first, second] = ["a", "b"].map(|owner| node.park(owner, "", WRITER, 9_000, 0));
-    assert!(!Answer::of(node.on_event(at(5_000), |service| service.dismiss(first))).grants());
+    assert!(!node.dismiss(first, at(5_000)).grants());
     assert_eq!(node.next_answers(), (5_000, vec![(second, true)]));
 }
 
 #[test]
 fn kept_places_are_bounded() {
     let mut node = Node::held(WRITER);
-    let places: Vec<Place> =
+    let ids: Vec<CallId> =
         (0..10_001).map(|owner| node.park(&owner.to_string(), "", WRITER, 9_000, 0)).collect();
-    places.iter().for_each(|place| node.on_event(at(0), |service| service.disconnect(*place)));
-    assert_eq!(node.park("9999", "", WRITER, 9_000, 1).rank, places[9_999].rank);
-    assert_ne!(node.park("10000", "", WRITER, 9_000, 1).rank, places[10_000].rank);
+    ids.iter().for_each(|id| node.on_event(at(0), |service| service.disconnect(*id)));
+    let [new, forgotten, kept] = ["new", "10000", "9999"].map(|owner| node.park(owner, "", WRITER, 9_000, 1));
+    assert_eq!(node.listed_at("key", 9), [kept, new, forgotten]);
 }
 
 #[test]
@@ -239,7 +234,7 @@ fn many_queues_are_looked_at_in_turn_and_an_idle_one_is_not_decided_again() {
     let keys: Vec<String> = (0..500).map(|key| key.to_string()).collect();
     for key in &keys {
         assert!(node.combined(None, &[(key, "FIXED 1 1h")], at(0)).grants());
-        node.combined(None, &[(key, "FIXED 1 1h WAIT 1h")], at(0)).place();
+        node.combined(None, &[(key, "FIXED 1 1h WAIT 1h")], at(0)).id();
     }
     let reads = node.host.reads;
     node.host.keys.remove(keys[499].as_bytes());

@@ -7,7 +7,7 @@ use super::limits::{LIMIT, Ledger, WINDOW_MS};
 use super::{Scene, World};
 use crate::core::time::{Millis, UnixMs};
 use crate::decide::claim::finish;
-use crate::wait::waiter::Place;
+use crate::wait::call::CallId;
 
 /// The first three are the limiters of the ledger.
 const KEYS: [&str; 5] = ["fixed", "slide", "bucket", "mutex", "semaphore"];
@@ -26,7 +26,7 @@ struct Attempt {
     /// This is the attempt's number in the order of arrival.
     turn: usize,
     arrived_at: UnixMs,
-    place: Option<Place>,
+    id: Option<CallId>,
 }
 
 #[derive(Default)]
@@ -67,15 +67,15 @@ impl Admission {
         let (Answer::Rules(answers), now) = (answer, world.now.ms) else { panic!("{answer:?}") };
         if !answer.grants() {
             let has_locks = attempt.shape.0.iter().any(|(key, _)| PERMITS[*key] > 0);
-            let is_overdue = attempt.arrived_at.until(now).0 >= PATIENT_MS;
+            let is_overdue = attempt.arrived_at.until(world.steady()).0 >= PATIENT_MS;
             assert!(attempt.shape.1 < PATIENT_MS || (has_locks && is_overdue), "{:?} starved", attempt.shape);
             return;
         }
         let passed =
             self.waiting.iter().find(|other| other.shape == attempt.shape && other.turn < attempt.turn);
         assert!(passed.is_none(), "an equal call was passed");
-        self.grants_after_a_wait += usize::from(attempt.place.is_some());
-        for (&(key, cost), answer) in attempt.shape.0.iter().zip(answers) {
+        self.grants_after_a_wait += usize::from(attempt.id.is_some());
+        for (&(key, cost), answer) in attempt.shape.0.iter().zip(&answers.rules) {
             if PERMITS[key] == 0 {
                 self.ledger.admit(key, cost, answer.verdict.remaining, world);
             } else {
@@ -89,8 +89,8 @@ impl Admission {
     }
 
     fn deliver(&mut self, world: &World) {
-        for (place, answer) in mem::take(&mut self.node.host.outbox) {
-            let index = self.waiting.iter().position(|attempt| attempt.place == Some(place));
+        for (id, answer) in mem::take(&mut self.node.host.outbox) {
+            let index = self.waiting.iter().position(|attempt| attempt.id == Some(id));
             let attempt = self.waiting.remove(index.expect("one answer for each waiter"));
             self.hear(attempt, &answer, world);
         }
@@ -104,16 +104,13 @@ impl Admission {
         self.deliver(world);
         match reply {
             Reply::Queued(..) => unreachable!("it has no inbox"),
-            Reply::Parked(place) => {
-                attempt.place = Some(place);
+            Reply::Parked(id) => {
+                attempt.id = Some(id);
                 self.waiting.push(attempt);
             }
             Reply::Now(answer) => {
                 let passes_a_queue = pairs.iter().any(|(key, _)| self.node.waiting_at(key) > 0);
-                assert!(
-                    !(answer.grants() && passes_a_queue && attempt.place.is_none()),
-                    "a queue was jumped"
-                );
+                assert!(!(answer.grants() && passes_a_queue && attempt.id.is_none()), "a queue was jumped");
                 assert_eq!(self.node.host.keys.contains_key(attempt.receipt.as_bytes()), answer.grants());
                 self.hear(attempt, &answer, world);
             }
@@ -124,6 +121,7 @@ impl Admission {
 impl Scene for Admission {
     fn step(&mut self, world: &mut World) {
         let now = world.now;
+        self.node.follow_steps(world.stepped_ms, now);
         self.holders.retain(|holder| holder.2 > now.ms);
         self.node.settle(now);
         self.deliver(world);
@@ -138,7 +136,7 @@ impl Scene for Admission {
         }
         if !self.waiting.is_empty() && world.chance(2) {
             let attempt = self.waiting.remove(world.random.usize(..self.waiting.len()));
-            self.node.on_event(now, |service| service.disconnect(attempt.place.unwrap()));
+            self.node.on_event(now, |service| service.disconnect(attempt.id.unwrap()));
             assert!(
                 !self.node.host.keys.contains_key(attempt.receipt.as_bytes()),
                 "one that left was charged"
@@ -151,14 +149,14 @@ impl Scene for Admission {
         if shape.1 == 0 || self.waiting.len() < 12 {
             self.arrivals += 1;
             let (receipt, turn) = (format!("r{}", self.arrivals), self.arrivals);
-            self.send(Attempt { receipt, shape, turn, arrived_at: now.ms, place: None }, world);
+            self.send(Attempt { receipt, shape, turn, arrived_at: world.steady(), id: None }, world);
         }
-        assert_eq!(self.node.scheduler.lock().unwrap().waiters.len(), self.waiting.len());
+        assert_eq!(self.node.count("waiters") as usize, self.waiting.len());
     }
 
     /// Before the restart every waiter leaves, and nothing of them may stay behind.
     fn restart(&mut self) {
-        self.node.check_that_all_can_leave(self.waiting.drain(..).map(|attempt| attempt.place.unwrap()));
+        self.node.check_that_all_can_leave(self.waiting.drain(..).map(|attempt| attempt.id.unwrap()));
         self.node.restart();
     }
 

@@ -9,7 +9,7 @@ use crate::core::change::Change;
 use crate::core::error::Error;
 use crate::core::time::{Millis, UnixMs};
 use crate::decide::limit::meter::Override;
-use crate::wait::waiter::Place;
+use crate::wait::call::CallId;
 
 /// The first two are shared, and each of the others is one user's.
 const KEYS: [&str; 6] = ["a", "b", "ann", "bob", "cy", "di"];
@@ -29,7 +29,7 @@ struct Attempt {
     /// A resend keeps the priority of its original, whatever it asks for.
     asked_priority: i8,
     sent_at: UnixMs,
-    place: Place,
+    id: CallId,
 }
 
 impl Attempt {
@@ -101,8 +101,8 @@ impl Disruption {
     }
 
     fn deliver(&mut self, world: &World) {
-        for (place, answer) in mem::take(&mut self.node.host.outbox) {
-            let index = self.waiting.iter().position(|attempt| attempt.place == place);
+        for (id, answer) in mem::take(&mut self.node.host.outbox) {
+            let index = self.waiting.iter().position(|attempt| attempt.id == id);
             let attempt = self.waiting.remove(index.expect("one answer for each waiter"));
             self.grants_after_a_wait += usize::from(answer.grants());
             self.hear(&attempt, &answer, world);
@@ -123,8 +123,8 @@ impl Disruption {
         self.deliver(world);
         match reply {
             Reply::Queued(..) => unreachable!("it has no inbox"),
-            Reply::Parked(place) => {
-                attempt.place = place;
+            Reply::Parked(id) => {
+                attempt.id = id;
                 self.waiting.push(attempt);
             }
             Reply::Now(answer) => self.hear(&attempt, &answer, world),
@@ -140,8 +140,8 @@ impl Disruption {
             receipt: format!("r{}", self.arrivals),
             rules: random_rules(world),
             turn: self.arrivals,
-            sent_at: world.now.ms,
-            place: Place::default(),
+            sent_at: world.steady(),
+            id: CallId::default(),
         };
         if !self.waiting.is_empty() && world.chance(15) {
             let original = world.random.choice(&self.waiting).unwrap().clone();
@@ -197,11 +197,11 @@ impl Disruption {
         if world.chance(50) {
             // All its sendings go, or a later one might inherit a kept place, which this scene does not follow.
             for other in self.waiting.extract_if(.., |other| other.receipt == attempt.receipt) {
-                self.node.on_event(world.now, |service| service.disconnect(other.place));
+                self.node.on_event(world.now, |service| service.disconnect(other.id));
             }
-            self.node.on_event(world.now, |service| service.disconnect(attempt.place));
+            self.node.on_event(world.now, |service| service.disconnect(attempt.id));
         } else {
-            let answer = Answer::of(self.node.on_event(world.now, |service| service.dismiss(attempt.place)));
+            let answer = self.node.dismiss(attempt.id, world.now);
             assert!(!answer.grants(), "a dismissed waiter is granted");
         }
     }
@@ -213,25 +213,30 @@ impl Disruption {
     }
 
     fn check_first_waiter_can_fit(&self, key: usize, world: &World) {
-        let Some(place) = self.node.first_at(KEYS[key]) else { return };
-        let first = self.waiting.iter().find(|attempt| attempt.place == place).unwrap();
+        let Some(id) = self.node.first_at(KEYS[key]) else { return };
+        let first = self.waiting.iter().find(|attempt| attempt.id == id).unwrap();
         let (_, cost, wait_ms) = *first.rules.iter().find(|rule| rule.0 == key).unwrap();
         let Record { ban_ends_at, limit_override, .. } = self.records[key];
         let is_too_large = limit_override.ends_at > world.latest.ms && cost > limit_override.limit;
-        let is_banned_too_long = ban_ends_at > first.deadline_at(wait_ms).max(world.latest.ms);
+        let is_banned_too_long = ban_ends_at > world.latest.ms
+            && world.now.ms.until(ban_ends_at) > world.steady().until(first.deadline_at(wait_ms));
         assert!(!is_too_large && !is_banned_too_long, "a waiter that can never fit shuts its key");
     }
 
     fn check_nobody_waits_too_long(&self, world: &World) {
         for attempt in self.waiting.iter().filter(|attempt| !self.charged.contains(&attempt.receipt)) {
             let longest_ms = attempt.rules.iter().map(|(_, _, wait_ms)| *wait_ms).max().unwrap();
-            assert!(attempt.deadline_at(longest_ms) > world.now.ms, "a call waits for longer than its WAIT");
+            assert!(
+                attempt.deadline_at(longest_ms) > world.steady(),
+                "a call waits for longer than its WAIT"
+            );
         }
     }
 }
 
 impl Scene for Disruption {
     fn step(&mut self, world: &mut World) {
+        self.node.follow_steps(world.stepped_ms, world.now);
         let host = &mut self.node.host;
         host.is_paused = world.chance(if host.is_paused { 90 } else { 1 });
         host.write_error = world.chance(1).then(|| Error::Unavailable("NOREPLICAS".into()));
@@ -253,7 +258,7 @@ impl Scene for Disruption {
     }
 
     fn restart(&mut self) {
-        self.node.check_that_all_can_leave(self.waiting.drain(..).map(|attempt| attempt.place));
+        self.node.check_that_all_can_leave(self.waiting.drain(..).map(|attempt| attempt.id));
         self.node.restart();
     }
 

@@ -1,5 +1,5 @@
 //! In this scene processes wait through inboxes. They lose replies, send twice, let a cancel overtake its call,
-//! freeze and die.
+//! freeze, and die during a read or between two. The room is small, so that one of them fills its share.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -7,12 +7,14 @@ use std::mem;
 use super::super::node::{Answer, Node, Reply};
 use super::{Scene, World};
 use crate::core::time::{Millis, Now, UnixMs};
-use crate::wait::reads::Read;
-use crate::wait::waiter::{InboxId, ReaderId};
+use crate::wait::inbox::{InboxId, Read, ReaderId, Size};
 
 const WAIT: Millis = Millis(300);
 /// It is longer than an inbox may be idle.
 const FREEZE_MS: u64 = 5_500;
+const RECONNECT_WITHIN: Millis = Millis(250);
+/// The three processes have 24 calls at most, so with this much no grant need be dropped before its resend.
+const ROOM: Size = Size { calls: 60, bytes: 60_000 };
 
 /// Each call also counts on a key of its own, which therefore shows how often it was charged.
 struct Job {
@@ -30,6 +32,8 @@ struct Process {
     cursor: u64,
     blocked_read: Option<ReaderId>,
     frozen_until: UnixMs,
+    client_id: u64,
+    has_read: bool,
 }
 
 #[derive(Default)]
@@ -38,6 +42,8 @@ pub struct Processes {
     processes: [Process; 3],
     last_name: usize,
     tags: Vec<String>,
+    /// The readers of these inboxes have died, and each must have closed by this moment.
+    abandoned: Vec<(InboxId, UnixMs)>,
     grants_after_a_wait: usize,
 }
 
@@ -70,12 +76,15 @@ impl Processes {
         let job = &self.processes[process].jobs[tag];
         let (priority, was_queued) = (job.priority, job.deadline.is_some());
         let reply = self.send(&name, tag, priority, now);
+        let is_crowded = self.node.host.room.is_some();
         let job = self.processes[process].jobs.get_mut(tag).unwrap();
         job.sleeps_in = None;
         match reply {
             Reply::Queued(inbox, wait_left) => {
-                let deadline = *job.deadline.get_or_insert(now.ms.plus(wait_left));
-                assert!(now.ms.plus(wait_left) <= deadline.max(now.ms), "a resend has lengthened its wait");
+                let deadline = *job.deadline.get_or_insert(world.steady().plus(wait_left));
+                let is_lengthened = world.steady().plus(wait_left) > deadline.max(world.steady());
+                assert!(!is_lengthened || is_crowded, "a resend has lengthened its wait");
+                job.deadline = Some(world.steady().plus(wait_left));
                 // After a lost reply the job does not sleep, and so is sent again.
                 if world.chance(85) {
                     job.sleeps_in = Some(inbox);
@@ -93,6 +102,7 @@ impl Processes {
         let process = &mut self.processes[process];
         if process.inbox.replace(inbox) != Some(inbox) {
             process.cursor = 0;
+            process.has_read = false;
             process.blocked_read = None;
             for job in process.jobs.values_mut() {
                 job.sleeps_in.take_if(|old| *old != inbox);
@@ -101,19 +111,22 @@ impl Processes {
     }
 
     fn read(&mut self, index: usize, world: &mut World) {
-        let Process { inbox: Some(inbox), cursor, blocked_read, .. } = self.processes[index] else { return };
+        let Process { inbox: Some(inbox), cursor, blocked_read, client_id, .. } = self.processes[index]
+        else {
+            return;
+        };
         let tags = match blocked_read {
             Some(reader) if self.node.host.woken_readers.contains(&reader) => {
-                self.node.scheduler.lock().unwrap().tags_after(inbox, cursor)
+                self.node.tags_after(inbox, cursor)
             }
             Some(_) => {
-                let tags = self.node.scheduler.lock().unwrap().tags_after(inbox, cursor);
+                let tags = self.node.tags_after(inbox, cursor);
                 assert!(tags.is_some_and(|tags| tags.addresses.is_empty()), "a reader has not been woken");
                 return;
             }
             None => {
-                match self.node.on_event(world.now, |service| service.read(inbox, None, cursor, Millis(100)))
-                {
+                self.processes[index].has_read = true;
+                match self.node.read_as(client_id, inbox, cursor, Millis(100), world.now) {
                     Ok(Read::Blocks(reader)) => return self.processes[index].blocked_read = Some(reader),
                     Ok(Read::Tags(tags)) => Some(tags),
                     read => {
@@ -143,19 +156,26 @@ impl Processes {
     }
 
     /// A job that sleeps past its deadline must have a tag that its process has yet to read, or no inbox.
-    fn check_no_wake_up_is_lost(&self, now: Now) {
-        let scheduler = self.node.scheduler.lock().unwrap();
-        for process in &self.processes {
-            for (tag, job) in process.jobs.iter().filter(|(_, job)| job.deadline <= Some(now.ms)) {
-                let Some(tags) = job.sleeps_in.and_then(|inbox| scheduler.tags_after(inbox, process.cursor))
-                else {
-                    continue;
-                };
-                assert!(
-                    tags.addresses.iter().any(|told| *told.tag == *tag.as_bytes()),
-                    "{tag} sleeps for ever"
-                );
+    /// Only a crowded node may have dropped its refusal, and the deadline then wakes it.
+    fn check_no_wake_up_is_lost(&mut self, world: &World) {
+        for process in &mut self.processes {
+            for (tag, job) in process.jobs.iter_mut().filter(|(_, job)| job.deadline <= Some(world.steady()))
+            {
+                let tags = job.sleeps_in.and_then(|inbox| self.node.tags_after(inbox, process.cursor));
+                if tags.is_some_and(|tags| tags.addresses.iter().all(|told| *told.tag != *tag.as_bytes())) {
+                    let is_granted = self.node.host.keys.contains_key(tag.as_bytes());
+                    assert!(self.node.host.room.is_some() && !is_granted, "{tag} sleeps for ever");
+                    job.sleeps_in = None;
+                }
             }
+        }
+    }
+
+    fn check_the_room_and_the_dead(&mut self, world: &World) {
+        let size = self.node.state.lock().unwrap().mail.total_size();
+        assert!(self.node.host.room.is_none_or(|room| size.fits_into(room)), "{size:?} is kept");
+        for (inbox, _) in self.abandoned.extract_if(.., |(_, closed_by)| *closed_by <= world.steady()) {
+            assert_eq!(self.node.tags_after(inbox, 0), None, "the inbox of a dead process is open");
         }
     }
 
@@ -167,10 +187,10 @@ impl Processes {
         if world.chance(5) {
             let name = self.processes[process].name.clone();
             assert_eq!(self.node.cancel(&name, &tag, "shared", world.now), None);
-            let Reply::Now(answer) = self.send(&name, &tag, priority, world.now) else {
-                panic!("a cancelled call waits")
-            };
-            self.finish(process, &tag, Some(&answer), world.now);
+            match self.send(&name, &tag, priority, world.now) {
+                Reply::Now(answer) => self.finish(process, &tag, Some(&answer), world.now),
+                _ => assert!(self.node.host.room.is_some(), "a cancelled call waits"),
+            }
         }
     }
 
@@ -191,14 +211,18 @@ impl Processes {
                     && !self.node.host.woken_readers.contains(&reader)
                 {
                     process.blocked_read = None;
-                    self.node.on_event(now, |service| service.on_broken_read(inbox, reader));
+                    self.node.change_inboxes(now, |inboxes| inboxes.on_broken_read(inbox, reader));
                 }
+                self.node.change_inboxes(now, |inboxes| inboxes.on_connection_ended(process.client_id));
+                process.client_id = world.random.u64(1..);
                 if world.chance(30) {
+                    let inbox = process.inbox.filter(|_| process.has_read);
+                    self.abandoned.extend(inbox.map(|inbox| (inbox, world.steady().plus(RECONNECT_WITHIN))));
                     self.processes[index] = Process::default();
                 }
             }
             (90..92, _) => {
-                process.frozen_until = now.ms.plus(Millis(FREEZE_MS));
+                process.frozen_until = world.steady().plus(Millis(FREEZE_MS));
                 world.skip(FREEZE_MS - 300);
             }
             _ => {}
@@ -208,14 +232,20 @@ impl Processes {
 
 impl Scene for Processes {
     fn step(&mut self, world: &mut World) {
+        if self.tags.is_empty() && self.node.is_empty() {
+            self.node.host.room = world.chance(50).then_some(ROOM);
+        }
+        self.node.follow_steps(world.stepped_ms, world.now);
         self.node.settle(world.now);
-        self.check_no_wake_up_is_lost(world.now);
+        self.check_no_wake_up_is_lost(world);
+        self.check_the_room_and_the_dead(world);
         let index = world.random.usize(..3);
-        if self.processes[index].frozen_until > world.now.ms {
+        if self.processes[index].frozen_until > world.steady() {
             return;
         }
         if self.processes[index].name.is_empty() {
             self.processes[index].name = self.new_name();
+            self.processes[index].client_id = world.random.u64(1..);
         }
         if self.processes[index].jobs.len() < 8 && world.chance(30) {
             self.start_job(index, world);
@@ -237,6 +267,7 @@ impl Scene for Processes {
             assert!(self.charges_of(&tag, crate::decide::tests::at(0)) <= 1, "{tag} is charged twice");
         }
         self.node = Node::default();
+        self.abandoned.clear();
         self.processes = Default::default();
     }
 

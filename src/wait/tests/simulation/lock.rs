@@ -7,7 +7,7 @@ use crate::decide::claim::finish;
 use crate::decide::claim::lock::{self, LockAnswer};
 use crate::decide::limit::meter::Override;
 use crate::decide::tests::lock::fits;
-use crate::wait::waiter::Place;
+use crate::wait::call::CallId;
 
 /// Each client always asks for the same permits and cost. The first three are exclusive.
 const SHARES: [(u16, u16); 8] = [(1, 1), (1, 1), (3, 3), (2, 1), (3, 1), (5, 2), (4_096, 1), (4_096, 1)];
@@ -22,7 +22,7 @@ struct Client {
     /// The id of its hold. It changes once the client has heard how the last one ended.
     id: u32,
     thinks_it_holds: bool,
-    waiting: Option<Place>,
+    waiting: Option<CallId>,
     /// Its turn in the order of arrival, its deadline, and until when that is kept if it is away.
     ticket: Option<(usize, UnixMs, UnixMs)>,
     /// The end of the lease that the server granted, whether or not the client heard.
@@ -72,7 +72,7 @@ impl Contention {
                     .filter(|other| other.waiting.is_some())
                     .filter_map(|other| other.ticket);
                 assert!(
-                    waiting.all(|(turn, deadline, _)| turn >= own_turn || deadline <= now),
+                    waiting.all(|(turn, deadline, _)| turn >= own_turn || deadline <= world.steady()),
                     "the queue was jumped"
                 );
                 (self.last_fence, self.grants) = (fence, self.grants + 1);
@@ -85,15 +85,16 @@ impl Contention {
             };
         } else if client.waiting.is_some() {
             let deadline = client.ticket.unwrap().1;
-            let is_hopeless = outcome == LockAnswer::Never || self.ban_ends_at > deadline;
-            assert!(deadline <= now || is_hopeless, "timed out early");
+            let is_hopeless =
+                outcome == LockAnswer::Never || now.until(self.ban_ends_at) > world.steady().until(deadline);
+            assert!(deadline <= world.steady() || is_hopeless, "timed out early");
         }
         (self.clients[index].waiting, self.clients[index].ticket) = (None, None);
     }
 
     fn deliver(&mut self, world: &mut World) {
-        for (place, answer) in mem::take(&mut self.node.host.outbox) {
-            let index = self.clients.iter().position(|client| client.waiting == Some(place));
+        for (id, answer) in mem::take(&mut self.node.host.outbox) {
+            let index = self.clients.iter().position(|client| client.waiting == Some(id));
             self.hear(index.expect("one answer for each waiter"), answer, world);
         }
     }
@@ -106,12 +107,12 @@ impl Contention {
         match reply {
             Reply::Now(answer) => self.hear(index, answer, world),
             Reply::Queued(..) => unreachable!("it has no inbox"),
-            Reply::Parked(place) => {
+            Reply::Parked(id) => {
                 self.arrivals += 1;
-                self.clients[index].waiting = Some(place);
+                self.clients[index].waiting = Some(id);
                 let (_, deadline, _) =
-                    self.clients[index].ticket.get_or_insert((self.arrivals, UnixMs::MAX, now.ms));
-                *deadline = now.ms.plus(wait).min(*deadline);
+                    self.clients[index].ticket.get_or_insert((self.arrivals, UnixMs::MAX, world.steady()));
+                *deadline = world.steady().plus(wait).min(*deadline);
             }
         }
     }
@@ -151,6 +152,7 @@ impl Contention {
 impl Scene for Contention {
     fn step(&mut self, world: &mut World) {
         let now = world.now;
+        self.node.follow_steps(world.stepped_ms, now);
         for client in &mut self.clients {
             // What has ended stays ended for a client, even if the clock goes back.
             client.lease_ends_at = Some(client.lease_ends_at).filter(|end| *end > now.ms).unwrap_or_default();
@@ -164,15 +166,15 @@ impl Scene for Contention {
         }
         let index = world.random.usize(..8);
         let client = &mut self.clients[index];
-        if let Some(place) = client.waiting.take_if(|_| world.chance(15)) {
+        if let Some(id) = client.waiting.take_if(|_| world.chance(15)) {
             client.ticket =
-                client.ticket.map(|(turn, deadline, _)| (turn, deadline, now.ms.plus(Millis(1_000))));
-            self.node.on_event(now, |service| service.disconnect(place));
+                client.ticket.map(|(turn, deadline, _)| (turn, deadline, world.steady().plus(Millis(1_000))));
+            self.node.on_event(now, |service| service.disconnect(id));
         } else if client.thinks_it_holds {
             self.extend_or_release(index, world);
         } else if client.waiting.is_none() {
             // One that has been away for long starts over.
-            if client.ticket.take_if(|ticket| ticket.2 < world.latest.ms).is_some() {
+            if client.ticket.take_if(|ticket| ticket.2 < world.steady()).is_some() {
                 client.id += 1;
             }
             self.ask(index, world);

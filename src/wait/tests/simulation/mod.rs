@@ -4,6 +4,7 @@
 //! reads a stored value. `RL_SEEDS=first..end` chooses the seeds.
 
 mod admission;
+mod choices;
 mod disruption;
 mod export;
 mod inboxes;
@@ -11,12 +12,13 @@ mod limits;
 mod lock;
 mod request;
 mod starvation;
+mod tenants;
 
 use std::panic::catch_unwind;
 
 use fastrand::Rng;
 
-use crate::core::time::Now;
+use crate::core::time::{Now, UnixMs};
 use crate::decide::tests::at;
 
 const STEPS: usize = 1_500;
@@ -28,6 +30,8 @@ struct World {
     elapsed_ms: u64,
     /// The highest that the clock has read.
     latest: Now,
+    /// The clock has been stepped by this much in all.
+    stepped_ms: i64,
 }
 
 impl World {
@@ -40,6 +44,11 @@ impl World {
         self.elapsed_ms += ms;
     }
 
+    /// This is the time by which calls wait.
+    fn steady(&self) -> UnixMs {
+        UnixMs(self.now.ms.0.wrapping_add_signed(-self.stepped_ms))
+    }
+
     fn move_clock(&mut self) {
         let step_ms = match self.random.u8(..100) {
             0 => -self.random.i64(1..300),
@@ -47,6 +56,9 @@ impl World {
             2..50 => self.random.i64(1..6),
             _ => 0,
         };
+        if step_ms < 0 || (step_ms >= 50 && self.chance(50)) {
+            self.stepped_ms += step_ms;
+        }
         self.now = Now::from_unix_us(self.now.us.saturating_add_signed(step_ms * 1_000));
         self.elapsed_ms += step_ms.max(0) as u64;
         self.latest = Now::from_unix_us(self.latest.us.max(self.now.us));
@@ -68,7 +80,13 @@ fn simulate<S: Scene>() {
         let run = catch_unwind(|| {
             let start = at(1_000_000);
             let (mut world, mut scene) = (
-                World { random: Rng::with_seed(seed), now: start, elapsed_ms: 0, latest: start },
+                World {
+                    random: Rng::with_seed(seed),
+                    now: start,
+                    elapsed_ms: 0,
+                    latest: start,
+                    stepped_ms: 0,
+                },
                 S::default(),
             );
             for _ in 0..STEPS {
@@ -117,6 +135,16 @@ fn waiters_get_true_answers_in_time_whatever_disturbs_them() {
 #[test]
 fn a_large_call_with_a_lock_of_its_own_never_starves() {
     simulate::<starvation::Starvation>();
+}
+
+#[test]
+fn tenants_get_their_shares_in_order_and_nobody_starves() {
+    simulate::<tenants::Sharing>();
+}
+
+#[test]
+fn one_choice_is_charged_and_no_call_waits_beside_room() {
+    simulate::<choices::Choosing>();
 }
 
 #[test]

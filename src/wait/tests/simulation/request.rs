@@ -6,7 +6,7 @@ use crate::core::change::Change;
 use crate::core::time::{Millis, UnixMs};
 use crate::decide::claim::finish;
 use crate::decide::claim::idem::{self, Standing, Status};
-use crate::wait::waiter::Place;
+use crate::wait::call::CallId;
 
 const LEASE: Millis = Millis(20);
 const TERMS: Terms =
@@ -16,7 +16,7 @@ const TERMS: Terms =
 enum Doing {
     #[default]
     Asking,
-    Waiting(Place),
+    Waiting(CallId),
     Working,
 }
 
@@ -49,8 +49,8 @@ impl Requests {
     }
 
     fn deliver(&mut self, world: &mut World) {
-        for (place, answer) in mem::take(&mut self.node.host.outbox) {
-            let client = self.clients.iter().position(|client| client.1 == Doing::Waiting(place));
+        for (id, answer) in mem::take(&mut self.node.host.outbox) {
+            let client = self.clients.iter().position(|client| client.1 == Doing::Waiting(id));
             self.hear(client.expect("one answer for each waiter"), answer, world);
         }
     }
@@ -91,6 +91,7 @@ impl Scene for Requests {
             );
             *self = Self { finished: self.finished + 1, ..Self::default() };
         }
+        self.node.follow_steps(world.stepped_ms, world.now);
         if world.chance(70) {
             self.node.fire_due_timers(world.now);
             self.deliver(world);
@@ -104,11 +105,11 @@ impl Scene for Requests {
                 match reply {
                     Reply::Now(answer) => self.hear(client, answer, world),
                     Reply::Queued(..) => unreachable!("it has no inbox"),
-                    Reply::Parked(place) => self.clients[client].1 = Doing::Waiting(place),
+                    Reply::Parked(id) => self.clients[client].1 = Doing::Waiting(id),
                 }
             }
-            (_, Doing::Waiting(place)) if world.chance(15) => {
-                self.node.on_event(world.now, |service| service.disconnect(place));
+            (_, Doing::Waiting(id)) if world.chance(15) => {
+                self.node.on_event(world.now, |service| service.disconnect(id));
                 self.clients[client].1 = Doing::Asking;
             }
             (_, Doing::Working) if world.chance(60) => self.finish(client, world),

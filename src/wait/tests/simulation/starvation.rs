@@ -2,7 +2,7 @@
 
 use super::super::node::{Node, Reply};
 use super::{Scene, World};
-use crate::wait::waiter::Place;
+use crate::wait::call::CallId;
 
 const WAIT: &str = "WAIT 1h";
 /// Two moves earn a set-aside, and what others had taken before that can cause one more.
@@ -11,7 +11,7 @@ const MOST_MOVES: usize = 3;
 #[derive(Default)]
 pub struct Starvation {
     node: Node,
-    large_call: Option<Place>,
+    large_call: Option<CallId>,
     /// These are the keys at which the large call has stood, in turn.
     stations: Vec<&'static str>,
     large_calls_sent: usize,
@@ -20,11 +20,12 @@ pub struct Starvation {
 
 impl Scene for Starvation {
     fn step(&mut self, world: &mut World) {
+        self.node.follow_steps(world.stepped_ms, world.now);
         self.node.settle(world.now);
         let (key, limiter) = world.random.choice([("a", "BUCKET 10 70ms"), ("b", "SLIDE 10 90ms")]).unwrap();
         self.node.combined(None, &[(key, limiter)], world.now);
-        for (place, answer) in self.node.host.outbox.drain(..) {
-            assert_eq!(self.large_call.take(), Some(place));
+        for (id, answer) in self.node.host.outbox.drain(..) {
+            assert_eq!(self.large_call.take(), Some(id));
             assert!(answer.grants());
             self.stations.clear();
             self.grants_after_a_wait += 1;
@@ -42,8 +43,8 @@ impl Scene for Starvation {
                 (&lock, format!("LOCK {}ms {WAIT}", world.random.u64(1..100))),
             ];
             let pairs = rules.each_ref().map(|(key, rule)| (*key, rule.as_str()));
-            if let Reply::Parked(place) = self.node.combined(Some(&receipt), &pairs, world.now) {
-                self.large_call = Some(place);
+            if let Reply::Parked(id) = self.node.combined(Some(&receipt), &pairs, world.now) {
+                self.large_call = Some(id);
             }
         }
     }
