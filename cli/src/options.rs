@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand, value_parser};
 
 use crate::core::time::Millis;
@@ -97,6 +98,12 @@ pub struct LockOptions {
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     #[arg(value_parser = value_parser!(i8).range(-100..=100))]
     pub priority: i8,
+    /// Take turns with other tenants, so that one tenant's backlog delays no other. It may be any text
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub tenant: Option<String>,
+    /// Give the tenant N times the share of a tenant with the weight 1
+    #[arg(long, value_name = "N", requires = "tenant", value_parser = value_parser!(u16).range(1..=1000))]
+    pub weight: Option<u16>,
     /// Release the lock when the command itself ends, and leave its background processes running
     #[arg(long)]
     pub leave_running: bool,

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue, Value, cmd};
+use ring::digest::{SHA256, digest};
 
 use crate::core::words::MAX_NAME_BYTES;
 use crate::failure::{Failure, Result, Status};
@@ -24,6 +25,8 @@ pub struct Request {
     permits: u16,
     cost: u16,
     priority: i8,
+    /// These are the words for a tenant and its weight, if there is one.
+    sharing: Vec<String>,
     limits: Vec<Limit>,
     is_cluster: bool,
 }
@@ -76,6 +79,7 @@ impl Request {
             permits: options.permits,
             cost: options.cost,
             priority: options.priority,
+            sharing: sharing_words(options),
             limits,
             is_cluster,
         };
@@ -101,7 +105,7 @@ impl Request {
         if self.limits.is_empty() {
             let mut lock = cmd("RL.LOCK");
             lock.arg(&self.key).arg(&self.owner).arg(lease).arg(("ID", 1, "PERMITS", self.permits));
-            lock.arg(("COST", self.cost, "WAIT", wait, "PRIORITY", self.priority));
+            lock.arg(("COST", self.cost, "WAIT", wait, "PRIORITY", self.priority)).arg(&self.sharing);
             return lock;
         }
         let mut reserve = cmd("RL.RESERVE");
@@ -116,7 +120,10 @@ impl Request {
             });
         }
         let Self { permits, cost, priority, .. } = self;
-        reserve.arg(&self.key).arg(format!("LOCK {lease} PERMITS {permits} COST {cost} WAIT {wait}"));
+        let sharing = self.sharing.join(" ");
+        reserve
+            .arg(&self.key)
+            .arg(format!("LOCK {lease} PERMITS {permits} COST {cost} WAIT {wait} {sharing}"));
         reserve.arg(format!("PRIORITY {priority}"));
         reserve
     }
@@ -187,6 +194,19 @@ impl Request {
             None => format!("{} is held by another, or banned", self.name()),
         }
     }
+}
+
+fn sharing_words(options: &LockOptions) -> Vec<String> {
+    let Some(tenant) = &options.tenant else { return Vec::new() };
+    vec!["TENANT".into(), tenant_word(tenant), "WEIGHT".into(), options.weight.unwrap_or(1).to_string()]
+}
+
+/// The libraries make the same word, so a tenant is the same everywhere. Only a digest has 64 bytes.
+fn tenant_word(tenant: &str) -> String {
+    if tenant.len() < 64 && tenant.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return tenant.into();
+    }
+    digest(&SHA256, tenant.as_bytes()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn ms(duration: Duration) -> String {

@@ -28,6 +28,12 @@ impl Description {
         Some((fields.get("limit")?.as_u64()?, fields.get("ttl_ms")?.as_u64()?))
     }
 
+    /// Gives each tenant that waits, with its number of calls, the largest first.
+    pub fn tenants(&self) -> impl Iterator<Item = (&str, u64)> {
+        let tenants = self.0.get("tenants").and_then(Json::as_array).into_iter().flatten();
+        tenants.filter_map(|tenant| Some((tenant.get("name")?.as_str()?, tenant.get("waiting")?.as_u64()?)))
+    }
+
     pub fn json(&self, key: &[u8]) -> Json {
         let mut fields = self.0.clone();
         fields.insert("key".into(), key_name(key).into());

@@ -8,6 +8,7 @@ use crate::text::{key_name, span};
 
 const HEADINGS: [&str; 7] = ["KIND", "USED", "RESET IN", "BAN", "OVERRIDE", "HOLDERS", "WAITERS"];
 const NOTHING: &str = "-";
+const TENANTS_SHOWN: usize = 3;
 
 type Cells = [Option<String>; HEADINGS.len()];
 
@@ -19,16 +20,14 @@ pub struct Table {
 
 impl Table {
     pub fn add(&mut self, key: Vec<u8>, description: &Description) {
-        let count =
-            |field| description.number(field).filter(|count| *count > 0).map(|count| count.to_string());
         let cells = [
             description.text("kind").map(String::from),
             usage(description),
             reset_after_ms(description).map(span),
             description.number("banned_ms").map(span),
             description.overridden().map(|(limit, ttl_ms)| format!("{limit} for {}", span(ttl_ms))),
-            count("holder_count"),
-            count("waiting"),
+            description.number("holder_count").filter(|count| *count > 0).map(|count| count.to_string()),
+            waiters(description),
         ];
         self.rows.insert(key, cells);
     }
@@ -87,6 +86,13 @@ fn usage(description: &Description) -> Option<String> {
         return Some(format!("{rows} rows"));
     }
     description.text("status").map(String::from)
+}
+
+fn waiters(description: &Description) -> Option<String> {
+    let count = description.number("waiting").filter(|count| *count > 0)?;
+    let largest = description.tenants().take(TENANTS_SHOWN);
+    let tenants: Vec<_> = largest.map(|(name, calls)| format!("{name} {calls}")).collect();
+    Some(if tenants.is_empty() { count.to_string() } else { format!("{count} ({})", tenants.join(", ")) })
 }
 
 /// A ban or an override can keep a key beyond its usage, so its TTL then says nothing about a reset.

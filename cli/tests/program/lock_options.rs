@@ -1,4 +1,4 @@
-//! `lock` with `--cost`, `--priority` and `--leave-running`.
+//! `lock` with `--cost`, `--priority`, `--tenant` and `--leave-running`.
 
 use nix::sys::signal::Signal;
 
@@ -36,6 +36,28 @@ fn a_higher_priority_goes_first() {
         let fences: Vec<u64> = runs.iter_mut().map(|run| run.exits(0).trim().parse().unwrap()).collect();
         assert!(fences.iter().rev().is_sorted(), "{fences:?}");
     }
+}
+
+#[test]
+fn a_tenant_with_more_weight_goes_before_a_backlog() {
+    let (server, mut client) = support::start();
+    for limit in WITH_AND_WITHOUT_LIMITS {
+        client.expect("RL.LOCK job ann 1h", "1 ...");
+        let mut runs = Vec::new();
+        for tenant in ["acme", "acme", "'Müller & Co' --weight 3"] {
+            let options = format!("--wait 1h {limit} --tenant {tenant}");
+            runs.push(start(&server, &format!("lock job {options} -- printenv RL_FENCE")));
+            client.await_waiters(runs.len() as u64);
+        }
+        let digest = "31e1d79a63ba5cb86a7f87f7cd79be27d4410074d02a03fcde366ea7beade20e";
+        let table = start(&server, "show job").exits(0);
+        assert!(table.contains(&format!("  3 (acme 2, {digest} 1)  ")), "{table}");
+        client.expect("RL.RELEASE job ann", "1");
+        let fences: Vec<u64> = runs.iter_mut().map(|run| run.exits(0).trim().parse().unwrap()).collect();
+        assert!(fences[2] < fences[0] && fences[0] < fences[1], "{fences:?}");
+    }
+    start(&server, "lock job --weight 2 -- true").exits(2);
+    start(&server, "lock job --tenant '' -- true").exits(2);
 }
 
 #[test]
