@@ -235,13 +235,19 @@ impl Summary {
 
     #[inline]
     pub fn read(group: &Group, index: usize) -> Result<Self> {
+        Self::read_as::<true>(group, index)
+    }
+
+    #[inline(always)]
+    fn read_as<const HAS_WEIGHTS: bool>(group: &Group, index: usize) -> Result<Self> {
         let [earliest, latest, top_fence, written, sizes, check] =
             words(group.get(SUMMARY).unwrap_or_default());
         intact(check == check_word(index, [earliest, latest, top_fence, written, sizes]))?;
         let (earliest_end, fewest_permits) = split(earliest);
         let (latest_end, holds) = split(latest);
         let (written_at, holders) = split(written);
-        let (value_bytes, holders, extra_weight) = unpack(sizes as u32, holders);
+        let (value_bytes, holders, extra_weight) =
+            if HAS_WEIGHTS { unpack(sizes as u32, holders) } else { (sizes as u32 as usize, holders, 0) };
         let weight = holders.wrapping_add(extra_weight);
         let totals = Totals { holders, holds, weight, fewest_permits, earliest_end, latest_end };
         Ok(Self { totals, top_fence, written_at, value_bytes, group_checksum: (sizes >> 32) as u32 })
@@ -249,6 +255,36 @@ impl Summary {
 
     pub fn check(&self, group: &Group) -> Result<()> {
         intact(self.group_checksum == checksum(group))
+    }
+}
+
+/// This is what all summaries say together. It is most of the work of a call on a large table.
+pub struct Survey {
+    /// The totals leave out the caller's own group.
+    pub others: Totals,
+    pub top_fence: u64,
+    pub written_at: UnixMs,
+    pub value_bytes: usize,
+}
+
+impl Survey {
+    /// Without weights the bits for them are 0. If they are not, a count or a size is too large to be intact.
+    #[inline(always)]
+    pub fn of<const HAS_WEIGHTS: bool>(groups: &[Group], own_group: usize) -> Result<Self> {
+        let mut survey = Self { others: Totals::NOBODY, top_fence: 0, written_at: UnixMs(0), value_bytes: 0 };
+        for (index, group) in groups.iter().enumerate() {
+            let summary = Summary::read_as::<HAS_WEIGHTS>(group, index)?;
+            survey.top_fence = survey.top_fence.max(summary.top_fence);
+            survey.written_at = UnixMs(survey.written_at.0.max(summary.written_at.0));
+            survey.value_bytes = survey.value_bytes.max(summary.value_bytes);
+            if index != own_group {
+                survey.others = survey.others.plus(summary.totals);
+            }
+        }
+        if !HAS_WEIGHTS {
+            survey.others.weight = survey.others.holders;
+        }
+        Ok(survey)
     }
 }
 

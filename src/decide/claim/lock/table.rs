@@ -8,7 +8,7 @@ use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::group::{
-    GROUP_BYTES, Group, SLOTS_PER_GROUP, SUMMARY, Slot, Summary, place_of, record_of, totals_of,
+    GROUP_BYTES, Group, SLOTS_PER_GROUP, SUMMARY, Slot, Summary, Survey, place_of, record_of, totals_of,
 };
 use super::holder::{Holder, MAX_PERMITS, Totals};
 use crate::core::change::Change;
@@ -79,19 +79,12 @@ impl<'a> Table<'a> {
         let groups = Reader::of(tail).take(group_count.saturating_mul(GROUP_BYTES))?.as_chunks().0;
         let (own_group, own_tag) = hash(owner, seed, group_count);
 
-        let mut others = Totals::NOBODY;
-        let mut top_fence = 0;
-        let mut clock = now;
-        let mut value_bytes = 0;
-        for (index, group) in groups.iter().enumerate() {
-            let summary = Summary::read(group, index)?;
-            top_fence = top_fence.max(summary.top_fence);
-            clock = UnixMs(clock.0.max(summary.written_at.0));
-            value_bytes = value_bytes.max(summary.value_bytes);
-            if index != own_group {
-                others = others.plus(summary.totals);
-            }
-        }
+        let Survey { others, top_fence, written_at, value_bytes } = if allows_weights {
+            Survey::of::<true>(groups, own_group)?
+        } else {
+            Survey::of::<false>(groups, own_group)?
+        };
+        let clock = now.max(written_at);
         intact(value_bytes == value.len() && clock <= UnixMs::MAX)?;
         let groups_offset = value.len().saturating_sub(tail.len());
 
