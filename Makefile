@@ -109,8 +109,10 @@ test-newest: server build ## Run the command tests on the newest Redis and Valke
 	@scripts/setup.sh faketime
 	set -e; for package in $(NEWER_SERVERS); do \
 	  RL_SERVER=$$(scripts/conda-server.sh $$package); export RL_SERVER; \
-	  cargo test --locked --test commands -- --include-ignored --skip gets_a_clear_refusal; \
+	  cargo test --locked --test commands; \
 	done
+	RL_SERVER=$$(scripts/conda-server.sh $(firstword $(NEWER_SERVERS))) \
+	  cargo test --locked --test commands -- --ignored clock::
 
 test-python: server build $(VENV)/ready ## Test the Python library
 	$(BIN)/pytest clients/python/tests tests/python/test_examples.py::test_the_python_manuals_examples_run
@@ -189,7 +191,9 @@ simulate: build ## Simulate many seeds; SEEDS=from..to
 mutants: build ## Check that the tests notice changes to the rules and the queue; MUTANTS=--help
 	@scripts/cargo-tool.sh mutants
 	@# Status 3 says that some mutants timed out, which counts as noticed. It hides that others have survived.
-	PROPTEST_MAX_SHRINK_ITERS=0 cargo mutants --timeout 20 $(MUTANTS) || [ $$? = 3 ]
+	@# The test harness stops at the first failure only with an unstable option, which RUSTC_BOOTSTRAP allows.
+	RUSTC_BOOTSTRAP=1 CARGO_PROFILE_DEV_DEBUG=0 PROPTEST_MAX_SHRINK_ITERS=0 cargo mutants --timeout-multiplier 2 $(MUTANTS) \
+	  -- -- -Zunstable-options --fail-fast || [ $$? = 3 ]
 	@if [ -s mutants.out/missed.txt ]; then echo 'These mutants survived:'; cat mutants.out/missed.txt; exit 1; fi
 
 faults: server build ## Deal each fault ROUNDS times, and send COMMANDS random commands

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from crowd import blocked, waiting
+import servers
+from crowd import await_waiters, blocked, waiting
 from driver import Call, Driver, cpu_us, native, words
 from plan import Plan
 from table import Table
@@ -14,6 +15,7 @@ from table import Table
 TIME_TO_ARRIVE_S = 6
 # Either limit is full when the other has room, so the whole backlog keeps moving between them.
 BUSY_LIMITS = "a 'BUCKET 1 3ms BURST 1' b 'FIXED 2 7ms'"
+BUSY_CHOICES = " ".join(f"{name} 'BUCKET 1 10ms BURST 1 CHOICE {name}'" for name in "abc")
 
 # These are the results of one situation, by what was measured.
 Figures = dict[str, str]
@@ -67,17 +69,20 @@ def commit(driver: Driver, count: int) -> Figures:
 class Backlog:
     """Calls that one connection has queued. Each has another WAIT."""
 
-    def __init__(self, driver: Driver, template: str) -> None:
+    numbers = itertools.count()
+
+    def __init__(self, driver: Driver, template: str, tenants: int = 1) -> None:
         self.driver = driver
+        self.tenants = tenants
         # Splitting the words once keeps the client quicker than the server.
         self.template = words(template.replace("{", "<").replace("}", ">"))
-        self.numbers = itertools.count()
         self.inbox = b""
         self.cursor = 0
 
     def call(self, number: int) -> Call:
+        tenant, wait = str(number % self.tenants), f"{900_000 + number}s"
         return [
-            word.replace("<n>", str(number)).replace("<wait>", f"{90_000 + number}s")
+            word.replace("<n>", str(number)).replace("<wait>", wait).replace("<tenant>", tenant)
             for word in self.template
         ]
 
@@ -115,6 +120,37 @@ def grant_cost(template: str) -> Callable[[Driver, int], Figures]:
     return measure
 
 
+def tenants_grant_cost(has_own_limits: bool) -> Callable[[Driver, int], Figures]:
+    def measure(driver: Driver, count: int) -> Figures:
+        figures = {}
+        for tenants in (count // 10, 10):
+            # Together, the tenants' own limits allow a little less than the shared ones.
+            own = f"own:{{tenant}} 'FIXED 1 {4 * tenants}ms'" if has_own_limits else ""
+            driver.send(
+                [["SET", f"own:{tenant}", "1", "PX", str(4 * tenant + 4)] for tenant in range(tenants)]
+            )
+            shared = BUSY_LIMITS.replace("BURST 1", "BURST 1 TENANT t{tenant}")
+            backlog = Backlog(driver, f"RL.ALL {own} {shared} '{INBOX}'", tenants)
+            figures[f"A grant with {tenants:,} tenants"] = (
+                f"{grant_us(backlog, count, count / 50_000):.0f} µs"
+            )
+            with blocked(driver, [["RL.INBOX", "k", backlog.inbox, str(backlog.cursor), "0"]]):
+                await_waiters(driver, 0)
+            driver.run("FLUSHALL")
+        return figures
+
+    return measure
+
+
+def demotion(driver: Driver, count: int) -> Figures:
+    driver.run("RL.FIXED", "k", "1", "1h")
+    driver.send([["RL.FIXED", "k", "1", "1h", "WAIT", "9h", "INBOX", str(n), "1"] for n in range(count)])
+    if driver.info("rl", "rl_waiters") != count:
+        raise ValueError("some inboxes have closed already")
+    stall_ms = longest_stall_ms(driver, ["REPLICAOF", "127.0.0.1", str(servers.free_port())])
+    return {"Stall when the node becomes a replica": f"{stall_ms:.1f} ms"}
+
+
 def idle_backlog(template: str) -> Callable[[Driver, int], Figures]:
     def measure(driver: Driver, count: int) -> Figures:
         driver.send([words("RL.FIXED k 1 1h"), words("RL.LOCK lock holder 1h")])
@@ -147,6 +183,10 @@ SITUATIONS: dict[str, tuple[int, Callable[[Driver, int], Figures]]] = {
         100_000,
         grant_cost(f"RL.ALL user:{{n}} 'FIXED 9 1h' {BUSY_LIMITS} '{INBOX}'"),
     ),
+    "queued, each with three choices": (100_000, grant_cost(f"RL.ALL {BUSY_CHOICES} '{INBOX}'")),
+    "queued by tenants at two busy limits": (100_000, tenants_grant_cost(has_own_limits=False)),
+    "queued by tenants that each have a limit too": (100_000, tenants_grant_cost(has_own_limits=True)),
+    "queued, each in an inbox of its own": (106_000, demotion),
     "blocked, each at its own key": (10_000, windows_end),
     "blocked duplicates of one request": (10_000, commit),
 }

@@ -178,6 +178,15 @@ ALL = Case(
     "`RL.ALL`, three rules",
     "RL.ALL {key}:a 'FIXED 10000 1h' {key}:b 'SLIDE 100 {round}h' {key}:c 'BUCKET 1000 1d'",
 )
+# The first choice and the common rule are the three rules of ALL.
+CHOICES = Case(
+    "`RL.ALL`, the same as the first of three choices",
+    "RL.ALL {key}:a 'FIXED 10000 1h' "
+    + " ".join(
+        f"{{key}}:b{name} 'SLIDE 100 {{round}}h CHOICE {name}' {{key}}:c{name} 'BUCKET 1000 1d CHOICE {name}'"
+        for name in "xyz"
+    ),
+)
 LOCK = Case("`RL.LOCK`", TAKE_LOCK, before=(DELETE,))
 RELEASE = Case("`RL.RELEASE`", f"RL.RELEASE {{key}} {OWNER} ID 1", before=(DELETE, TAKE_LOCK))
 REQUEST_CLAIM = Case("`RL.IDEM`, claim", CLAIM_REQUEST, before=(DELETE,))
@@ -199,6 +208,7 @@ CASES = [
     LONG_LOG,
     *REFUSALS,
     ALL,
+    CHOICES,
     LOCK,
     RELEASE,
     REQUEST_CLAIM,

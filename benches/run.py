@@ -17,6 +17,7 @@ import memory
 import per_call
 import semaphores
 import servers
+import shares
 import workers
 from driver import native
 from plan import Plan
@@ -61,6 +62,7 @@ def main() -> None:
         "grain": grain.grain_table,
         "workers": workers.worker_table,
         "backlog": backlog.backlog_table,
+        "shares": shares.share_table,
         "fairness": locks.fairness_table,
         "semaphores": semaphores.semaphore_table,
         "decisions": libraries.decision_table,

@@ -10,7 +10,7 @@ from driver import Call, Driver, native, under_callgrind, words
 from plan import Plan, side_by_side
 from table import Table
 
-HOLDERS = [10, 100, 4_096]
+HOLDERS = [10, 1_000, 4_096]
 LEASE_MS = 3_600_000
 CALLS_PER_ROUND = 128
 # A round replaces this part of a large semaphore's holders, so that it stays nearly full.
@@ -113,7 +113,7 @@ def churn(program: str, templates: dict[str, str], holders: int, is_quick: bool)
 
 def semaphore_table(plan: Plan) -> Table:
     table = Table(["Call", "Instructions", "The script's", "Bytes replicated", "The script's"])
-    sizes = HOLDERS[1:2] if plan.is_quick else HOLDERS
+    sizes = HOLDERS[:1] if plan.is_quick else HOLDERS
     results = side_by_side(
         lambda holders: [
             churn(plan.first_program, side, holders, plan.is_quick) for side in (OURS, SCRIPTED)

@@ -1,4 +1,6 @@
-//! Waits across a step of the wall clock, which libfaketime makes. It hangs Debian's Redis 7.0.
+//! Waits across a step of the wall clock, which libfaketime makes.
+//!
+//! It hangs Debian's Redis 7.0. Valkey binds a module straight to the C library, so the module misses the step.
 
 use std::fs;
 use std::process::Command;
@@ -28,7 +30,7 @@ fn set_offset(server: &Server, offset: &str) {
 }
 
 #[test]
-#[ignore = "needs libfaketime and a newer server, which `make test-newest` brings"]
+#[ignore = "needs libfaketime and a newer Redis, which `make test-newest` brings"]
 fn a_step_back_does_not_stretch_a_wait() {
     let (server, mut client) = start_on_a_fake_clock();
     client.expect("RL.LOCK k ann 1d", "1 ...");
@@ -38,7 +40,7 @@ fn a_step_back_does_not_stretch_a_wait() {
 }
 
 #[test]
-#[ignore = "needs libfaketime and a newer server, which `make test-newest` brings"]
+#[ignore = "needs libfaketime and a newer Redis, which `make test-newest` brings"]
 fn a_step_forward_ends_windows_at_once_and_shortens_no_wait() {
     let (server, mut client) = start_on_a_fake_clock();
     client.script("RL.BUCKET k 2 2h COST 2 => 1 ...\n RL.LOCK job ann 1d => 1 ...");

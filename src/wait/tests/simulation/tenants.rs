@@ -14,8 +14,6 @@ const LARGEST_COST: u64 = 6;
 const PATIENT_MS: u64 = 600_000;
 const MOST_WAITING: usize = 6;
 const MOST_PLAIN: usize = 12;
-/// While a tenant waits for one grant, the others get far fewer than this, unless it starves.
-const MOST_GRANTS_TO_OTHERS: usize = 150;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Caller {
@@ -44,6 +42,8 @@ struct Setting {
     has_lock: bool,
     new_names_at_once: usize,
     plain_at_once: usize,
+    /// While a tenant waits for one grant, the others get no more than this, unless it starves.
+    most_grants_to_others: usize,
 }
 
 #[derive(Clone)]
@@ -88,13 +88,29 @@ impl Setting {
             };
             if are_all_equal { Habits { weight: 1, costs: (1, 1), ..varied } } else { varied }
         };
-        Self {
+        let setting = Self {
             tenants: std::array::from_fn(habits),
             are_all_equal,
             calls_are_tight: world.chance(40),
             has_lock: world.chance(30),
             new_names_at_once: world.random.choice([0, 0, 3]).unwrap(),
             plain_at_once: world.random.choice([0, 1, MOST_PLAIN]).unwrap(),
+            most_grants_to_others: 150,
+        };
+        if world.chance(15) { setting.with_one_tenant_among_plain_calls() } else { setting }
+    }
+
+    /// Each of its calls times out before the plain calls that came earlier have gone.
+    fn with_one_tenant_among_plain_calls(mut self) -> Self {
+        self.tenants.iter_mut().for_each(|habits| habits.percent = 0);
+        self.tenants[0] = Habits { weight: 1, costs: (1, 1), wait_ms: 50, has_own_limit: false, percent: 20 };
+        let most_grants_to_others = MOST_PLAIN;
+        Self {
+            calls_are_tight: true,
+            new_names_at_once: 0,
+            plain_at_once: MOST_PLAIN,
+            most_grants_to_others,
+            ..self
         }
     }
 
@@ -156,9 +172,11 @@ impl Sharing {
             self.check_grant(attempt);
             self.holders.push((attempt.turn, world.now.ms.plus(Millis(10))));
         }
+        // Its other sending becomes first in its turn, and then leaves without a charge.
+        let is_charged_once = answer.grants() && attempt.ids.is_empty();
         for other in &mut self.waiting {
             match &mut other.firsts_before {
-                Some(firsts) if answer.grants() && !habits.has_own_limit => _ = firsts.remove(&attempt.turn),
+                Some(firsts) if is_charged_once && !habits.has_own_limit => _ = firsts.remove(&attempt.turn),
                 _ if attempt.caller == Caller::Plain => {}
                 firsts => *firsts = None,
             }
@@ -194,7 +212,7 @@ impl Sharing {
             let is_passed =
                 attempt.caller != Caller::Tenant(tenant) && self.count_of(Caller::Tenant(tenant)) > 0;
             self.grants_since_own[tenant] = if is_passed { self.grants_since_own[tenant] + 1 } else { 0 };
-            assert!(self.grants_since_own[tenant] <= MOST_GRANTS_TO_OTHERS, "5: a tenant starves");
+            assert!(self.grants_since_own[tenant] <= setting.most_grants_to_others, "5: a tenant starves");
         }
         let Caller::Tenant(tenant) = attempt.caller else { return };
         let service = attempt.cost as f64 / setting.tenants[tenant].weight as f64;
@@ -274,7 +292,12 @@ impl Sharing {
             }
         } else if let Reply::Parked(id) = self.send(&attempt, world) {
             self.waiting[index].ids.push(id);
-            if world.chance(50) {
+            let has_original_left = self.node.host.outbox.iter().any(|(id, _)| attempt.ids.contains(id));
+            if has_original_left {
+                // The resend has become a new call, which stands at the back.
+                self.waiting[index].ids.pop();
+                self.node.dismiss(id, world.now);
+            } else if world.chance(50) {
                 let original = self.waiting[index].ids.remove(0);
                 self.node.on_event(world.now, |service| service.disconnect(original));
             }
@@ -283,14 +306,16 @@ impl Sharing {
         self.deliver(world);
     }
 
-    /// Of the calls that no limit of their own holds up, at least one must lack room.
+    /// Of the calls that are not held up by a limit of their own alone, at least one must lack room.
     fn check_no_room_is_idle(&self, world: &World) {
         let mut fits = Vec::new();
         for first in self.firsts() {
             let rules = self.setting().rules_of(first);
             let has_own_limit = self.setting().habits_of(first.caller).has_own_limit;
-            if !has_own_limit || self.node.has_room_for(&borrowed(&rules[rules.len() - 1..]), world.now) {
-                fits.push(self.node.has_room_for(&borrowed(&rules), world.now));
+            let (shared, own) = rules.split_at(rules.len() - usize::from(has_own_limit));
+            let has_shared_room = self.node.has_room_for(&borrowed(shared), world.now);
+            if !has_shared_room || own.is_empty() || self.node.has_room_for(&borrowed(own), world.now) {
+                fits.push(has_shared_room);
             }
         }
         assert!(
