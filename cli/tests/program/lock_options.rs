@@ -56,8 +56,8 @@ fn a_tenant_with_more_weight_goes_before_a_backlog() {
         let fences: Vec<u64> = runs.iter_mut().map(|run| run.exits(0).trim().parse().unwrap()).collect();
         assert!(fences[2] < fences[0] && fences[0] < fences[1], "{fences:?}");
     }
-    start(&server, "lock job --weight 2 -- true").exits(2);
-    start(&server, "lock job --tenant '' -- true").exits(2);
+    assert_eq!(start(&server, "lock job --weight 2 -- true").status().code(), Some(2));
+    assert_eq!(start(&server, "lock job --tenant '' -- true").status().code(), Some(2));
 }
 
 #[test]
