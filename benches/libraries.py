@@ -1,11 +1,13 @@
 """Each library beside its rivals, from the application's side, in interleaved rounds."""
 
 import random
-import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
+from statistics import median
 
+import servers
 from contenders import LANGUAGES, Contender, contest
 from crowd import await_waiters
 from driver import Driver, cpu_us
@@ -14,17 +16,20 @@ from table import Table
 
 JOBS = {
     "fixed": "limit",
+    "fixed-async": "limit on asyncio",
+    "fixed-async-alone": "limit on asyncio, 1 task",
     "fixed-alone": "limit, 1 thread",
     "fixed-crowd": "limit, 32 threads on one key",
     "lock": "lock",
     "lock-alone": "lock, 1 thread",
+    "lock-replica": "lock with a replica, 1 thread",
     "flood": "flood",
 }
 # These show how many operations fit into a round, and let compilers warm up.
 TRIAL_ROUNDS = 5
 FIRST_COUNT = 320
-ROUNDS = 5
-ROUND_S = 0.5
+ROUNDS = 41
+ROUND_S = 0.2
 BACKLOG = 20_000
 IDLE_S = 3
 
@@ -48,42 +53,57 @@ def measure(driver: Driver, contender: Contender, count: int) -> Round:
     return Round(count / seconds, (spent_us() - before_us) / count, evenness, handovers / seconds)
 
 
-def races(plan: Plan, jobs: set[str]) -> Iterator[tuple[Contender, list[Round]]]:
+def race(driver: Driver, rivals: list[Contender], is_quick: bool) -> dict[Contender, list[Round]]:
+    rounds = {each: [measure(driver, each, FIRST_COUNT)] for each in rivals}
+    for _ in range(0 if is_quick else TRIAL_ROUNDS + ROUNDS):
+        for each in random.sample(rivals, len(rivals)):
+            count = max(int(rounds[each][-1].per_second * ROUND_S), FIRST_COUNT)
+            rounds[each].append(measure(driver, each, count))
+    return {each: rounds[each][-ROUNDS:] for each in rivals}
+
+
+def races(plan: Plan, jobs: Iterable[str]) -> Iterator[dict[Contender, list[Round]]]:
+    """Gives the rounds of each job in each language. Ours come first."""
     for language in LANGUAGES:
-        with contest(plan, language, jobs) as (driver, contenders):
-            rounds = {each: [measure(driver, each, FIRST_COUNT)] for each in contenders}
-            for _ in range(0 if plan.is_quick else TRIAL_ROUNDS + ROUNDS):
-                for each in random.sample(contenders, len(contenders)):
-                    count = max(int(rounds[each][-1].per_second * ROUND_S), FIRST_COUNT)
-                    rounds[each].append(measure(driver, each, count))
-        for each in contenders:
-            yield each, rounds[each][-ROUNDS:]
-
-
-def speed(rounds: list[Round]) -> list[str]:
-    rates = [each.per_second for each in rounds]
-    return [
-        f"{statistics.median(rates):,.0f}",
-        f"{min(rates):,.0f} to {max(rates):,.0f}",
-        f"{statistics.median(each.cpu_us for each in rounds):.1f}",
-    ]
+        with contest(plan, language, set(jobs)) as (driver, contenders):
+            for job in jobs:
+                if rivals := [each for each in contenders if each.job == job]:
+                    with servers.replica_of(driver.server) if job == "lock-replica" else nullcontext():
+                        yield race(driver, rivals, plan.is_quick)
 
 
 def decision_table(plan: Plan) -> Table:
-    table = Table(["Job", "Library", "Decisions a second", "Range", "Server CPU, µs each"], text_columns=2)
-    for contender, rounds in races(plan, set(JOBS)):
-        table.rows.append([f"{contender.language}, {JOBS[contender.job]}", contender.name, *speed(rounds)])
+    columns = ["Decisions a second", "Ours, as a multiple", "Server CPU, µs each"]
+    table = Table(["Job", "Library", *columns], text_columns=2)
+    for results in races(plan, JOBS):
+        ours = next(iter(results.values()))
+        for contender, rounds in results.items():
+            # The machine's speed drifts, so each round is compared with its neighbour.
+            multiple = median(our.per_second / its.per_second for our, its in zip(ours, rounds, strict=True))
+            table.rows.append(
+                [
+                    f"{contender.language}, {JOBS[contender.job]}" if rounds is ours else "",
+                    contender.name,
+                    f"{median(each.per_second for each in rounds):,.0f}",
+                    "" if rounds is ours else f"{multiple:.2f}",
+                    f"{median(each.cpu_us for each in rounds):.1f}",
+                ]
+            )
     return table
 
 
 def handover_table(plan: Plan) -> Table:
-    columns = ["Turns a second", "Range", "Server CPU, µs each", "Handovers a second", "Fewest turns"]
-    table = Table(["Language", "Library", *columns], text_columns=2)
-    for contender, rounds in races(plan, {"contended"}):
-        evenness = statistics.median(each.evenness for each in rounds)
-        handovers = statistics.median(each.handovers_per_second for each in rounds)
-        shares = [f"{handovers:,.0f}", f"{evenness:.0%}"]
-        table.rows.append([contender.language, contender.name, *speed(rounds), *shares])
+    table = Table(
+        ["Language", "Library", "Turns a second", "Handovers a second", "Fewest turns"], text_columns=2
+    )
+    for results in races(plan, ["contended"]):
+        for contender, rounds in results.items():
+            turns = median(each.per_second for each in rounds)
+            handovers = median(each.handovers_per_second for each in rounds)
+            evenness = median(each.evenness for each in rounds)
+            table.rows.append(
+                [contender.language, contender.name, f"{turns:,.0f}", f"{handovers:,.0f}", f"{evenness:.0%}"]
+            )
     return table
 
 

@@ -6,13 +6,14 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 import limits
+import limits.aio
 import redis
 import redis.asyncio
 
@@ -83,6 +84,40 @@ def decisions(job: str, make: Callable[[redis.Redis], Decide], client: redis.Red
     return str(seconds_of(work, IN_FLIGHT))
 
 
+def our_async_limit(client: redis.asyncio.Redis) -> Callable[[str], Awaitable[object]]:
+    rl = AsyncRL(client, when_down="refuse")
+    return lambda key: rl.fixed(key, ROOMY_LIMIT, 3_600)
+
+
+def their_async_limit(client: redis.asyncio.Redis) -> Callable[[str], Awaitable[object]]:
+    url, pool = f"async+{os.environ['REDIS_URL']}", client.connection_pool
+    storage = limits.aio.storage.RedisStorage(url, implementation="redispy", connection_pool=pool)  # type: ignore[arg-type]
+    limiter = limits.aio.strategies.FixedWindowRateLimiter(storage)
+    return partial(limiter.hit, limits.RateLimitItemPerHour(ROOMY_LIMIT))
+
+
+def async_decisions(
+    make: Callable[[redis.asyncio.Redis], Callable[[str], Awaitable[object]]],
+    in_flight: int,
+    _blocking_client: redis.Redis,
+    count: int,
+) -> str:
+    async def work(decide: Callable[[str], Awaitable[object]], worker: int) -> None:
+        for index in range(worker, count, in_flight):
+            if not await decide(f"fixed:{index % KEYS}"):
+                raise AssertionError("a call was refused")
+
+    async def seconds_of_all() -> float:
+        async with redis.asyncio.Redis.from_url(os.environ["REDIS_URL"]) as client:
+            decide = make(client)
+            await decide("warm-up")
+            start_s = time.perf_counter()
+            await asyncio.gather(*(work(decide, worker) for worker in range(in_flight)))
+            return time.perf_counter() - start_s
+
+    return str(asyncio.run(seconds_of_all()))
+
+
 def handovers(make_locks: Callable[[redis.Redis], MakeLock], client: redis.Redis, count: int) -> str:
     """Gives the figures that contenders.py describes."""
     make_lock = make_locks(client)
@@ -126,6 +161,10 @@ def backlog(_blocking_client: redis.Redis, count: int) -> str:
 CONTENDERS: dict[tuple[str, str], Callable[[redis.Redis, int], str]] = {
     ("fixed", "redis-rl"): partial(decisions, "fixed", partial(our_limit, ROOMY_LIMIT, False)),
     ("fixed", "limits"): partial(decisions, "fixed", partial(their_limit, ROOMY_LIMIT)),
+    ("fixed-async", "redis-rl"): partial(async_decisions, our_async_limit, IN_FLIGHT),
+    ("fixed-async", "limits.aio"): partial(async_decisions, their_async_limit, IN_FLIGHT),
+    ("fixed-async-alone", "redis-rl"): partial(async_decisions, our_async_limit, 1),
+    ("fixed-async-alone", "limits.aio"): partial(async_decisions, their_async_limit, 1),
     ("lock", "redis-rl"): partial(decisions, "lock", partial(uncontended, our_lock)),
     ("lock", "redis-py Lock"): partial(decisions, "lock", partial(uncontended, their_lock)),
     ("flood", "redis-rl"): partial(decisions, "flood", partial(our_limit, 1, True)),

@@ -12,6 +12,7 @@ export {
   Unavailable,
 } from "./errors.js";
 export type { Held, Lock, PageClaim, RequestClaim, Reservation } from "./leases/held.js";
+export type { Event } from "./commands/observer.js";
 export type * from "./options.js";
 export type { Decision, IdemReply, Info, LimitReply, LockReply, PageReply } from "./commands/replies.js";
 export { type LockOptions, type OnceOptions, type RedisClient, type ReserveOptions, RL } from "./rl.js";
@@ -21,9 +22,11 @@ export type {
   FixedOptions,
   LimitOptions,
   Rule,
+  RuleOptions,
   Rules,
   SharingOptions,
   SlideOptions,
   SlotOptions,
+  TenantOptions,
 } from "./commands/rules.js";
 export type { Duration } from "./values.js";

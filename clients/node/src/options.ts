@@ -1,5 +1,6 @@
 /** The settings of an RL, and the options of its methods. */
 
+import type { Event } from "./commands/observer.js";
 import type { SharingOptions } from "./commands/rules.js";
 import type { Duration } from "./values.js";
 
@@ -19,6 +20,8 @@ export interface Settings {
   rememberRefusals?: boolean;
   /** Bounds the connections on which calls wait for replicas. Further calls queue. The default is 64. */
   maxConnections?: number;
+  /** Gets an event for each decision and each lost lease. Its errors go to `warn`. */
+  observer?: (event: Event) => unknown;
   /** Gets warnings, such as a result that was not stored. The default is `console.warn`. */
   warn?: (message: string) => void;
 }

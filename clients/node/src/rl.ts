@@ -21,6 +21,7 @@ import type {
   Settings,
   WholeCallOptions,
 } from "./options.js";
+import { Observer } from "./commands/observer.js";
 import { Refusals } from "./commands/refusals.js";
 import type { Decision } from "./commands/replies.js";
 import { entriesOf, type Rules, type SharingOptions } from "./commands/rules.js";
@@ -128,6 +129,7 @@ export class RL extends Commands implements AsyncDisposable {
       transport,
       warn,
       settings.whenDown === "allow",
+      settings.observer === undefined ? undefined : new Observer(settings.observer, warn),
       settings.rememberRefusals ? new Refusals() : undefined,
     );
     this.label = label;
@@ -149,7 +151,7 @@ export class RL extends Commands implements AsyncDisposable {
       if (progress.hasLapsed && hasTimeLeft(progress))
         return this.acquire(newAttempt, signal, progress.deadline);
       if (!held.reply.allowed) return held;
-      const confirming = held.leases.flatMap((lease) => lease.begin(progress.collectedAt ?? askedAt) ?? []);
+      const confirming = held.begin(progress.collectedAt ?? askedAt, progress.tell);
       if (confirming.length > 0) await pause(Infinity, signal, Promise.all(confirming));
       signal?.throwIfAborted();
       held.check();
@@ -171,7 +173,7 @@ export class RL extends Commands implements AsyncDisposable {
    * @param options The wait, the lease and the like.
    */
   async lock(key: string, options: LockOptions = {}): Promise<Lock> {
-    const { reenter, signal, permits, cost, shared, priority, wait = 30_000 } = options;
+    const { reenter, signal, permits, cost, shared, priority, tenant, weight, wait = 30_000 } = options;
     if (reenter && reenter.leases[0]?.key !== key)
       throw new RangeError("reenter must be a lock on the same key");
     // The owner of a lock that has ended would let in everybody who has that lock.
@@ -180,7 +182,7 @@ export class RL extends Commands implements AsyncDisposable {
     const lock = await this.acquire(() => {
       const id = newOwner(this.label);
       const lease = new Lease(this, key, outer?.owner ?? id, leaseMs, id);
-      const asking = { id, wait, permits, cost, shared, priority, signal };
+      const asking = { id, wait, permits, cost, shared, priority, tenant, weight, signal };
       return {
         ask: async (progress) =>
           new Lock(await this.askToLock(key, lease.owner, leaseMs, asking, progress), [lease], signal),
@@ -212,13 +214,14 @@ export class RL extends Commands implements AsyncDisposable {
     const [entries, { signal }, ttlMs] = [entriesOf(rules), options, toMs("ttl", options.ttl ?? "10m")];
     const held = await this.acquire(() => {
       const receipt = newReceipt(this.link.driver.prefix, entries[0][0], newOwner(this.label));
-      const leases = entries
-        .filter(([, rule]) => rule.kind === "LOCK")
-        .map(([key, rule]) => new Lease(this, key, this.link.prefixed(receipt), rule.spanMs ?? LEASE_MS));
+      const owner = this.link.prefixed(receipt);
       return {
         ask: async (progress) => {
           const reply = await this.askToReserve(receipt, ttlMs, rules, options, progress);
-          const receiptLease = new Lease(this, receipt, this.link.prefixed(receipt), ttlMs);
+          const leases = entries
+            .filter(([, rule]) => rule.kind === "LOCK" && rule.belongsTo(reply.choice))
+            .map(([key, rule]) => new Lease(this, key, owner, rule.spanMs ?? LEASE_MS));
+          const receiptLease = new Lease(this, receipt, owner, ttlMs);
           return new Reservation(reply, leases, signal, this, rules, receiptLease, receipt);
         },
         grant: () => this.chargeOf(receipt, ttlMs, rules),

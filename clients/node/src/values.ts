@@ -1,5 +1,6 @@
 /** Values as callers give them, checked and turned into words. */
 
+import { createHash } from "node:crypto";
 import { inspect } from "node:util";
 
 /** Milliseconds, or text with units: `"250ms"`, `"1h30m"`, `"2 hours"`, `"PT1M"`. */
@@ -66,6 +67,13 @@ export function priorityWords(priority: number | undefined): string[] {
   if (Number.isInteger(priority) && Math.abs(priority) <= HIGHEST_PRIORITY)
     return ["PRIORITY", String(priority)];
   throw new RangeError(`priority must be a whole number from -100 to 100, not ${inspect(priority)}`);
+}
+
+/** Any text becomes one word. Only a digest has 64 bytes, so no name can pass for another's. */
+export function tenantWord(tenant: string | undefined): string | undefined {
+  if (tenant === undefined || /^[!-~]{1,63}$/.test(text("tenant", tenant))) return tenant;
+  if (tenant === "") throw new RangeError("tenant must not be empty");
+  return createHash("sha256").update(tenant).digest("hex");
 }
 
 /** Without this, an `undefined` would become a name that all callers share. */

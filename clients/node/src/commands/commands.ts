@@ -27,10 +27,11 @@ import {
   type Word,
 } from "../values.js";
 import { Controls } from "./controls.js";
+import { type Observer, told } from "./observer.js";
 import type { Refusals } from "./refusals.js";
 import * as replies from "./replies.js";
 import type { IdemReply, LimitReply, LockReply, PageReply } from "./replies.js";
-import { bucket, entriesOf, fixed, type Rule, type Rules, sharing, slide } from "./rules.js";
+import { bucket, entriesOf, fixed, type Rule, type Rules, slide, slot } from "./rules.js";
 import type { BucketOptions, FixedOptions, SlideOptions } from "./rules.js";
 
 export const LEASE_MS = 30_000;
@@ -52,13 +53,14 @@ export class Commands extends Controls {
     /** @internal */ readonly transport: Transport,
     /** @internal */ readonly warn: (message: string) => void,
     private readonly allowsWhenDown: boolean,
+    private readonly observer: Observer | undefined,
     refusals: Refusals | undefined,
   ) {
     super(transport.link, refusals);
     this.cleanup = transport.cleanup;
   }
 
-  private unchecked(error: unknown): LimitReply {
+  private unchecked(error: unknown, rules: Rule[]): LimitReply {
     if (!this.allowsWhenDown || !(error instanceof Unavailable)) throw error;
     // A flood can cause these two.
     if (error instanceof QueueFull || error instanceof Overdue) throw error;
@@ -66,13 +68,14 @@ export class Commands extends Controls {
       this.warnedAt = now();
       this.warn(`limits go through unchecked: ${error.message}`);
     }
-    return replies.UNCHECKED;
+    const choice = rules.find((rule) => rule.choice)?.choice;
+    return choice ? { ...replies.UNCHECKED, choice } : replies.UNCHECKED;
   }
 
   /** `name` stands for the keys, rules and priority of a call whose refusal may be remembered. */
   private limit(request: Request, rules: Rule[], name: string | undefined) {
     request.signal?.throwIfAborted();
-    if (name && (request.waitMs > 0 || rules.some((rule) => rule.words.includes("PEEK")))) name = undefined;
+    if (name && (request.waitMs > 0 || rules.some((rule) => rule.terms.includes("PEEK")))) name = undefined;
     return (name ? this.refusals?.recall(name) : undefined) ?? this.ask(request, rules, name);
   }
 
@@ -85,7 +88,7 @@ export class Commands extends Controls {
     } catch (error) {
       const hasLock = rules.some((rule) => rule.kind === "LOCK");
       if (hasLock || request.signal?.aborted) throw error;
-      return this.unchecked(error);
+      return this.unchecked(error, rules);
     }
   }
 
@@ -104,7 +107,12 @@ export class Commands extends Controls {
     };
     // No rule has a line feed, so two calls cannot share a name.
     const name = this.refusals && `${rule.kind} ${rule.words.join(" ")} ${priority ?? 0}\n${key}`;
-    return this.limit(request, [rule], name);
+    return told(this.observer?.begin(command, key, rule.tenant), this.limit(request, [rule], name));
+  }
+
+  private beginCombined(command: string, rules: Rules) {
+    const tenantOf = () => Object.values(rules).find((rule) => rule.tenant)?.tenant;
+    return this.observer?.begin(command, entriesOf(rules)[0][0], tenantOf());
   }
 
   private combined(head: string[], rules: Rules, options: WholeCallOptions, progress?: Progress) {
@@ -174,11 +182,12 @@ export class Commands extends Controls {
     const giveBack = () =>
       this.settle(receipt, Object.fromEntries(Object.keys(rules).map((key) => [key, 0])));
     const entries = entriesOf(rules);
-    const lock = entries.find(([, rule]) => rule.kind === "LOCK");
+    // The receipt is written with the locks, whichever choice they belong to.
+    const prefixed = this.link.prefixed(receipt);
     return {
       name: receipt,
       leaseMs: Math.min(toMs("ttl", ttl), LEASE_MS),
-      lease: lock && [this.link.prefixed(lock[0]), this.link.prefixed(receipt)],
+      lease: entries.some(([, rule]) => rule.kind === "LOCK") ? [prefixed, prefixed] : undefined,
       isExclusive: entries.some(([, rule]) => rule.isExclusive),
       giveBack,
     };
@@ -287,7 +296,7 @@ export class Commands extends Controls {
    * @param options The wait, the priority and a signal.
    */
   async all(rules: Rules, options: WholeCallOptions = {}): Promise<LimitReply> {
-    return this.combined(["RL.ALL"], rules, options);
+    return told(this.beginCombined("RL.ALL", rules), this.combined(["RL.ALL"], rules, options));
   }
 
   /**
@@ -316,12 +325,11 @@ export class Commands extends Controls {
   ) {
     const head = ["RL.RESERVE", this.link.prefixed(receipt), duration("ttl", ttl)];
     const ask = () => this.combined(head, rules, options, progress);
-    return this.granting(
-      this.chargeOf(receipt, ttl, rules),
-      options,
-      progress,
-      ask,
-      (reply) => reply.allowed,
+    const charge = this.chargeOf(receipt, ttl, rules);
+    const tell = (progress.tell = this.beginCombined("RL.RESERVE", rules));
+    return told(
+      tell,
+      this.granting(charge, options, progress, ask, (reply) => reply.allowed),
     );
   }
 
@@ -354,14 +362,16 @@ export class Commands extends Controls {
     quantity = 1,
   ): Promise<LimitReply> {
     const words = Object.entries({ maxBurst, rate, periodS, quantity }).map((named) => count(...named));
-    try {
-      const raw = (await this.call("CL.THROTTLE", key, ...words)) as unknown[];
-      const [limited, limit, remaining, retryS = 0, resetS = 0] = raw.map(Number);
+    const read = (raw: unknown) => {
+      const [limited, limit, remaining, retryS = 0, resetS = 0] = (raw as unknown[]).map(Number);
       const retryMs = limited && Math.max(retryS * 1_000, -1);
       return replies.limitReply([limited ? 0 : 1, limit, remaining, retryMs, resetS * 1_000]);
-    } catch (error) {
-      return this.unchecked(error);
-    }
+    };
+    const tell = this.observer?.begin("CL.THROTTLE", key);
+    return told(
+      tell,
+      this.call("CL.THROTTLE", key, ...words).then(read, (error) => this.unchecked(error, [])),
+    );
   }
 
   /**
@@ -383,10 +393,13 @@ export class Commands extends Controls {
     options: TryLockOptions,
     progress: Progress,
   ) {
-    const words = ["RL.LOCK", this.link.prefixed(key), text("owner", owner), duration("lease", lease)];
-    words.push("ID", text("id", options.id), ...sharing(options), ...priorityWords(options.priority));
-    const hold = this.holdOf(key, owner, lease, Number(options.permits ?? 1) === 1, options.id);
-    return this.claim(words, hold, options, progress, isLapsedLock).then(replies.lockReply);
+    const { id, priority } = options;
+    const rule = slot(lease, options);
+    const words = ["RL.LOCK", this.link.prefixed(key), text("owner", owner), ...rule.words];
+    words.push("ID", text("id", id), ...priorityWords(priority));
+    const hold = this.holdOf(key, owner, rule.spanMs, rule.isExclusive, id);
+    const tell = (progress.tell = this.observer?.begin("RL.LOCK", key, rule.tenant));
+    return told(tell, this.claim(words, hold, options, progress, isLapsedLock).then(replies.lockReply));
   }
 
   /**
@@ -411,9 +424,9 @@ export class Commands extends Controls {
       ...flag("TAKEOVER", options.takeover),
       ...flag("PEEK", options.peek),
     ];
-    return this.claim(words, this.claimOf(key, options, true), options, progress, isLapsedClaim).then(
-      replies.idemReply,
-    );
+    const tell = (progress.tell = this.observer?.begin("RL.IDEM", key));
+    const asking = this.claim(words, this.claimOf(key, options, true), options, progress, isLapsedClaim);
+    return told(tell, asking.then(replies.idemReply));
   }
 
   /**
@@ -453,9 +466,9 @@ export class Commands extends Controls {
       ...flag("ANYORDER", options.anyOrder),
       ...flag("PEEK", options.peek),
     ];
-    return replies.pageReply(
-      await this.claim(words, this.claimOf(key, options, false), { signal, peek }, progress),
-    );
+    const tell = (progress.tell = this.observer?.begin("RL.PAGE", key));
+    const asking = this.claim(words, this.claimOf(key, options, false), { signal, peek }, progress);
+    return told(tell, asking.then(replies.pageReply));
   }
 
   /**

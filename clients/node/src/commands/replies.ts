@@ -20,6 +20,8 @@ export interface LimitReply extends Decision {
   readonly rules: readonly LimitReply[];
   /** Of a `slot` rule: its fence, or 0 if the call was refused. */
   readonly fence?: number;
+  /** The choice that was granted, if the rules have choices. An unchecked reply has the first. */
+  readonly choice?: string;
   /** Redis was down and `whenDown` is `"allow"`. The numbers are then 0. */
   readonly unchecked: boolean;
 }
@@ -67,7 +69,7 @@ export const UNCHECKED: LimitReply = Object.freeze({ ...limitReply([1, 0, 0, 0, 
 
 // Each number goes through Number, since a client may be set to give them as text.
 export function limitReply(raw: unknown): LimitReply {
-  const [allowed, limit, remaining, retryAfterMs, resetAfterMs, last] = raw as unknown[];
+  const [allowed, limit, remaining, retryAfterMs, resetAfterMs, last, choice] = raw as unknown[];
   const reply = {
     allowed: Number(allowed) === 1,
     limit: Number(limit),
@@ -77,6 +79,7 @@ export function limitReply(raw: unknown): LimitReply {
     rules: Array.isArray(last) ? last.map(limitReply) : NO_RULES,
     unchecked: false,
   };
+  if (choice) return { ...reply, choice: (choice as Buffer).toString() };
   return last === undefined || Array.isArray(last) ? reply : { ...reply, fence: Number(last) };
 }
 

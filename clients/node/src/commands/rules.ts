@@ -1,12 +1,26 @@
 /** Rules, built from values so that a request's text can never become an option. */
 
 import { inspect } from "node:util";
-import { count, type Duration, duration, flag, option, text, toMs, toWaitMs } from "../values.js";
+import { count, type Duration, duration, option, tenantWord, text, toMs, toWaitMs } from "../values.js";
 
-const NEVER_WAITING = new Set(["BAN", "FORCE", "PEEK", "SHADOW"]);
+const NEVER_WAITING = ["BAN", "FORCE", "PEEK", "SHADOW"];
+
+/** For whom a call waits. */
+export interface TenantOptions {
+  /** Any text. Tenants that wait for this key share it by cost, so no backlog delays the others. One rule of a call may have it. */
+  tenant?: string;
+  /** The size of the tenant's share, from 1 to 1,000. The default is 1. */
+  weight?: number;
+}
+
+/** What a rule takes as one of several. */
+export interface RuleOptions extends TenantOptions {
+  /** One word. Of the rules that have one, only those of the first choice that fits are charged. */
+  choice?: string;
+}
 
 /** What all three limiters take. */
-export interface LimitOptions {
+export interface LimitOptions extends RuleOptions {
   /** What the call is charged. The default is 1, and 0 only looks. */
   cost?: number;
   /** Answers as the call would, and charges nothing. */
@@ -42,7 +56,7 @@ export interface BucketOptions extends LimitOptions {
 }
 
 /** How many may hold a lock. */
-export interface SharingOptions {
+export interface SharingOptions extends TenantOptions {
   /** Lets in this many holders at once, or holders whose costs add up to this. The default is 1. */
   permits?: number;
   /** How many of the `permits` this holder takes. The default is 1. */
@@ -52,33 +66,57 @@ export interface SharingOptions {
 }
 
 /** The options of a lock that is taken together with other rules. */
-export interface SlotOptions extends SharingOptions {
+export interface SlotOptions extends SharingOptions, RuleOptions {
   /** How long to wait for the lock, in order of arrival. The default is 0. */
   wait?: Duration;
 }
 
 /** One limit or lock. Make it with {@link fixed}, {@link slide}, {@link bucket} or {@link slot}. */
 export class Rule {
+  /** @internal What follows the key, but for `WAIT`. */
+  readonly words: string[];
+  /** @internal Without one, the wait of the whole call applies. */
+  readonly waitMs: number | undefined;
+  /** @internal */
+  readonly tenant: string | undefined;
+  /** @internal */
+  readonly choice: string | undefined;
+
   /** @internal */
   constructor(
     /** @internal */ readonly kind: "FIXED" | "SLIDE" | "BUCKET" | "LOCK",
-    /** @internal What follows the key, but for `WAIT`. */ readonly words: string[],
+    /** @internal They have no name in them, so an option can be looked for here. */ readonly terms: string[],
     /** @internal The window or the lease. A month has no fixed length. */ readonly spanMs:
       number | undefined,
-    /** @internal Without one, the wait of the whole call applies. */ readonly waitMs: number | undefined,
-  ) {}
+    { wait, tenant, weight, choice }: RuleOptions & { wait?: Duration },
+  ) {
+    this.waitMs = wait === undefined ? undefined : toWaitMs(wait);
+    this.tenant = tenantWord(tenant);
+    this.choice = choice;
+    this.words = terms;
+    if (tenant !== undefined || weight !== undefined || choice !== undefined) {
+      const sharing = [...option("TENANT", this.tenant, text), ...option("WEIGHT", weight, count)];
+      this.words = [...terms, ...sharing, ...option("CHOICE", choice, oneWord)];
+    }
+  }
 
   /** @internal `WAIT 0` is sent only to keep the wait of the whole call off this rule. */
   waitingWords(hasWholeWait = false): string[] {
     if (this.waitMs) return [...this.words, "WAIT", `${this.waitMs}ms`];
-    const optsOut = hasWholeWait && this.waitMs === 0 && !this.words.some((word) => NEVER_WAITING.has(word));
+    const optsOut =
+      hasWholeWait && this.waitMs === 0 && !NEVER_WAITING.some((word) => this.terms.includes(word));
     return optsOut ? [...this.words, "WAIT", "0ms"] : this.words;
   }
 
   /** @internal A lock that has a single permit. */
   get isExclusive(): boolean {
-    const at = this.words.indexOf("PERMITS");
-    return this.kind === "LOCK" && (at < 0 || this.words[at + 1] === "1");
+    const at = this.terms.indexOf("PERMITS");
+    return this.kind === "LOCK" && (at < 0 || this.terms[at + 1] === "1");
+  }
+
+  /** @internal */
+  belongsTo(choice: string | undefined): boolean {
+    return this.choice === undefined || this.choice === choice;
   }
 
   /** The rule as the module reads it, such as `SLIDE 100 60000ms`. */
@@ -100,16 +138,9 @@ export function entriesOf(rules: Rules): [[string, Rule], ...[string, Rule][]] {
   return [first, ...rest];
 }
 
-export function sharing(options: SharingOptions): string[] {
-  return [
-    ...option("PERMITS", options.permits, count),
-    ...option("COST", options.cost, count),
-    ...flag("SHARED", options.shared),
-  ];
-}
-
-function ownWaitMs({ wait }: { wait?: Duration }): number | undefined {
-  return wait === undefined ? undefined : toWaitMs(wait);
+function oneWord(name: string, value: string): string {
+  if (/^\S+$/.test(text(name, value))) return value;
+  throw new RangeError(`${name} must be one word, not ${inspect(value)}`);
 }
 
 function zone(name: string, value: string): string {
@@ -126,7 +157,7 @@ function limiter(kind: Rule["kind"], limit: number, window: Duration, options: L
   if (options.peek) words.push("PEEK");
   if (options.force) words.push("FORCE");
   if (options.shadow) words.push("SHADOW");
-  return new Rule(kind, words, windowMs, ownWaitMs(options));
+  return new Rule(kind, words, windowMs, options);
 }
 
 /**
@@ -167,5 +198,9 @@ export function bucket(limit: number, window: Duration, options: BucketOptions =
  */
 export function slot(lease: Duration = "30s", options: SlotOptions = {}): Rule {
   const leaseMs = toMs("lease", lease);
-  return new Rule("LOCK", [`${leaseMs}ms`, ...sharing(options)], leaseMs, ownWaitMs(options));
+  const words = [`${leaseMs}ms`];
+  if (options.permits !== undefined) words.push("PERMITS", count("permits", options.permits));
+  if (options.cost !== undefined) words.push("COST", count("cost", options.cost));
+  if (options.shared) words.push("SHARED");
+  return new Rule("LOCK", words, leaseMs, options);
 }

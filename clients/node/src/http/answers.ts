@@ -63,7 +63,7 @@ function quoted(name: string): string {
 
 function policy(rule: Rule): string {
   if (rule.kind === "LOCK") return ';qu="concurrent-requests"';
-  return rule.spanMs && !rule.words.includes("BURST") ? `;w=${seconds(rule.spanMs)}` : "";
+  return rule.spanMs && !rule.terms.includes("BURST") ? `;w=${seconds(rule.spanMs)}` : "";
 }
 
 /** Sets the fields, unless a stricter set is there. Gives the wait of a refusal in ms. */
@@ -75,14 +75,16 @@ export function describeLimits(
 ): number {
   const judged = Object.entries(rules).flatMap(([key, rule], at) => {
     const own = reply.rules[at];
-    if (!own || rule.words.includes("SHADOW") || (rule.kind === "LOCK" && own.allowed)) return [];
+    if (!own || rule.terms.includes("SHADOW") || (rule.kind === "LOCK" && own.allowed)) return [];
+    // A rule that refuses for longer than its call belongs to a choice that need not be waited for.
+    if (waitOf(own) > waitOf(reply)) return [];
     // A holder may leave at any moment, so its lease says little.
     const retryAfterMs = own.retryAfterMs < 0 ? -1 : 1_000;
     const times = rule.kind === "LOCK" ? { retryAfterMs, resetAfterMs: 1_000 } : {};
     return [{ ...own, ...times, rule, name: options.show ? options.show(key) : `rule${at + 1}` }];
   });
   const waitMs = Math.max(0, ...judged.filter((each) => !each.allowed).map(waitOf));
-  const shown = judged.filter((each) => each.name !== undefined);
+  const shown = judged.filter((each) => each.name !== undefined && each.rule.belongsTo(reply.choice));
   const refusals = shown.filter((each) => !each.allowed).sort((one, other) => waitOf(other) - waitOf(one));
   const chosen = refusals[0] ?? shown.toSorted((one, other) => one.remaining - other.remaining)[0];
   if (!chosen) return waitMs;

@@ -9,6 +9,11 @@ export class RequestReservation {
   /** @internal */
   readonly parts: Reservation[] = [];
 
+  /** The choice that was granted, by the innermost middleware whose rules have choices. */
+  get choice(): string | undefined {
+    return this.parts.findLast((part) => part.choice)?.choice;
+  }
+
   /**
    * Notes what was really used. Otherwise the rule's own cost stands.
    * @param key The key of one of the request's limits.

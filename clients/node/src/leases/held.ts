@@ -4,12 +4,13 @@ import { isPassing, messageOf } from "../errors.js";
 import type { Lease } from "./lease.js";
 import type { IdemReply, LimitReply, LockReply, PageReply } from "../commands/replies.js";
 import type { Commands } from "../commands/commands.js";
-import type { Rules } from "../commands/rules.js";
+import type { Rule, Rules } from "../commands/rules.js";
 import { count } from "../values.js";
 
 /** Leases that are renewed while your code runs. */
 export class Held<Reply> {
   private watched?: AbortSignal;
+  private losing?: AbortController;
 
   /** @internal */
   constructor(
@@ -19,15 +20,28 @@ export class Held<Reply> {
     /** @internal */ readonly cancellation: AbortSignal | undefined,
   ) {}
 
+  /** @internal Starts the renewals. Gives those that must end before the work begins. */
+  begin(askedAt: number, tell?: (outcome: "lost") => void): Promise<void>[] {
+    const onLoss = (loss: Error) => {
+      tell?.("lost");
+      tell = undefined;
+      this.losing?.abort(loss);
+    };
+    const confirming = [];
+    for (const lease of this.leases) {
+      lease.onLoss = onLoss;
+      const renewing = lease.begin(askedAt);
+      if (renewing) confirming.push(renewing);
+    }
+    return confirming;
+  }
+
   /** Aborts when a lease is lost, or with the signal that you gave. Pass it on to your work. */
   get signal(): AbortSignal {
     // It is made on demand, since that costs about as much as the rest of a lock.
     if (!this.watched) {
-      const losing = new AbortController();
-      for (const lease of this.leases) {
-        if (lease.findLoss()) losing.abort(lease.loss);
-        lease.onLoss = (loss) => losing.abort(loss);
-      }
+      const losing = (this.losing = new AbortController());
+      for (const lease of this.leases) if (lease.findLoss()) losing.abort(lease.loss);
       this.watched = this.cancellation ? AbortSignal.any([losing.signal, this.cancellation]) : losing.signal;
     }
     return this.watched;
@@ -79,6 +93,11 @@ export class Reservation extends Held<LimitReply> implements AsyncDisposable {
     super(reply, leases, cancellation);
   }
 
+  /** The choice that was granted, if the rules have choices. */
+  get choice(): string | undefined {
+    return this.reply.choice;
+  }
+
   /**
    * Notes what was really used. It is settled at the end; otherwise the reserved cost stands.
    * @param key The key of one of the limits.
@@ -87,13 +106,14 @@ export class Reservation extends Held<LimitReply> implements AsyncDisposable {
   report(key: string, realCost: number): void {
     if (this.ending) throw new Error("the reservation has ended, so no cost can be reported");
     if (!this.limitKeys().includes(key))
-      throw new RangeError(`${JSON.stringify(key)} is not a limit of this reservation`);
+      throw new RangeError(`${JSON.stringify(key)} is not a limit that this reservation has charged`);
     this.amend(key, realCost);
   }
 
   /** @internal */
   limitKeys(): string[] {
-    return Object.keys(this.rules).filter((key) => this.rules[key]?.kind !== "LOCK");
+    const isCharged = (rule: Rule) => rule.kind !== "LOCK" && rule.belongsTo(this.choice);
+    return Object.keys(this.rules).filter((key) => isCharged(this.rules[key] as Rule));
   }
 
   /** @internal A handler may go on after its client has left and its slots are free. Its costs then still count. */

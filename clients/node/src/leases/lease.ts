@@ -148,6 +148,7 @@ export class Lease {
         this.judge(wasHeld, !isResent, askedAt);
         return wasHeld;
       } catch (error) {
+        if (now() >= this.confirmedUntil) this.lose();
         if (!isPassing(error) || now() >= this.confirmedUntil || this.commands.cleanup.isStopped) throw error;
         await pause(retryPauseMs(this.leaseMs));
       }

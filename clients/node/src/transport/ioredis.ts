@@ -6,6 +6,9 @@ import { type Call, type Connection, type Driver, NO_NODE, ONLY_NODE, type Prima
 import { keyOfEach, slotOf } from "../names.js";
 import { ignore } from "../timing.js";
 
+// With more in one write, the server would sit idle while this process makes them.
+const CALLS_PER_WRITE = 8;
+
 const SINGLE_TRY: RedisOptions = {
   lazyConnect: true,
   retryStrategy: null,
@@ -54,6 +57,35 @@ function commandClassOf(client: Redis | Cluster): typeof Command {
   return found as typeof Command;
 }
 
+function keyed(Base: typeof Command) {
+  return class KeyedCommand extends Base {
+    constructor(
+      private readonly call: Call,
+      private readonly leadsTo: (socket: Socket, key: string) => boolean,
+    ) {
+      super(call.words[0] as string, call.words.slice(1));
+    }
+
+    override getKeys() {
+      return [this.call.key];
+    }
+
+    override toWritable(socket: Socket) {
+      // A command cannot be taken out of the client's queues, so it turns into one that does nothing.
+      if (this.call.isAbandoned) return "*1\r\n$4\r\nPING\r\n";
+      this.call.sends++;
+      const { bytesRead } = socket;
+      // After a resend the input may be the call's own CLUSTERDOWN, which the client keeps to itself.
+      this.call.hasSeenInput = () =>
+        this.call.sends === 1 && socket.bytesRead > bytesRead && this.leadsTo(socket, this.call.key);
+      return super.toWritable(socket);
+    }
+  };
+}
+
+// With a class for each client, the engine would meet many shapes in ioredis's code, and run it slowly.
+const keyedClasses = new WeakMap<typeof Command, ReturnType<typeof keyed>>();
+
 interface SentinelConnector {
   initFailoverDetector(): Promise<void>;
   failoverDetector?: { cleanup(): void };
@@ -92,29 +124,11 @@ export function ioredisDriver(client: Redis | Cluster): Driver {
     cluster
       .nodes()
       .some(({ stream, options }) => stream === socket && `${options.host}:${options.port}` === nodeOf(key));
+  let corkedCalls = 0;
   const Base = commandClassOf(client);
+  const KeyedCommand = keyedClasses.get(Base) ?? keyed(Base);
+  keyedClasses.set(Base, KeyedCommand);
   if (single?.options.sentinels) followSentinel(single);
-
-  class KeyedCommand extends Base {
-    constructor(private readonly call: Call) {
-      super(call.words[0] as string, call.words.slice(1));
-    }
-
-    override getKeys() {
-      return [this.call.key];
-    }
-
-    override toWritable(socket: Socket) {
-      // A command cannot be taken out of the client's queues, so it turns into one that does nothing.
-      if (this.call.isAbandoned) return "*1\r\n$4\r\nPING\r\n";
-      this.call.sends++;
-      const { bytesRead } = socket;
-      // After a resend the input may be the call's own CLUSTERDOWN, which the client keeps to itself.
-      this.call.hasSeenInput = () =>
-        this.call.sends === 1 && socket.bytesRead > bytesRead && leadsTo(socket, this.call.key);
-      return super.toWritable(socket);
-    }
-  }
 
   return {
     prefix: String(client.options.keyPrefix ?? ""),
@@ -125,12 +139,14 @@ export function ioredisDriver(client: Redis | Cluster): Driver {
     },
     send(call) {
       const socket = single?.stream;
-      // ioredis makes a system call for each command. This makes one for all of a tick.
+      // ioredis makes a system call for each command. This makes one for several.
+      if (socket?.writableCorked && ++corkedCalls % CALLS_PER_WRITE === 0) socket.uncork();
       if (socket && !socket.writableCorked) {
+        corkedCalls = 0;
         socket.cork();
         process.nextTick(() => socket.uncork());
       }
-      return client.sendCommand(new KeyedCommand(call)) as Promise<unknown>;
+      return client.sendCommand(new KeyedCommand(call, leadsTo)) as Promise<unknown>;
     },
     async primary(key, address) {
       if (!single) return clusterPrimary(client as Cluster, key, address);

@@ -31,6 +31,8 @@ export interface Progress {
   collectedAt?: number;
   hasLapsed?: boolean;
   wasGranted?: boolean;
+  /** With an observer, this tells it that the call's lease is lost. */
+  tell?: (outcome: "lost") => void;
   /** Of a call that was given up. It ends when the server can no longer grant the call. */
   cancelling?: Promise<void>;
 }

@@ -22,6 +22,7 @@ from ._http.on_the_request import RequestClaim, claim_of, reservation_of
 from ._leases.claims import Once, PageClaim
 from ._leases.lock import Lock
 from ._leases.reservation import Reservation
+from ._observer import Event
 from ._replies import IdemReply, LimitReply, LockReply, PageReply, ScanReply, ThrottleReply
 from ._rule import Rule
 
@@ -29,6 +30,7 @@ __all__ = [
     "RL",
     "AsyncRL",
     "Duration",
+    "Event",
     "HttpRefusal",
     "IdemReply",
     "LeaseLost",

@@ -1,5 +1,7 @@
 """Python values as the words of a command."""
 
+import hashlib
+import re
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
@@ -26,6 +28,31 @@ def whole(number: Count | None) -> Any:
         if number % 1 == 0:
             return int(number)
     return str(number)
+
+
+class TenantWord(str):
+    """It stands out among a call's words, as a rule with a tenant does."""
+
+    @property
+    def tenant(self) -> str:
+        return str(self)
+
+
+def tenant_word(tenant: str | None) -> TenantWord | None:
+    """Any text becomes one word. Only a digest has 64 bytes, so no name can pass for another's."""
+    if tenant is None:
+        return None
+    if not isinstance(tenant, str) or not tenant:
+        raise ValueError(f"tenant must be text that is not empty, not {tenant!r}")
+    return TenantWord(
+        tenant if re.fullmatch("[!-~]{1,63}", tenant) else hashlib.sha256(tenant.encode()).hexdigest()
+    )
+
+
+def queue_options(priority: int | None, tenant: str | None, weight: Count | None) -> list[Word]:
+    if priority is None and tenant is None and weight is None:
+        return []
+    return priority_option(priority) + options(TENANT=tenant_word(tenant), WEIGHT=whole(weight))
 
 
 def priority_option(priority: int | None) -> list[Word]:

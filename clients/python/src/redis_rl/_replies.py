@@ -27,6 +27,8 @@ class LimitReply(Reply):
     unchecked: bool = False
     # Only of a LOCK rule, whose `reset_after_ms` is its lease. Both are 0 unless the call was granted.
     fence: int | None = None
+    # The choice that was granted, if the rules have choices. An unchecked reply has the first.
+    choice: str | None = None
 
 
 @dataclass(frozen=True)

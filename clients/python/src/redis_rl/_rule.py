@@ -6,30 +6,33 @@ from contextlib import suppress
 
 from ._durations import LONGEST_S, seconds
 
+_FLAGS = ("PEEK", "FORCE", "SHADOW", "SHARED")
+
+
+def _seconds(word: str | None) -> float:
+    with suppress(ValueError):
+        return min(seconds(word or 0), LONGEST_S)
+    return 0
+
 
 class Rule(str):
     """One limit or lock, made by a function of `rules`. Joining it with text gives text, which is no rule."""
 
     def __init__(self, text: str) -> None:
-        self._words = text.split()
-        self._capitals = [word.upper() for word in self._words]
-        self.is_lock = self._capitals[:1] == ["LOCK"]
+        words = iter(text.split())
+        self.is_lock = next(words, "").upper() == "LOCK"
+        if not self.is_lock:
+            next(words, None)
         # The lease of a lock or the window of a limiter. It is 0 if it has no fixed length.
-        self.span_s = self._seconds(self._words[1:2] if self.is_lock else self._words[2:3])
-        self.wait_s = self._seconds(self._value_of("WAIT"))
-        self.is_semaphore = self._value_of("PERMITS") not in ([], ["1"])
+        self.span_s = _seconds(next(words, None))
+        # A value is taken with its option, so that a tenant named PEEK stays a name.
+        self.options = {word.upper(): None if word.upper() in _FLAGS else next(words, None) for word in words}
+        self.wait_s = _seconds(self.options.get("WAIT"))
+        self.is_semaphore = self.options.get("PERMITS", "1") != "1"
+        self.tenant, self.choice = self.options.get("TENANT"), self.options.get("CHOICE")
 
-    def _value_of(self, option: str) -> list[str]:
-        return self._words[self._capitals.index(option) + 1 :][:1] if self.has(option) else []
-
-    @staticmethod
-    def _seconds(words: list[str]) -> float:
-        with suppress(IndexError, ValueError):
-            return min(seconds(words[0]), LONGEST_S)
-        return 0
-
-    def has(self, option: str) -> bool:
-        return option in self._capitals
+    def belongs_to(self, choice: str | None) -> bool:
+        return self.choice in (None, choice)
 
 
 # Each key and its rule.

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from functools import partial
@@ -10,13 +11,15 @@ from typing import Concatenate, ParamSpec, TypeVar, get_args
 import redis
 import redis.asyncio
 
-from .._arguments import Count, Name
+from .._arguments import Count, Name, queue_options
 from .._commands import Commands
+from .._commands.leases import Terms
 from .._durations import Duration, seconds
 from .._leases.claims import ErrorTypes, Once, PageClaim
 from .._leases.lease import OnLost
 from .._leases.lock import Lock
 from .._leases.reservation import Reservation
+from .._observer import Observer
 from .._rule import Rules
 from .._runtime.io import Asyncio, Blocking, Job, finish
 from .._runtime.unfinished import Unfinished
@@ -48,6 +51,8 @@ class Blocks:
         permits: Count | None = None,
         cost: Count | None = None,
         priority: int | None = None,
+        tenant: str | None = None,
+        weight: Count | None = None,
         reenter: Lock | None = None,
         on_lost: OnLost = None,
     ) -> Lock:
@@ -58,10 +63,12 @@ class Blocks:
         `shared` makes it a read lock, and `permits` lets in that many holders.
         `cost` is how many of the permits this holder takes, by default 1.
         `priority`, from -100 to 100, lets it pass the waiters of a lower one. By default it is 0.
+        `tenant` and `weight` share the lock fairly among those who wait, as in `fixed`.
         `reenter` is a block on the same key that you are in. Without it, this block waits for that one.
         `on_lost` is called once, from the background, if the lease is lost.
         """
-        return Lock(self._commands, key, lease, wait, shared, permits, on_lost, cost, priority, reenter)
+        terms = Terms(wait, shared, permits, cost, queue_options(priority, tenant, weight))
+        return Lock(self._commands, key, lease, terms, reenter, on_lost)
 
     def once(
         self,
@@ -192,8 +199,15 @@ class Blocks:
 
 
 def _settings(
-    when_down: WhenDown, label: str | None, replicas: int | None, timeout: Duration, remembers: bool
+    when_down: WhenDown,
+    label: str | None,
+    replicas: int | None,
+    timeout: Duration,
+    remembers: bool,
+    observer: Observer | None,
 ) -> Settings:
+    if observer is not None and (not callable(observer) or inspect.iscoroutinefunction(observer)):
+        raise TypeError(f"observer must be a plain function, not {observer!r}")
     if when_down not in get_args(WhenDown):
         raise ValueError(f"when_down must be 'allow' or 'refuse', not {when_down!r}")
     if replicas is not None and (not isinstance(replicas, int) or replicas < 0):
@@ -202,13 +216,14 @@ def _settings(
     if not 0 < (timeout_s := seconds(timeout)) < math.inf:
         raise ValueError(f"replica_timeout must be above 0 and finite, not {timeout!r}")
     refusals = RefusalMemory() if remembers else None
-    return Settings(when_down, label, replicas and int(replicas), math.ceil(timeout_s * 1_000), refusals)
+    timeout_ms = math.ceil(timeout_s * 1_000)
+    return Settings(when_down, label, replicas and int(replicas), timeout_ms, refusals, observer)
 
 
 class AsyncRL(Commands, Blocks):
     """For asyncio, on a `client` from redis.asyncio.
 
-    `when_down`, `label`, `replicas`, `replica_timeout` and `remember_refusals` are as in `RL`.
+    `when_down`, `label`, `replicas`, `replica_timeout`, `remember_refusals` and `observer` are as in `RL`.
     """
 
     def __init__(
@@ -220,11 +235,12 @@ class AsyncRL(Commands, Blocks):
         replicas: int | None = None,
         replica_timeout: Duration = 1,
         remember_refusals: bool = False,
+        observer: Observer | None = None,
     ) -> None:
         if not is_asyncio(client):
             raise TypeError("AsyncRL takes a client from redis.asyncio; use RL for this one")
         io = Asyncio(Unfinished())
-        settings = _settings(when_down, label, replicas, replica_timeout, remember_refusals)
+        settings = _settings(when_down, label, replicas, replica_timeout, remember_refusals, observer)
         super().__init__(io, link_to(client, io), settings)
         self._commands = self
 
@@ -252,6 +268,7 @@ class RL(Blocks):
     `replicas` is how many must confirm each lease, within `replica_timeout`, before work starts. By default
     one confirms a request or a lock with one permit, if the node has a replica. 0 turns that off.
     `remember_refusals` repeats a limiter's refusal for up to a second without asking Redis.
+    `observer` gets an `Event` for each decision and each lost lease. It must be quick, since callers wait.
     """
 
     def __init__(
@@ -263,11 +280,12 @@ class RL(Blocks):
         replicas: int | None = None,
         replica_timeout: Duration = 1,
         remember_refusals: bool = False,
+        observer: Observer | None = None,
     ) -> None:
         if is_asyncio(client):
             raise TypeError("RL takes a blocking client; use AsyncRL for this one")
         io = Blocking()
-        settings = _settings(when_down, label, replicas, replica_timeout, remember_refusals)
+        settings = _settings(when_down, label, replicas, replica_timeout, remember_refusals, observer)
         self._commands = Commands(io, link_to(client, io), settings)
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._arguments import as_sent
 from .._errors import ResultNotKept
 from .._leases.claims import Once
-from .._transport.caller import log
+from .._observer import log
 from . import json_results
 from .templates import Call, Template
 

@@ -1,9 +1,9 @@
 """The commands that grant and finish leases."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._arguments import Count, Name, Word, options, priority_option, whole
+from .._arguments import Count, Name, Word, options, queue_options, whole
 from .._durations import Duration, duration
 from .._replies import IdemReply, LockReply, PageReply
 from .._transport.caller import Caller
@@ -11,6 +11,16 @@ from .._transport.calls import Grant, Question, waiting_for
 
 # Of a claim that names no lease, as in the module.
 DEFAULT_LEASE_S = 30
+
+
+class Terms(NamedTuple):
+    """The terms on which a lock is asked for."""
+
+    wait: Duration | None
+    shared: bool
+    permits: Count | None
+    cost: Count | None
+    queueing: list[Word]
 
 
 def commit_options(result: Name | None, rows: Count | None) -> list[Word]:
@@ -44,6 +54,8 @@ class LeaseCommands(Caller):
         permits: Count | None = None,
         cost: Count | None = None,
         priority: int | None = None,
+        tenant: str | None = None,
+        weight: Count | None = None,
     ) -> LockReply:
         """RL.LOCK: `owner` takes the lock `key` for `lease`. `lock` also renews and releases it.
 
@@ -51,25 +63,16 @@ class LeaseCommands(Caller):
         `wait` is how long it may wait in the server's queue.
         `shared` makes it a read lock, and `permits` lets in that many owners.
         `cost` is how many of the permits this owner takes, by default 1.
-        `priority` is as in `fixed`.
+        `priority`, `tenant` and `weight` are as in `fixed`.
         """
-        question = self._lock_question(key, owner, lease, id, wait, shared, permits, cost, priority)
-        return lock_reply(await self._decide(question))
+        terms = Terms(wait, shared, permits, cost, queue_options(priority, tenant, weight))
+        return lock_reply(await self._decide(self._lock_question(key, owner, lease, id, terms)))
 
-    def _lock_question(
-        self,
-        key: Name,
-        owner: Name,
-        lease: Duration,
-        id: Name,
-        wait: Duration | None,
-        shared: bool,
-        permits: Count | None,
-        cost: Count | None,
-        priority: int | None,
-    ) -> Question:
-        extra = options(ID=id, SHARED=shared, PERMITS=whole(permits), COST=whole(cost))
-        words = ["RL.LOCK", key, owner, duration(lease), *extra, *priority_option(priority)]
+    def _lock_question(self, key: Name, owner: Name, lease: Duration, id: Name, terms: Terms) -> Question:
+        wait, shared, permits, cost, queueing = terms
+        words = ["RL.LOCK", key, owner, duration(lease), "ID", id, *queueing]
+        if shared or permits is not None or cost is not None:
+            words += options(SHARED=shared, PERMITS=whole(permits), COST=whole(cost))
         grant = Grant(partial(self.release, key, owner, id=id), lease, (key, owner), permits in (None, 1))
         return Question(words, waiting_for(wait, words, has_lapsed=lambda reply: reply[3] == -1), grant)
 
@@ -96,9 +99,7 @@ class LeaseCommands(Caller):
         `note`, of up to 1,024 bytes, stays with an owner's open claim, for `info` to show.
         """
         question = self._idem_question(key, ttl, fingerprint, takeover, wait, note, owner, lease, peek)
-        return idem_reply(
-            await (self._decide(question) if owner or peek else self._decide_once(question.words))
-        )
+        return idem_reply(await self._decide(question))
 
     def _idem_question(
         self,
@@ -122,7 +123,8 @@ class LeaseCommands(Caller):
         )
         words = ["RL.IDEM", key, duration(ttl), *extra]
         waiting = waiting_for(wait, words, has_lapsed=lambda reply: reply[1] == b"busy")
-        return Question(words, waiting, None if peek else self._claim_of(key, owner, lease, is_request=True))
+        grant = None if peek else self._claim_of(key, owner, lease, is_request=True)
+        return Question(words, waiting, grant, may_be_resent=bool(owner or peek))
 
     async def try_page(
         self,
@@ -149,9 +151,7 @@ class LeaseCommands(Caller):
         question = self._page_question(
             key, limit, offset, window, max_limit, any_order, repeats, owner, lease, peek
         )
-        return page_reply(
-            await (self._decide(question) if owner or peek else self._decide_once(question.words))
-        )
+        return page_reply(await self._decide(question))
 
     def _page_question(
         self,
@@ -175,7 +175,8 @@ class LeaseCommands(Caller):
             REPEATS=whole(repeats),
         )
         words = ["RL.PAGE", key, whole(limit), whole(offset), duration(window), *extra]
-        return Question(words, None, None if peek else self._claim_of(key, owner, lease, is_request=False))
+        grant = None if peek else self._claim_of(key, owner, lease, is_request=False)
+        return Question(words, None, grant, may_be_resent=bool(owner or peek))
 
     def _claim_of(
         self, key: Name, owner: Name | None, lease: Duration | None, is_request: bool

@@ -5,19 +5,20 @@ from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any
 
-from .._arguments import Count, Name, Word, options, priority_option, whole
+from .._arguments import Count, Name, Word, options, queue_options, whole
 from .._durations import Duration, duration
-from .._errors import PoolFull, Unavailable, Unsure, WaitFull
+from .._observer import tell
 from .._replies import LimitReply, ThrottleReply
-from .._rule import Rules
-from .._transport.caller import Caller, log
+from .._rule import Rule, Rules
+from .._transport.caller import Caller
 from .._transport.calls import Grant, Question, Waiting, Words, waiting_for
 from .whole_call import WholeCall
 
 
-def limit_reply(reply: list[Any] | None) -> LimitReply:
+def limit_reply(reply: list[Any] | None, words: Words = ()) -> LimitReply:
     if reply is None:
-        return LimitReply(True, 0, 0, 0, 0, unchecked=True)
+        choices = (word.choice for word in words if isinstance(word, Rule) and word.choice)
+        return LimitReply(True, 0, 0, 0, 0, unchecked=True, choice=next(choices, None))
     allowed = reply[0] == 1
     if len(reply) == 5:
         return LimitReply(allowed, *reply[1:])
@@ -26,7 +27,8 @@ def limit_reply(reply: list[Any] | None) -> LimitReply:
     if isinstance(sixth, int):
         return LimitReply(allowed, limit, remaining, retry_after_ms, reset_after_ms, fence=sixth)
     rules = tuple(map(limit_reply, sixth))
-    return LimitReply(allowed, limit, remaining, retry_after_ms, reset_after_ms, rules)
+    choice = reply[6].decode() if any(reply[6:]) else None
+    return LimitReply(allowed, limit, remaining, retry_after_ms, reset_after_ms, rules, choice=choice)
 
 
 def cost_words(costs: Mapping[str, Count]) -> list[Word]:
@@ -41,40 +43,24 @@ def _limiter_words(
     force: bool,
     ban: Duration | None,
     shadow: bool,
-    priority: int | None,
 ) -> Words:
     words = [whole(limit), duration(window)]
     # Most calls have no option.
     if cost is not None or peek or force or ban is not None or shadow:
         words += options(COST=whole(cost), PEEK=peek, FORCE=force, BAN=duration(ban), SHADOW=shadow)
-    return words + priority_option(priority)
+    return words
 
 
 class LimitCommands(Caller):
-    async def _call_limiter(
-        self, words: Words, waiting: Waiting | None = None, grant: Grant | None = None
-    ) -> Any:
-        """None if the call goes through unchecked."""
-        try:
-            if waiting or grant:
-                return await self._decide(Question(words, waiting, grant))
-            return await self._call(*words)
-        except Unavailable as outage:
-            if grant and grant.lease:
-                raise
-            # Any flood can fill a pool or slow this process down, so that must not lift the limit.
-            if self._settings.when_down == "refuse" or isinstance(outage, PoolFull | Unsure | WaitFull):
-                raise
-            log.warning("%s goes through unchecked: %s", words[0], outage)
-            return None
-
     async def _limit(self, words: Words, waiting: Waiting | None, is_peek: bool) -> LimitReply:
+        question = Question(words, waiting, may_go_unchecked=True)
         if (refusals := self._settings.refusals) is None or waiting or is_peek:
-            return limit_reply(await self._call_limiter(words, waiting))
-        if (remembered := refusals.recall(words)) is not None:
-            return remembered
+            return limit_reply(await self._decide(question), words)
         asked_at = time.monotonic()
-        reply = limit_reply(await self._call_limiter(words))
+        if (remembered := refusals.recall(words)) is not None:
+            tell(self._settings.observer, words, asked_at, "remembered")
+            return remembered
+        reply = limit_reply(await self._decide(question), words)
         if not reply:
             refusals.note(words, asked_at, reply)
         return reply
@@ -93,6 +79,8 @@ class LimitCommands(Caller):
         wait: Duration | None = None,
         shadow: bool = False,
         priority: int | None = None,
+        tenant: str | None = None,
+        weight: Count | None = None,
     ) -> LimitReply:
         """RL.FIXED: `key` gets up to `limit` in a `window` that starts with its first call.
 
@@ -104,9 +92,11 @@ class LimitCommands(Caller):
         `wait` is how long the call may wait in the server's queue until it fits.
         `shadow` never refuses; `retry_after_ms` is then not 0 if it would have.
         `priority`, from -100 to 100, lets the call pass the waiters of a lower one. By default it is 0.
+        `tenant` is any text. Tenants that wait for `key` share it by cost, so no backlog delays the others.
+        `weight`, from 1 to 1,000, is the size of the tenant's share. By default it is 1.
         """
-        words = ["RL.FIXED", key, *_limiter_words(limit, window, cost, peek, force, ban, shadow, priority)]
-        words += options(ALIGN=align)
+        words = ["RL.FIXED", key, *_limiter_words(limit, window, cost, peek, force, ban, shadow)]
+        words += ([] if align is None else ["ALIGN", align]) + queue_options(priority, tenant, weight)
         return await self._limit(words, waiting_for(wait, words), peek)
 
     async def slide(
@@ -123,14 +113,16 @@ class LimitCommands(Caller):
         wait: Duration | None = None,
         shadow: bool = False,
         priority: int | None = None,
+        tenant: str | None = None,
+        weight: Count | None = None,
     ) -> LimitReply:
         """RL.SLIDE: `key` gets up to `limit` in any span of `window`.
 
         `grain` keeps the log small, by rounding the end of each hit up to a multiple of it.
-        `cost`, `peek`, `force`, `ban`, `wait`, `shadow` and `priority` are as in `fixed`.
+        `cost`, `peek`, `force`, `ban`, `wait`, `shadow`, `priority`, `tenant` and `weight` are as in `fixed`.
         """
-        words = ["RL.SLIDE", key, *_limiter_words(limit, window, cost, peek, force, ban, shadow, priority)]
-        words += options(GRAIN=duration(grain))
+        words = ["RL.SLIDE", key, *_limiter_words(limit, window, cost, peek, force, ban, shadow)]
+        words += options(GRAIN=duration(grain)) + queue_options(priority, tenant, weight)
         return await self._limit(words, waiting_for(wait, words), peek)
 
     async def bucket(
@@ -148,15 +140,18 @@ class LimitCommands(Caller):
         wait: Duration | None = None,
         shadow: bool = False,
         priority: int | None = None,
+        tenant: str | None = None,
+        weight: Count | None = None,
     ) -> LimitReply:
         """RL.BUCKET: `key` is a token bucket that refills by `limit` in each `window`.
 
         `burst` is its capacity, by default `limit`.
         `max_delay` allows a call that fits within that time. Sleep for `retry_after_ms` before going on.
-        `cost`, `peek`, `force`, `ban`, `wait`, `shadow` and `priority` are as in `fixed`.
+        `cost`, `peek`, `force`, `ban`, `wait`, `shadow`, `priority`, `tenant` and `weight` are as in `fixed`.
         """
-        words = ["RL.BUCKET", key, *_limiter_words(limit, window, cost, peek, force, ban, shadow, priority)]
+        words = ["RL.BUCKET", key, *_limiter_words(limit, window, cost, peek, force, ban, shadow)]
         words += options(BURST=whole(burst), MAXDELAY=duration(max_delay))
+        words += queue_options(priority, tenant, weight)
         return await self._limit(words, waiting_for(wait, words), peek)
 
     async def all(
@@ -168,7 +163,7 @@ class LimitCommands(Caller):
         `priority` is as in `fixed`.
         """
         call = WholeCall(["RL.ALL"], rules, wait, priority)
-        is_peek = any(rule.has("PEEK") for rule in rules.values())
+        is_peek = any("PEEK" in rule.options for rule in rules.values())
         return await self._limit(call.words_with([]), call.waiting(), is_peek)
 
     async def try_reserve(
@@ -186,7 +181,7 @@ class LimitCommands(Caller):
         `wait` and `priority` are as in `all`.
         """
         question = self._reserve_question(receipt, ttl, rules, wait, priority, take_new_receipt=None)
-        return limit_reply(await self._call_limiter(*question))
+        return limit_reply(await self._decide(question), question.words)
 
     def _reserve_question(
         self,
@@ -209,15 +204,16 @@ class LimitCommands(Caller):
             if take_new_receipt is None:
                 return False
             receipt = call.head[1] = take_new_receipt()
-            grant.lease = grant.lease and (grant.lease[0], receipt)
+            grant.lease = grant.lease and (receipt, receipt)
             return True
 
         if waiting := call.waiting():
             waiting.has_lapsed = lambda reply: reply[3] == -1
             waiting.prepare_to_start_again = prepare_to_start_again
-        lease = (next(iter(call.locks)), receipt) if call.locks else None
+        # The receipt is written with the locks, whichever choice they belong to.
+        lease = (receipt, receipt) if call.locks else None
         grant = Grant(give_back, ttl, lease, any(not lock.is_semaphore for lock in call.locks.values()))
-        return Question(call.words_with([]), waiting, grant)
+        return Question(call.words_with([]), waiting, grant, may_go_unchecked=not call.locks)
 
     async def settle(self, receipt: Name, costs: Mapping[str, Count]) -> bool:
         """RL.SETTLE: `costs` maps keys of `receipt` to their real costs. False if the receipt is gone."""
@@ -230,9 +226,8 @@ class LimitCommands(Caller):
 
         It takes `quantity` from `key`, which holds `max_burst` + 1 and refills by `count` in `period_s`.
         """
-        reply = await self._call_limiter(
-            ["CL.THROTTLE", key, *map(whole, (max_burst, count, period_s, quantity))]
-        )
+        words = ["CL.THROTTLE", key, *map(whole, (max_burst, count, period_s, quantity))]
+        reply = await self._decide(Question(words, may_go_unchecked=True))
         if reply is None:
             return ThrottleReply(True, 0, 0, 0, 0, unchecked=True)
         return ThrottleReply(reply[0] == 0, *reply[1:])

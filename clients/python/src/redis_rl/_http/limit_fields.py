@@ -31,14 +31,22 @@ def _is_listed(rule: LimitReply) -> bool:
 
 
 def _wait_ms(rule: LimitReply) -> float:
-    if rule.fence is not None:
-        return HELD_RETRY_MS
-    return math.inf if rule.retry_after_ms < 0 else rule.retry_after_ms
+    if rule.retry_after_ms < 0:
+        return math.inf
+    return rule.retry_after_ms if rule.fence is None else HELD_RETRY_MS
+
+
+def rules_that_count(call: LimitReply) -> list[LimitReply]:
+    """A rule that refuses for longer than its call belongs to a choice that need not be waited for."""
+    rules = call.rules or [call]
+    return [
+        rule for rule in rules if call.retry_after_ms < 0 or 0 <= rule.retry_after_ms <= call.retry_after_ms
+    ]
 
 
 def _retry_after_ms(call: LimitReply) -> float:
     """Infinity if the call was allowed, or if waiting cannot help."""
-    return max((_wait_ms(rule) for rule in call.rules or [call] if not rule), default=math.inf)
+    return max((_wait_ms(rule) for rule in rules_that_count(call) if not rule), default=math.inf)
 
 
 def _reset_after_ms(rule: LimitReply) -> int:
@@ -60,7 +68,7 @@ def ietf_fields_of(call: LimitReply, shown: Sequence[NamedRule]) -> list[Header]
         item = f'"{quote(name, safe="")}"'
         reset_s = math.ceil(min(_reset_after_ms(rule), _retry_after_ms(call)) / 1_000)
         states.append(f"{item};r={min(rule.remaining, MAX_INTEGER)};t={reset_s}")
-        window = f";w={math.ceil(text.span_s)}" if text.span_s and not text.has("BURST") else ""
+        window = f";w={math.ceil(text.span_s)}" if text.span_s and "BURST" not in text.options else ""
         unit = ';qu="concurrent-requests"' if text.is_lock else window
         policies.append(f"{item};q={min(rule.limit, MAX_INTEGER)}{unit}")
     return [(STATE, ", ".join(states).encode()), (POLICY, ", ".join(policies).encode())] if states else []

@@ -10,9 +10,9 @@ from .._commands import Commands
 from .._durations import Duration
 from .._errors import LeaseLost, RateLimited, Unavailable
 from .._leases.reservation import RECEIPT_TTL_S, Reservation
+from .._observer import log
 from .._replies import LimitReply
 from .._rule import Rules, locks_among
-from .._transport.caller import log
 from .answers import Header, HttpRefusal
 from .limit_fields import NamedRule, fields_of, ietf_fields_of, too_many_requests
 from .on_the_request import RESERVATION_KEY
@@ -78,7 +78,9 @@ class RateLimitSettings:
         # An unchecked reply has no rules.
         each_rule = zip(names, rules.values(), reply.rules, strict=False)
         shown = [
-            NamedRule(name, text, rule) for name, text, rule in each_rule if name and not text.has("SHADOW")
+            NamedRule(name, text, rule)
+            for name, text, rule in each_rule
+            if name and "SHADOW" not in text.options and text.belongs_to(reply.choice)
         ]
         ietf_fields = ietf_fields_of(reply, shown) if self.ietf_fields else []
         return [*fields_of([rule.reply for rule in shown]), *ietf_fields]

@@ -10,7 +10,7 @@ from .._errors import (
     Unavailable,
 )
 from .answers import HttpRefusal, retry_after
-from .limit_fields import HELD_RETRY_MS, fields_of, too_many_requests
+from .limit_fields import HELD_RETRY_MS, fields_of, rules_that_count, too_many_requests
 
 ANSWERED_ERRORS = (Refused, ResultNotKept, Unavailable)
 NOT_KEPT = HttpRefusal(410, "This request has been carried out, but its response was not kept.")
@@ -24,7 +24,7 @@ _OF_REQUESTS = {
 
 def refusal_for(error: Exception) -> HttpRefusal:
     if isinstance(error, RateLimited):
-        return too_many_requests(error, fields_of(error.reply.rules or [error.reply]))
+        return too_many_requests(error, fields_of(rules_that_count(error.reply)))
     if isinstance(error, LockRefused):
         return HttpRefusal(429, "busy", retry_after(HELD_RETRY_MS), error)
     if isinstance(error, RequestRefused):

@@ -13,8 +13,8 @@ from .._commands import Commands
 from .._commands.leases import commit_options, idem_reply, page_reply
 from .._durations import Duration
 from .._errors import LeaseLost, ModuleMissing, PageRefused, Refused, RequestRefused, Unavailable
+from .._observer import log
 from .._replies import IdemReply, PageReply
-from .._transport.caller import log
 from .._transport.calls import Question
 from .._transport.retries import pause
 from .block import ErrorType
@@ -45,9 +45,7 @@ class Claim(Lease, Generic[R]):
     def _read(self, reply: Any) -> R: ...
 
     async def _acquire(self) -> bool:
-        question = self._question(self.owner, self._lease_s)
-        self._grant = question.grant
-        self.reply = self._read(await self._commands._decide(question))
+        self.reply = self._read(await self._ask(self._question(self.owner, self._lease_s)))
         if not self.reply and self.reply.status != "done":
             raise self._refusal(self.reply)
         return bool(self.reply)
@@ -137,6 +135,7 @@ class Once(Claim[IdemReply]):
                 self._find_lost()
         except (Unavailable, ModuleMissing) as outage:
             cause = outage
+            self._lose()
         # Raising would make the caller, who has the result, try again.
         if not self.recorded:
             log.error("%r is done but not recorded: %s", self.key, cause)

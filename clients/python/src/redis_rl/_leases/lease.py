@@ -6,15 +6,16 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
-from .._arguments import Name, options
+from .._arguments import Name
 from .._commands import Commands
 from .._durations import Duration, lease_seconds, seconds
 from .._errors import KnownOutage, LeaseLost, ModuleMissing, Unavailable
 from .._names import new_owner
-from .._runtime.io import Blocking
-from .._transport.caller import log
-from .._transport.calls import Grant
+from .._observer import log, tell
+from .._runtime.io import Blocking, Job
+from .._transport.calls import Grant, Question
 from .._transport.retries import RETRIES_PER_LEASE, release_later
 from .block import Block
 
@@ -26,10 +27,11 @@ RENEWALS_PER_LEASE = 3
 class Lease(Block):
     def __init__(self, commands: Commands, key: Name, lease: Duration, on_lost: OnLost) -> None:
         super().__init__(commands)
-        if isinstance(self._io, Blocking) and inspect.iscoroutinefunction(on_lost):
+        if on_lost and isinstance(self._io, Blocking) and inspect.iscoroutinefunction(on_lost):
             raise TypeError("on_lost may be async only with AsyncRL")
         self._on_lost = on_lost
-        self._reports_left = threading.Lock()
+        # Several threads may find the loss, and each of these lets only the first tell of it.
+        self._reports_left, self._losses_left = threading.Lock(), threading.Lock()
         self.key = key
         self._take_new_names()
         self._hold_id: str | None = None
@@ -59,8 +61,12 @@ class Lease(Block):
     async def _acquire(self) -> bool:
         """Whether there is now a lease to hold."""
 
+    def _ask(self, question: Question) -> Job[Any]:
+        self._words, self._grant = question.words, question.grant
+        return self._commands._decide(question)
+
     async def _enter(self) -> None:
-        asked_at = time.monotonic()
+        asked_at = self._asked_at = time.monotonic()
         if not await self._acquire():
             return
         self._was_granted, self._confirmed_until = True, asked_at + self._lease_s
@@ -91,7 +97,6 @@ class Lease(Block):
             await self._report_loss()
 
     async def _report_loss(self) -> None:
-        """Once only, although the watcher and the release may both find the loss."""
         if self._on_lost and not self._is_inherited and self._reports_left.acquire(blocking=False):
             stopping = self._on_lost()
             if inspect.isawaitable(stopping):
@@ -116,7 +121,7 @@ class Lease(Block):
         return await self._commands.extend(self.key, self.owner, self._lease_s)
 
     async def _send_release(self) -> bool | None:
-        words = options(ID=self._hold_id)
+        words = ("ID", self._hold_id) if self._hold_id else ()
         return await self._commands._finish("RL.RELEASE", self.key, self.owner, *words, tells_loss=True)
 
     async def _renew(self) -> None:
@@ -128,6 +133,8 @@ class Lease(Block):
             self._lose()
 
     def _lose(self) -> None:
+        if self._losses_left.acquire(blocking=False):
+            tell(self._commands._settings.observer, self._words, self._asked_at, "lost")
         self._is_known_lost = True
         self._over.set()
 

@@ -1,8 +1,8 @@
 """`with rl.lock(...)`."""
 
-from .._arguments import Count, Name, as_sent
+from .._arguments import Name, as_sent
 from .._commands import Commands
-from .._commands.leases import lock_reply
+from .._commands.leases import Terms, lock_reply
 from .._durations import Duration
 from .._errors import LeaseLost, LockRefused
 from .block import ErrorType
@@ -18,18 +18,14 @@ class Lock(Lease):
         commands: Commands,
         key: Name,
         lease: Duration,
-        wait: Duration,
-        shared: bool,
-        permits: Count | None,
+        terms: Terms,
+        reenter: "Lock | None",
         on_lost: OnLost,
-        cost: Count | None = None,
-        priority: int | None = None,
-        reenter: "Lock | None" = None,
     ) -> None:
         if reenter and as_sent(reenter.key) != as_sent(key):
             raise ValueError("reenter must be a lock on the same key")
         super().__init__(commands, key, lease, on_lost)
-        self._terms = (wait, shared, permits, cost, priority)
+        self._terms = terms
         self._reenter = reenter
 
     @property
@@ -44,12 +40,11 @@ class Lock(Lease):
         if outer:
             self.owner = outer.owner
         question = self._commands._lock_question(
-            self.key, self.owner, self._lease_s, self._hold_id, *self._terms
+            self.key, self.owner, self._lease_s, self._hold_id, self._terms
         )
-        self._grant = question.grant
-        if not (reply := lock_reply(await self._commands._decide(question))):
-            raise LockRefused(reply)
-        self.fence = reply.fence
+        is_granted, self.fence, *_ = reply = await self._ask(question)
+        if not is_granted:
+            raise LockRefused(lock_reply(reply))
         # The outer hold had lapsed, and its renewals would now succeed again on this new one.
         if outer and outer.fence != self.fence:
             outer._lose()

@@ -11,9 +11,9 @@ from .._commands.limits import cost_words, limit_reply
 from .._durations import SHORTEST_S, Duration, seconds
 from .._errors import ModuleMissing, RateLimited, Unavailable
 from .._names import new_receipt
+from .._observer import log
 from .._replies import LimitReply
 from .._rule import Rules, locks_among
-from .._transport.caller import log
 from .._transport.calls import Words
 from .._transport.direct import Exchange
 from .._transport.retries import RETRIES_PER_LEASE, keep_trying
@@ -50,8 +50,10 @@ class Reservation(Lease):
         self._may_have_released = False
         # The receipt is needed until then, also after the slots are free or lost.
         self._ended = commands._io.Signal()
-        shortest_lease_s = max(min((lock.span_s for lock in self._locks.values()), default=0), SHORTEST_S)
-        super().__init__(commands, next(iter(self._locks or rules)), shortest_lease_s, on_lost)
+        super().__init__(commands, next(iter(self._locks or rules)), self._shortest_lease_s(), on_lost)
+
+    def _shortest_lease_s(self) -> float:
+        return max(min((lock.span_s for lock in self._locks.values()), default=0), SHORTEST_S)
 
     def _take_new_names(self) -> None:
         label = self._commands._settings.label
@@ -67,6 +69,11 @@ class Reservation(Lease):
         return bool(self._locks) and super().lost
 
     @property
+    def choice(self) -> str | None:
+        """The choice that was granted, if the rules have choices."""
+        return self.reply.choice
+
+    @property
     def fences(self) -> dict[str, int]:
         """The fence of each of its locks, by key."""
         return {
@@ -75,8 +82,8 @@ class Reservation(Lease):
 
     def report(self, key: str, real_cost: Count) -> None:
         """Notes that `key` was really used for `real_cost`. That is settled however the block ends."""
-        if key not in self._rules or key in self._locks:
-            raise KeyError(f"{key!r} is not in the reservation, or is a lock")
+        if key not in self._rules or key in self._locks or not self._rules[key].belongs_to(self.choice):
+            raise KeyError(f"{key!r} is not in the reservation, is a lock, or belongs to another choice")
         self._real_costs[key] = real_cost
 
     async def _acquire(self) -> bool:
@@ -84,10 +91,11 @@ class Reservation(Lease):
         question = self._commands._reserve_question(
             self.receipt, self._ttl, self._rules, self._wait, self._priority, take_new_receipt
         )
-        self._grant = question.grant
-        self.reply = limit_reply(await self._commands._call_limiter(*question))
+        self.reply = limit_reply(await self._ask(question), question.words)
         if not self.reply:
             raise RateLimited(self.reply)
+        self._locks = {key: lock for key, lock in self._locks.items() if lock.belongs_to(self.choice)}
+        self.key, self._lease_s = next(iter(self._locks), self.key), self._shortest_lease_s()
         return bool(self._locks)
 
     async def _enter(self) -> None:

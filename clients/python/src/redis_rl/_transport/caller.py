@@ -1,6 +1,6 @@
 """What all commands share: waiting, confirmation by replicas, and giving back what nobody will use."""
 
-import logging
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,18 +10,17 @@ from redis import RedisError, ResponseError
 
 from .._arguments import Name, Word
 from .._durations import seconds
-from .._errors import ModuleMissing, NotReplicated, Unavailable, may_have_run
+from .._errors import ModuleMissing, NotReplicated, PoolFull, Unavailable, Unsure, WaitFull, may_have_run
+from .._observer import Observer, log, tell
 from .._runtime.fork import PerProcess
-from .._runtime.io import IO
-from .calls import Grant, Question, Words
+from .._runtime.io import IO, Job
+from .calls import Grant, Question, Waiting, Words
 from .direct import Exchange
 from .link import Link
 from .refusals import RefusalMemory
 from .replicas import Replicas
 from .retries import release_later
 from .waiting import WaitingCall
-
-log = logging.getLogger("redis_rl")
 
 # Of calls whose inbox is gone.
 RESENDS_AT_ONCE = 64
@@ -41,6 +40,7 @@ class Settings:
     replicas: int | None
     replica_timeout_ms: int
     refusals: RefusalMemory | None
+    observer: Observer | None
 
 
 class Caller:
@@ -59,9 +59,39 @@ class Caller:
         while self._io.unfinished or self._link.inbox().has_a_needless_read:
             await sleep(CHECK_IF_QUIET_EVERY_S)
 
-    async def _decide(self, question: Question) -> Any:
-        """Gives the reply. Whatever else is raised meanwhile, only an outage can leave a grant behind."""
-        words, waiting, grant = question
+    def _decide(self, question: Question) -> Job[Any]:
+        """Gives the reply, or None if the call goes through unchecked."""
+        return self._answer_observed(question) if self._settings.observer else self._answer(question)
+
+    async def _answer_observed(self, question: Question) -> Any:
+        note = partial(tell, self._settings.observer, question.words, time.monotonic())
+        try:
+            reply = await self._answer(question)
+        except Unavailable:
+            note("unavailable")
+            raise
+        allows = 0 if question.words[0] == "CL.THROTTLE" else 1
+        note("unchecked" if reply is None else "allowed" if reply[0] == allows else "refused")
+        return reply
+
+    async def _answer(self, question: Question) -> Any:
+        words, waiting, grant, may_go_unchecked, may_be_resent = question
+        try:
+            if not may_be_resent:
+                return (await self._link.call_direct(*words, exchange=_ALONE)).replies[0]
+            if waiting or grant:
+                return await self._wait_and_confirm(words, waiting, grant)
+            return await (self._link.call_in_a_batch if may_go_unchecked else self._call)(*words)
+        except Unavailable as outage:
+            # Any flood can fill a pool or slow this process down, so that must not lift the limit.
+            is_flood = isinstance(outage, PoolFull | Unsure | WaitFull)
+            if not may_go_unchecked or self._settings.when_down == "refuse" or is_flood:
+                raise
+            log.warning("%s goes through unchecked: %s", words[0], outage)
+            return None
+
+    async def _wait_and_confirm(self, words: Words, waiting: Waiting | None, grant: Grant | None) -> Any:
+        """Whatever else is raised meanwhile, only an outage can leave a grant behind."""
         # The question comes first, so that a failover cannot slip in between the grant and its answer.
         replicas = await self._replicas_for(grant)
         call = None
@@ -135,11 +165,6 @@ class Caller:
         except Unavailable as outage:
             may_have_run_twice = may_have_run(outage)
         return await self._call(*words, is_resend=True), may_have_run_twice
-
-    async def _decide_once(self, words: Words) -> Any:
-        """For a call without an owner, whose resend the server takes for a duplicate."""
-        (reply,), _ = await self._link.call_direct(*words, exchange=_ALONE)
-        return reply
 
     async def _finish(self, command: str, key: Word, *words: Word, tells_loss: bool = False) -> bool | None:
         """Whether the owner held its lease.

@@ -55,6 +55,10 @@ class Question(NamedTuple):
     words: Words
     waiting: Waiting | None = None
     grant: Grant | None = None
+    # Only a call of limiters may, if `when_down` allows it.
+    may_go_unchecked: bool = False
+    # The server takes the resend of a claim without an owner for a duplicate.
+    may_be_resent: bool = True
 
 
 def waiting_for(

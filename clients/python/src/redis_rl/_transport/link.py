@@ -8,7 +8,9 @@ from typing import Any
 
 from redis import exceptions
 
+from .._runtime.fork import PerProcess
 from .._runtime.io import IO, Asyncio, Job, Send, Threads
+from .batch import Batches
 from .clients import is_cluster, lends_connections, rewrites_commands, with_its_nodes
 from .direct import Exchange, direct
 from .inbox import Inbox, Read
@@ -28,8 +30,10 @@ _RETRIED_ERRORS = (
 
 @dataclass(frozen=True)
 class Link:
-    # Both take `is_resend`, for a call that goes out even in a known outage.
+    # All three take `is_resend`, for a call that goes out even in a known outage.
     call: Send
+    # For a limiter's call that cannot wait.
+    call_in_a_batch: Send
     # Takes an `exchange`, and is not retried.
     call_direct: Send
     # Whether a direct call takes a connection that an ordinary one could have taken.
@@ -54,7 +58,7 @@ class Link:
             threads = confirming if exchange.blocks_s else threads_for(command)
             return await threads.run(self.call_direct(command, *words, exchange=exchange, **options))
 
-        return replace(self, call=call, call_direct=call_direct)
+        return replace(self, call=call, call_in_a_batch=call, call_direct=call_direct)
 
 
 def _ordinary(client: Any, io: IO) -> Send:
@@ -87,8 +91,15 @@ def link_to(client: Any, io: IO) -> Link:
         nodes = (await with_its_nodes(client)).get_primaries()
         return [{"target_nodes": node} for node in sorted(nodes, key=lambda node: node.name)]
 
+    batched = execute
+    # In a cluster, one pipeline would make a call wait for another call's node.
+    if isinstance(io, Asyncio) and not is_cluster(client) and not rewrites_commands(client):
+        batches = PerProcess(partial(Batches, client, io))
+        batched = lambda *words, **options: batches.get().send(*words, **options)  # noqa: E731
+
     return Link(
         partial(sender.send, execute),
+        partial(sender.send, batched),
         sender.send_direct,
         lends_connections(client) and not rewrites_commands(client) and not has_one_connection(client),
         sender.node_of,
